@@ -1,0 +1,21 @@
+"""A streaming recommender whose top-k lists are fresh, exact and fast."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from toprecs.stream.errors import InvalidInput, StoreError, ToprecsError
+from toprecs.stream.queries import Answer, Hit
+
+if TYPE_CHECKING:
+    from toprecs.recommender import Recommender
+
+__all__ = ["Answer", "Hit", "InvalidInput", "Recommender", "StoreError", "ToprecsError"]
+
+# Imported on first use, so that `toprecs --help` does not wait for numba.
+_HOMES = {"Recommender": "toprecs.recommender"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'toprecs' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The loops: ingest ratings, answer logins, retrain."""

@@ -1,0 +1,1 @@
+"""Learned rankers and their evaluation."""

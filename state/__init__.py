@@ -1,0 +1,1 @@
+"""The store, and everything derived from it that answers are computed on."""

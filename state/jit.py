@@ -1,0 +1,65 @@
+"""The decorators that compile kernels, and where compiled code is kept."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_CACHE = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("toprecs"))
+
+
+@cache
+def _fingerprint(module: str) -> str:
+    """A hash of the module's source and of every module of ours that it imports from.
+
+    numba looks only at a kernel's own file, and would run stale code after a callee changed.
+    """
+    spec = find_spec(module)
+    source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
+    imported = re.findall(rb"^from (toprecs\.(?!stream)[\w.]+) import", source, re.MULTILINE)
+    parts = [_fingerprint(name.decode()).encode() for name in imported]
+    return hashlib.sha256(b"".join([source, *parts])).hexdigest()[:16]
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        folder = _CACHE / _fingerprint(function.__module__)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return cast(Function, dispatcher)  # Nowhere to write: compile at every start.
+        if os.access(folder, os.W_OK) and not numba.config.DISABLE_JIT:
+            shared, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            dispatcher.enable_caching()
+            numba.config.CACHE_DIR = shared
+        return cast(Function, dispatcher)
+
+    return decorate
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, keep the result on disk, and run without the GIL."""
+    return _compiler()(function)
+
+
+def fast_kernel(function: Function) -> Function:
+    """A kernel whose float sums may be reordered, so that they vectorise."""
+    return _compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})(function)
+
+
+def step(function: Function) -> Function:
+    """Part of a kernel: never called from Python, and allocates nothing, so counts no references."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(error_model="numpy", **options)(function))

@@ -1,0 +1,67 @@
+"""The settings that the engine reads."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from toprecs.stream.errors import InvalidInput
+
+DEFAULT_SCALE = (0.0, 5.0)
+DAY = 86_400.0
+
+Objective = Annotated[
+    Literal["ranking", "rating"],
+    Meta(description="order by summed similarity (ranking) or by predicted rating (rating)"),
+]
+
+
+class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Each of these changes answers, except `memory`, which changes only speed."""
+
+    objective: Objective = "ranking"
+    neighbours: Annotated[
+        int, Meta(ge=1, le=100_000, description="how many rated items count towards a score")
+    ] = 20
+    shrinkage: Annotated[
+        float, Meta(ge=0, le=1e9, description="co-raters at which a correlation counts half")
+    ] = 100.0
+    damping: Annotated[
+        float, Meta(ge=0, le=1e9, description="holds back the cosines of rarely rated items")
+    ] = 5.0
+    recency: Annotated[
+        Annotated[float, Meta(gt=0)] | None,
+        Meta(description="later ratings after which a rating counts half; none turns it off"),
+    ] = 8.0
+    trend: Annotated[
+        float, Meta(ge=0, le=2, description="how much rising items are favoured; 0 turns it off")
+    ] = 0.5
+    half_life: Annotated[
+        float, Meta(ge=1e-6, le=1e9, description="days after which a rating's heat has halved")
+    ] = 7.0
+    scale: Annotated[
+        tuple[float, float] | None,
+        Meta(description="the lowest and highest rating; stored with the data"),
+    ] = None
+    memory: Annotated[
+        str | Annotated[int, Meta(ge=0)],
+        Meta(description="budget for pair sums and neighbour lists, as 2GB or 500MB"),
+    ] = "2GB"
+    ranker: Annotated[
+        str | None, Meta(description="the learned ranker that orders answers by default")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.scale and not -math.inf < self.scale[0] < self.scale[1] < math.inf:
+            raise InvalidInput("`scale` must be a lowest and a higher rating, such as 1,5")
+        size_in_bytes(self.memory)
+
+
+def size_in_bytes(size: str | int) -> int:
+    """The bytes in a size such as "2GB", "1.5 GiB" or 4096."""
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not parts:
+        raise InvalidInput(f"`memory` must be a size such as 2GB or 500MB, not {size!r}")
+    power = " kmgt".index(parts[2] or " ")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** power)

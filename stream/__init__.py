@@ -1,0 +1,1 @@
+"""Event types, Kafka topics, rating files and replay."""

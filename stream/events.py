@@ -1,0 +1,238 @@
+"""The events that change the data, and the one place where they are checked."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from numbers import Integral, Real
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from toprecs.stream.errors import InvalidInput
+
+MAX_ID_LENGTH = 512
+MAX_TITLE_LENGTH = 4096
+MAX_TAGS = 10_000
+MAX_RECORD_BYTES = 16 * 2**20
+MILLISECONDS_FROM = 1e11
+CLOCK_SKEW = 86_400.0
+_TOO_LONG = 10**MAX_ID_LENGTH
+
+Scale = tuple[float, float]
+Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+Tags = Annotated[list[Text], Meta(max_length=MAX_TAGS)]
+# What a sender may write. Once checked, an id is always `str` and a time always `float`.
+Id = Text | int
+Time = float | Annotated[str, Meta(max_length=64)] | None
+
+
+class Timed(Struct, tag_field="type", omit_defaults=True, kw_only=True, gc=False):
+    """What every event has: the latest time wins."""
+
+    time: Time = None
+
+
+class Rate(Timed, tag="rate"):
+    """A rating. With no `rating` it is a click or a purchase, and counts as the scale's top."""
+
+    user: Id
+    item: Id
+    rating: float | UnsetType = UNSET
+
+
+class Unrate(Timed, tag="unrate"):
+    """Takes a rating back."""
+
+    user: Id
+    item: Id
+
+
+class Forget(Timed, tag="forget"):
+    """Drops a user's events up to and at its time."""
+
+    user: Id
+
+
+class Describe(Timed, tag="item"):
+    """Sets each of an item's fields that it gives."""
+
+    item: Id
+    title: Annotated[str, Meta(max_length=MAX_TITLE_LENGTH)] | None = None
+    tags: Tags | None = None
+    hidden: bool | None = None
+
+
+class Trust(Timed, tag="trust"):
+    """Says that `user` trusts `trusted`; a weight of 0 takes that back."""
+
+    user: Id
+    trusted: Id
+    weight: Annotated[float, Meta(ge=0, le=1)] = 1.0
+
+
+Event = Rate | Unrate | Forget | Describe | Trust
+
+
+class Fault(NamedTuple):
+    """Why the event at `place` in a record was refused."""
+
+    place: int
+    reason: str
+
+
+class Clock:
+    """Unix time that rises with every reading, so that direct calls keep their order."""
+
+    def __init__(self, after: float = 0.0) -> None:
+        self._last = after
+
+    def __call__(self) -> float:
+        self._last = max(time.time(), self._last + 1e-6)
+        return self._last
+
+
+def id_text(value: str | int) -> str:
+    """The id as text: the number 17 is "17"."""
+    if isinstance(value, int):
+        if abs(value) >= _TOO_LONG:
+            raise InvalidInput(f"an id has at most {MAX_ID_LENGTH} characters")
+        return str(value)
+    return value
+
+
+def seconds(moment: float | str, now: float) -> float:
+    """Unix seconds from seconds, milliseconds or ISO 8601, never later than `now`."""
+    if isinstance(moment, str):
+        value = _parse_time(moment)
+    else:
+        value = moment / 1000 if moment >= MILLISECONDS_FROM else moment
+    if not value >= 0:
+        raise InvalidInput(f"time {moment!r} is not a moment since 1970")
+    if value > now + CLOCK_SKEW:
+        raise InvalidInput(f"time {moment!r} is more than a day ahead; check the sender's clock")
+    return min(value, now)
+
+
+def _parse_time(text: str) -> float:
+    if text.replace(".", "", 1).isdecimal():
+        return seconds(float(text), math.inf)
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise InvalidInput(f"time {text!r} is neither Unix time nor ISO 8601") from None
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+
+
+def off_scale(rating: float, scale: Scale) -> str:
+    """The reason given for a rating that the scale does not hold."""
+    if not math.isfinite(rating):
+        return f"rating {rating} is not a number"
+    return f"rating {rating:g} is outside the `scale` setting, {scale[0]:g} to {scale[1]:g}"
+
+
+def check(event: Event, scale: Scale, now: float) -> Event:
+    """Complete a well-typed event in place: ids become text and the time becomes seconds."""
+    event.time = now if event.time is None else seconds(event.time, now)
+    if isinstance(event, Rate):
+        if event.rating is not UNSET and not scale[0] <= event.rating <= scale[1]:
+            raise InvalidInput(off_scale(event.rating, scale))
+        if type(event.user) is str and type(event.item) is str:
+            return event
+    for field in ("user", "item", "trusted"):
+        if hasattr(event, field):
+            setattr(event, field, id_text(getattr(event, field)))
+    return event
+
+
+def plain(value: Any) -> Any:
+    """Python callers' values as JSON would hold them: numpy's numbers, dates and sets too."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, Real):
+        # An id column with a missing value turns 17 into 17.0.
+        whole = isinstance(value, Integral) or (float(value).is_integer() and abs(value) < 2**53)
+        return int(value) if whole else float(value)  # type: ignore[call-overload]
+    if isinstance(value, Struct):
+        return msgspec.to_builtins(value)
+    if hasattr(value, "items"):
+        return {plain(key): plain(inner) for key, inner in value.items()}
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return [plain(inner) for inner in value]
+    return value
+
+
+def _typed(fields: Any) -> Event:
+    tagged = isinstance(fields, dict) and "type" in fields
+    event: Event = msgspec.convert(fields, Event if tagged else Rate)
+    return event
+
+
+def convert_events(values: Iterable[Any], scale: Scale, clock: Callable[[], float]) -> list[Event]:
+    """Checked events from a direct call's dicts. The first bad one raises."""
+    values = list(values)
+    try:
+        return [check(event, scale, clock()) for event in _plain_ratings(values)]
+    except (msgspec.ValidationError, InvalidInput, UnicodeError):
+        pass  # Other kinds of event, or a fault: go one by one.
+    events = []
+    for place, value in enumerate(values):
+        try:
+            event = check(_typed(plain(value)), scale, clock())
+            msgspec.json.encode(event)
+        except (msgspec.ValidationError, InvalidInput, UnicodeError, RecursionError) as error:
+            where = f"event {place}: " if len(values) > 1 else ""
+            raise InvalidInput(f"{where}{error}") from None
+        events.append(event)
+    return events
+
+
+def _plain_ratings(values: list[Any]) -> list[Rate]:
+    if set(map(type, values)) - {dict}:
+        raise InvalidInput("not plain dicts")
+    ratings = msgspec.convert(values, list[Rate])
+    msgspec.msgpack.encode(ratings)  # Refuses lone surrogates, which no store can hold.
+    return ratings
+
+
+_decode_ratings = msgspec.json.Decoder(Rate | list[Rate]).decode
+_decode_any = msgspec.json.Decoder(float_hook=float).decode
+UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def decode_events(
+    record: bytes | None, scale: Scale, now: float
+) -> tuple[list[Event], list[Fault]]:
+    """The checked events of a JSON record, and why each of the others was refused."""
+    if not record:
+        return [], [Fault(0, "the record is empty")]
+    if len(record) > MAX_RECORD_BYTES:
+        return [], [Fault(0, f"the record is larger than {MAX_RECORD_BYTES} bytes")]
+    try:
+        ratings = _decode_ratings(record)
+        if isinstance(ratings, Rate):
+            return [check(ratings, scale, now)], []
+        return [check(rating, scale, now) for rating in ratings], []
+    except (*UNDECODABLE, InvalidInput):
+        return _decode_one_by_one(record, scale, now)
+
+
+def _decode_one_by_one(record: bytes, scale: Scale, now: float) -> tuple[list[Event], list[Fault]]:
+    try:
+        document = _decode_any(record)
+    except RecursionError:
+        return [], [Fault(0, "the record is nested too deeply")]
+    except UNDECODABLE as error:
+        return [], [Fault(0, str(error))]
+    events, faults = [], []
+    for place, fields in enumerate(document if isinstance(document, list) else [document]):
+        try:
+            events.append(check(_typed(fields), scale, now))
+        except (msgspec.ValidationError, InvalidInput) as error:
+            faults.append(Fault(place, str(error)))
+    return events, faults

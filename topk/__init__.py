@@ -1,0 +1,1 @@
+"""Probe and explore, and the baseline algorithms."""
