@@ -60,6 +60,6 @@ def fast_kernel(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """Part of a kernel: never called from Python, and allocates nothing, so counts no references."""
+    """A part of kernels. It cannot allocate, so it counts no references; Python never calls it."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(error_model="numpy", **options)(function))

@@ -154,7 +154,7 @@ def plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, Real):
         # An id column with a missing value turns 17 into 17.0.
-        whole = isinstance(value, Integral) or (float(value).is_integer() and abs(value) < 2**53)
+        whole = isinstance(value, Integral) or (value % 1 == 0 and abs(float(value)) < 2**53)
         return int(value) if whole else float(value)  # type: ignore[call-overload]
     if isinstance(value, Struct):
         return msgspec.to_builtins(value)
