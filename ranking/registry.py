@@ -1,0 +1,37 @@
+"""The rankers by name. Each is imported only when asked for."""
+
+from difflib import get_close_matches
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from toprecs.stream.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from toprecs.ranking.model import Model
+
+NO_RANKER = "neighbours"
+
+# The class `MODELS[name]` lives in the module `toprecs.ranking.<name>`.
+MODELS: dict[str, str] = {
+    # Item to item
+    # Rating models
+    # Pairwise and listwise
+    # Co-clustered
+}
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that no learned ranker has."""
+    if name not in MODELS:
+        close = get_close_matches(str(name)[:100].lower(), [*MODELS, NO_RANKER], n=1)
+        advice = f"choose from {', '.join(MODELS)}"
+        if close and close != [name]:
+            advice = f"did you mean `{close[0]}`?"
+        raise InvalidInput(f"there is no learned ranker {name!r}; {advice}")
+
+
+def model_type(name: str) -> "type[Model]":
+    """The class of the named ranker."""
+    check_name(name)
+    kind: type[Model] = getattr(import_module(f"toprecs.ranking.{name}"), MODELS[name])
+    return kind
