@@ -1,0 +1,119 @@
+"""Where the topics are, what they are called, and what can go wrong on the way to them."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from toprecs.stream.errors import InvalidInput, ToprecsError
+
+SECRETS = ("sasl_plain_password", "ssl_password")
+
+
+class KafkaUnavailable(ToprecsError):
+    """Kafka did not answer. Trying again may help."""
+
+
+class KafkaRefused(ToprecsError):
+    """Kafka refused a credential, a permission or a record. Trying again will not help."""
+
+
+class GapError(ToprecsError):
+    """The store and the ratings topic have parted, so answers would be silently wrong."""
+
+
+class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The `[kafka]` table. Its security options have kafka-python's names and bind every client."""
+
+    servers: Annotated[str | None, Meta(description="brokers, as HOST:PORT,HOST:PORT")] = None
+    prefix: Annotated[str, Meta(description="what the topics' names start with")] = "toprecs."
+    group: Annotated[
+        str | None, Meta(description="the group that shares logins; by default the prefix + serve")
+    ] = None
+    partitions: Annotated[
+        int, Meta(ge=1, le=10_000, description="partitions of each topic that is created")
+    ] = 6
+    replicas: Annotated[
+        Annotated[int, Meta(ge=1, le=100)] | None,
+        Meta(description="copies of each topic that is created; by default one a broker, up to 3"),
+    ] = None
+    session_timeout: Annotated[
+        float, Meta(ge=1, le=300, description="seconds until a dead instance's logins move on")
+    ] = 10.0
+    security_protocol: Annotated[
+        Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"],
+        Meta(description="how to reach the brokers"),
+    ] = "PLAINTEXT"
+    sasl_mechanism: Annotated[
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"],
+        Meta(description="how to sign in"),
+    ] = "PLAIN"
+    sasl_plain_username: Annotated[str | None, Meta(description="for PLAIN and SCRAM")] = None
+    sasl_plain_password: Annotated[str | None, Meta(description="for PLAIN and SCRAM")] = None
+    sasl_oauth_token_file: Annotated[
+        str | None, Meta(description="for OAUTHBEARER; read again at each connection")
+    ] = None
+    ssl_cafile: Annotated[
+        str | None, Meta(description="PEM authorities to trust in place of the system's")
+    ] = None
+    ssl_certfile: Annotated[str | None, Meta(description="the client's PEM certificate")] = None
+    ssl_keyfile: Annotated[str | None, Meta(description="the client's PEM key")] = None
+    ssl_password: Annotated[str | None, Meta(description="the password of that key")] = None
+    ssl_crlfile: Annotated[str | None, Meta(description="a PEM list of revocations")] = None
+
+    def __post_init__(self) -> None:
+        for server in self.addresses:
+            parts = re.fullmatch(r"(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?", server)
+            if not parts or int(parts[1] or 0) > 65_535:
+                # Not quoted: a mistaken URL may hold a password.
+                raise InvalidInput("Kafka's servers must be given as HOST:PORT,HOST:PORT")
+        if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", self.prefix):
+            raise InvalidInput("`prefix` takes up to 200 letters, digits, dots, dashes and `_`")
+        self._check_security()
+
+    def _check_security(self) -> None:
+        """An option that the protocol ignores would leave a user less safe than they think."""
+        for name in self.__struct_fields__:
+            layer = name.partition("_")[0].upper()
+            given = getattr(self, name) and name != "sasl_mechanism"
+            if given and layer in ("SASL", "SSL") and layer not in self.security_protocol:
+                raise InvalidInput(f"`{name}` needs a `security_protocol` with {layer} in it")
+        if "SASL" in self.security_protocol:
+            needed = ["sasl_plain_username", "sasl_plain_password"]
+            for name in ["sasl_oauth_token_file"] if "OAUTH" in self.sasl_mechanism else needed:
+                if not getattr(self, name):
+                    raise InvalidInput(f"signing in by {self.sasl_mechanism} needs `{name}`")
+
+    def __rich_repr__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
+        for name in self.__struct_fields__:
+            value = getattr(self, name)
+            yield name, "<hidden>" if value and name in SECRETS else value
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())
+        return f"KafkaSettings({fields})"
+
+    @property
+    def addresses(self) -> list[str]:
+        return [] if self.servers is None else [part.strip() for part in self.servers.split(",")]
+
+    @property
+    def group_id(self) -> str:
+        return self.group or f"{self.prefix}serve"
+
+    @property
+    def ratings(self) -> str:
+        return f"{self.prefix}ratings"
+
+    @property
+    def logins(self) -> str:
+        return f"{self.prefix}logins"
+
+    @property
+    def recommendations(self) -> str:
+        return f"{self.prefix}recommendations"
+
+    @property
+    def rejected(self) -> str:
+        return f"{self.prefix}rejected"
