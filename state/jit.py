@@ -14,9 +14,17 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
 Array = NDArray[Any]
+Record = Any  # One element of a structured array; kernels read and write its fields in place.
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CACHE = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("toprecs"))
+_REORDER = {"reassoc", "contract", "nsz", "arcp"}
+_STEP = {
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "error_model": "numpy",
+}
 
 
 @cache
@@ -51,15 +59,24 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 
 def kernel(function: Function) -> Function:
     """Compile on first call, keep the result on disk, and run without the GIL."""
-    return _compiler()(function)
+    return _compiler(fastmath=False)(function)
 
 
 def fast_kernel(function: Function) -> Function:
     """A kernel whose float sums may be reordered, so that they vectorise."""
-    return _compiler(fastmath={"reassoc", "contract", "nsz", "arcp"})(function)
+    return _compiler(fastmath=_REORDER)(function)
 
 
 def step(function: Function) -> Function:
     """A part of kernels. It cannot allocate, so it counts no references; Python never calls it."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(fastmath=False, **_STEP)(function))
+
+
+def fast_step(function: Function) -> Function:
+    """A step whose float sums may be reordered."""
+    return cast(Function, numba.njit(fastmath=_REORDER, **_STEP)(function))
+
+
+def inline_step(function: Function) -> Function:
+    """A step for inner loops, where passing arrays to a call would cost more than the work."""
+    return cast(Function, numba.njit(fastmath=False, forceinline=True, **_STEP)(function))
