@@ -17,6 +17,7 @@ from rocksdict import AccessType, DBCompressionType, DBRecoveryMode, Options, Rd
 from toprecs.stream.errors import StoreError, ToprecsError
 
 FORMAT = 1
+DATABASE = "rocksdb"
 RECEIPT = "RECEIPT"
 WRITES = b"writes"
 """The key of the database's own count of its writes."""

@@ -16,13 +16,12 @@ from rocksdict import BottommostLevelCompaction, CompactOptions, Rdict, WriteBat
 
 from toprecs.state import database
 from toprecs.state.batches import Batch, pack, unpack
-from toprecs.state.database import FORMAT, damaged, explained
+from toprecs.state.database import DATABASE, FORMAT, damaged, explained
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
 
 __all__ = ["FORMAT", "Batch", "Position", "Store", "restore"]
 
-DATABASE = "rocksdb"
 PART_BYTES = 2**20
 _META = b"meta"
 _LOG_KEY = struct.Struct(">3sQI")  # "log", the batch's number, the part's number

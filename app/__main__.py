@@ -1,0 +1,7 @@
+"""`python -m toprecs`."""
+
+import sys
+
+from toprecs.cli import main
+
+sys.exit(main())
