@@ -201,8 +201,17 @@ def _plain_ratings(values: list[Any]) -> list[Rate]:
 
 
 _decode_ratings = msgspec.json.Decoder(Rate | list[Rate]).decode
-_decode_any = msgspec.json.Decoder(float_hook=float).decode
+decode_json = msgspec.json.Decoder(float_hook=float).decode
+elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
+"""The elements of a JSON array, each still to be decoded."""
 UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def undecodable(error: Exception) -> str:
+    """The reason given for one of the `UNDECODABLE` errors."""
+    if isinstance(error, RecursionError):
+        return "the JSON is nested too deeply"
+    return "the text is not valid UTF-8" if isinstance(error, UnicodeError) else str(error)[:300]
 
 
 def decode_events(
@@ -224,7 +233,7 @@ def decode_events(
 
 def _decode_one_by_one(record: bytes, scale: Scale, now: float) -> tuple[list[Event], list[Fault]]:
     try:
-        document = _decode_any(record)
+        document = decode_json(record)
     except RecursionError:
         return [], [Fault(0, "the record is nested too deeply")]
     except UNDECODABLE as error:

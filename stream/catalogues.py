@@ -1,0 +1,163 @@
+"""Tables of titles and tags, and of who trusts whom, as events."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from toprecs.stream import cells
+from toprecs.stream.columns import ITEMS, TAGS, TRUST, Given, Kind, Roles, simplified
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import MAX_TAGS, Describe, Trust
+from toprecs.stream.rows import MAX_BAD_ROWS, BadRow, Rows, shown
+from toprecs.stream.tables import read_table
+
+Note = TypeVar("Note", Describe, Trust)
+
+# MovieLens 100K's u.item has no header, and a flag for each of these from its sixth column on.
+_FLAGGED_GENRES = (  # noqa: SIM905
+    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
+    "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
+).split()
+_NO_TAG = {"", "(no genres listed)"}
+_HIDDEN = {**cells.FLAGS, "1": True, "0": False, "": None}
+
+
+@dataclass
+class EventsFile(Generic[Note]):
+    """The good rows of a source as undated events, how they were read, and the bad rows."""
+
+    events: list[Note] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+    bad_rows: list[BadRow] = field(default_factory=list)
+    """The first 1,000."""
+    bad_count: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def read_items(source: Any, *, columns: Given | None = None) -> EventsFile[Describe]:
+    """One event for each item of a source, or of a list of sources. Its rows' tags add up."""
+    read = EventsFile[Describe]()
+    several = isinstance(source, list | tuple) and source and not isinstance(source[0], dict)
+    items: dict[Any, Describe] = {}
+    tags: dict[Any, dict[str, None]] = {}
+    for table in source if several else [source]:
+        for row in _events(table, ITEMS.told(columns), Describe, _item_fields, read):
+            item = items.setdefault(row.item, row)
+            item.title = item.title if row.title is None else row.title
+            item.hidden = item.hidden if row.hidden is None else row.hidden
+            if row.tags is not None:
+                tags.setdefault(row.item, {}).update(dict.fromkeys(row.tags))
+    for id_, distinct in tags.items():
+        items[id_].tags = list(distinct)[:MAX_TAGS]
+        if len(distinct) > MAX_TAGS:
+            read.notes.append(f"item {shown(id_)} keeps only its first {MAX_TAGS:,} tags")
+    read.events = list(items.values())
+    return read
+
+
+def read_trust(source: Any, *, columns: Given | None = None) -> EventsFile[Trust]:
+    """One event for each row: a user, whom they trust, and perhaps how much, from 0 to 1."""
+    read = EventsFile[Trust]()
+    read.events = list(_events(source, TRUST.told(columns), Trust, _trust_fields, read))
+    return read
+
+
+def _events(
+    source: Any,
+    kind: Kind,
+    event: type[Note],
+    other_fields: Callable[[Rows, Roles, Kind], dict[str, list[Any]]],
+    read: EventsFile[Note],
+) -> Iterator[Note]:
+    """Each good row as an event. Everything else about the source goes into `read`."""
+    roles: Roles = {}
+    for parse in read_table(source, kind.recognise):
+        rows = parse()
+        if len(rows.lines):
+            roles = kind.roles(rows) if rows.absent or not roles else roles
+            read.columns |= {role: rows.names[index] for role, index in roles.items()}
+            yield from _checked(rows, roles, kind, event, other_fields(rows, roles, kind))
+        read.bad_rows = (read.bad_rows + rows.faults.first)[:MAX_BAD_ROWS]
+        read.bad_count += rows.faults.count
+        read.notes += [note for note in rows.notes if note not in read.notes]
+
+
+def _checked(
+    rows: Rows, roles: Roles, kind: Kind, event: type[Note], fields: dict[str, list[Any]]
+) -> Iterator[Note]:
+    good = np.ones(len(rows.lines), np.bool_)
+    for role in kind.required:
+        coded = cells.ids(column := rows.column(roles[role]))
+        fields[role] = coded.dictionary_decode().to_pylist()
+        for bad, reason in cells.id_faults(column, coded):
+            rows.refuse(bad & good, role, roles[role], reason)
+            good &= ~bad
+    refused = np.zeros_like(good)
+    reasons = {}
+    for row, values in enumerate(zip(*fields.values(), strict=True)):
+        try:
+            if good[row]:
+                yield msgspec.convert(dict(zip(fields, values, strict=True), time=0.0), event)
+        except msgspec.ValidationError as error:
+            refused[row], reasons[row] = True, str(error)
+    rows.faults.add_all(refused, rows.lines, None, reasons.__getitem__)
+
+
+def _strings(rows: Rows, index: int) -> list[str]:
+    return [text.strip() for text in cells.texts(rows.column(index)).to_pylist()]
+
+
+def _item_fields(rows: Rows, roles: Roles, kind: Kind) -> dict[str, list[Any]]:
+    if roles.keys() == {"item"}:
+        raise InvalidInput(
+            f"{rows.faults.source}: cannot tell which columns hold titles or tags;"
+            " say so with `columns`, as in title=NAME"
+        )
+    fields: dict[str, list[Any]] = {}
+    if "title" in roles:
+        fields["title"] = [title or None for title in _strings(rows, roles["title"])]
+    if "hidden" in roles:
+        fields["hidden"] = [_HIDDEN.get(t.lower(), t) for t in _strings(rows, roles["hidden"])]
+    if "tags" not in kind.given and not rows.headed and len(rows.names) == 5 + len(_FLAGGED_GENRES):
+        flags = np.array([cells.numbers(rows.column(i)) == 1 for i in range(5, len(rows.names))])
+        fields["tags"] = [np.compress(row, _FLAGGED_GENRES).tolist() for row in flags.T]
+    elif "tags" in roles:
+        named = [index for index, name in enumerate(rows.names) if simplified(name) in TAGS]
+        chosen = dict.fromkeys([roles["tags"], *([] if "tags" in kind.given else named)])
+        lists = [_tag_lists(rows.column(index), rows.names[index]) for index in chosen]
+        fields["tags"] = [[tag for tags in row for tag in tags] for row in zip(*lists, strict=True)]
+    return fields
+
+
+def _tag_lists(column: pa.Array, name: str) -> list[list[str]]:
+    if pa.types.is_nested(column.type):
+        lists = [value if isinstance(value, list) else [] for value in column.to_pylist()]
+    elif simplified(name) == "tag":  # One person's words, commas and all.
+        lists = [[text] for text in cells.texts(column).to_pylist()]
+    else:
+        plural = name.lower().endswith("s") or name.isdecimal()
+        lists = [_split_tags(text, plural) for text in cells.texts(column).to_pylist()]
+    tags = ([str(tag).strip() for tag in tags if tag is not None] for tags in lists)
+    return [[tag for tag in row if tag not in _NO_TAG] for row in tags]
+
+
+def _split_tags(text: str, plural: bool) -> list[str]:
+    if text.startswith("[") and text.endswith("]"):  # A list, as Python or JSON prints it.
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", text)
+        return [single or double for single, double in quoted] or text[1:-1].split(",")
+    return text.split("|") if "|" in text or not plural else re.split("[;,]", text)
+
+
+def _trust_fields(rows: Rows, roles: Roles, _: Kind) -> dict[str, list[Any]]:
+    if "weight" not in roles:
+        return {}
+    column = rows.column(roles["weight"])
+    weights = np.where(np.isnan(numbers := cells.numbers(column)), None, numbers)  # type: ignore[call-overload]
+    if rows.absent:
+        weights[rows.absent(roles["weight"])] = 1.0
+    return {"weight": weights.tolist()}

@@ -1,0 +1,142 @@
+"""Columns of any type as text, ids or numbers. Odd spellings are read once per distinct value."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from toprecs.stream.events import MAX_ID_LENGTH, plain
+from toprecs.stream.rows import Floats, Mask
+
+DECIMAL = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_NUMBER = re.compile(DECIMAL)
+_GROUPED = re.compile(r"\d{1,3}([,. '’])\d{3}(\1\d{3})+")
+
+
+def column_of(values: Any) -> pa.Array:
+    """Python's or pandas' values as a column. Mixed types become text, and misfits nulls."""
+    mixed = isinstance(values, list) or values.dtype == object
+    if not mixed or len(set(map(type, values)) - {type(None)}) < 2:
+        try:
+            column = pa.array(values, from_pandas=True)
+            return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        except (pa.ArrowException, ValueError, OverflowError, TypeError):
+            pass
+    return pa.array([_text(value) for value in values], pa.string())
+
+
+def _text(value: Any) -> str | None:
+    try:
+        value = plain(value)
+        if isinstance(value, list):  # Tags, spelled as a text file would.
+            value = "".join(f"{tag}|" for tag in value) or None
+        if value is None or isinstance(value, bool | dict) or value != value:
+            return None
+        return value.decode() if isinstance(value, bytes) else str(value).encode().decode()
+    except (ValueError, TypeError, RecursionError):
+        return None
+
+
+def texts(column: pa.Array) -> pa.Array:
+    """A column as text, with "" where it has no value or one that text cannot stand for."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return texts(column.dictionary).take(column.indices).fill_null("")
+    if isinstance(kind, pa.BaseExtensionType):
+        column = pa.array([_text(value) for value in column.to_pylist()], pa.string())
+    elif kind != pa.string():
+        try:
+            column = column.cast(pa.string())
+        except pa.ArrowException:
+            column = pa.array([_text(value) for value in column.to_pylist()], pa.string())
+    return column.fill_null("") if column.null_count else column
+
+
+def ids(column: pa.Array) -> pa.DictionaryArray:
+    """Each row's id, "" where there is none. 17.0 is "17"; a float that lost digits is no id."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if pa.types.is_nested(column.type) or pa.types.is_boolean(column.type):
+        column = pa.nulls(len(column))
+    if pa.types.is_floating(column.type):
+        values = column.to_numpy(zero_copy_only=False)
+        exact = (np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)) & (
+            values == np.floor(values)
+        )
+        column = pa.array(np.where(exact, values, 0).astype(np.int64), mask=~exact)
+    if pa.types.is_integer(column.type):
+        coded = column.dictionary_encode(null_encoding="encode")
+        return pa.DictionaryArray.from_arrays(coded.indices, texts(coded.dictionary))
+    return texts(column).dictionary_encode()
+
+
+def id_faults(column: pa.Array, coded: pa.DictionaryArray) -> Iterator[tuple[Mask, str]]:
+    """The rows of a column that hold no id, with each reason; {} stands for the cell."""
+    lengths, rows = pc.utf8_length(coded.dictionary).to_numpy(), coded.indices.to_numpy()
+    if (lengths > MAX_ID_LENGTH).any():
+        yield (lengths > MAX_ID_LENGTH)[rows], f"an id has at most {MAX_ID_LENGTH} characters"
+    if (lengths == 0).any():
+        missing = mask(pc.is_null(column, nan_is_null=True)) | mask(pc.equal(texts(column), ""))
+        yield missing, "the id is missing"
+        yield (lengths == 0)[rows] & ~missing, "id {} is neither text nor an exact whole number"
+
+
+def mask(flags: pa.Array) -> Mask:
+    """Arrow's booleans as numpy's."""
+    rows: Mask = flags.fill_null(False).to_numpy(zero_copy_only=False)
+    return rows
+
+
+def equal(coded: pa.DictionaryArray, text: str) -> Mask:
+    """The rows that hold the text."""
+    rows: Mask = coded.indices.to_numpy() == coded.dictionary.index(text).as_py()
+    return rows
+
+
+def number(text: str) -> float:
+    """The number that a person meant, or NaN."""
+    text = unicodedata.normalize("NFKC", text[:100]).strip().replace("−", "-")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    text = text.replace(",", ".")
+    return float(text) if _NUMBER.fullmatch(text) else math.nan
+
+
+def is_number(text: str) -> bool:
+    """Whether the text spells a number."""
+    return not math.isnan(number(text))
+
+
+def numbers(column: pa.Array) -> Floats:
+    """A column's numbers, with NaN where it holds something else."""
+    if pa.types.is_integer(column.type) or column.type == pa.float64():
+        return floats(column)
+    coded = texts(column).dictionary_encode()
+    try:
+        values = floats(coded.dictionary)
+    except pa.ArrowInvalid:
+        spellings = coded.dictionary.to_pylist()
+        values = np.array([FLAGS.get(text.lower(), math.nan) for text in spellings], np.float64)
+        if np.isnan(values[[bool(text) for text in spellings]]).any():
+            values = np.array([number(text) for text in spellings], np.float64)
+    return values.take(coded.indices.to_numpy())
+
+
+def floats(column: pa.Array) -> Floats:
+    """Arrow's cast, which raises unless every value is a number."""
+    values: Floats = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return values
+
+
+def each_distinct(column: pa.Array, read: Callable[[str], Any], dtype: Any) -> NDArray[Any]:
+    """`read` of each row's text, called once for each distinct value."""
+    coded = texts(column).dictionary_encode()
+    values = np.array([read(text) for text in coded.dictionary.to_pylist()], dtype)
+    return values[coded.indices.to_numpy()]

@@ -1,0 +1,213 @@
+"""The one reader of ratings, titles and trust, from files and data frames.
+
+`tables` turns a source into runs of rows, `columns` finds each role's column, and `runs` reads the
+values, several runs at a time. What takes the whole file to decide is decided here, at the end:
+the scale, the unit of time, and whether dates put the day first.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from toprecs.stream.blocks import blocks
+from toprecs.stream.catalogues import EventsFile, read_items, read_trust
+from toprecs.stream.columns import RATINGS, Given, Kind, rating_roles
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import CLOCK_SKEW, UNDECODABLE, Scale, decode_json, off_scale
+from toprecs.stream.progress import progress
+from toprecs.stream.ratings import CLICK, Ratings
+from toprecs.stream.rows import BadRow, Faults, Floats, shown
+from toprecs.stream.runs import Run, read_run
+from toprecs.stream.tables import in_parallel, is_json_lines, is_parquet, read_table
+from toprecs.stream.times import to_seconds
+
+__all__ = [
+    "BadRow",
+    "EventsFile",
+    "RatingsFile",
+    "is_recording",
+    "read_items",
+    "read_ratings",
+    "read_trust",
+]
+
+SCALES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 5.0), (0.0, 10.0), (-10.0, 10.0))
+DEFAULT_SCALE = (0.0, 5.0)
+_DATE_ORDERS = ("month-first", "day-first")
+
+
+@dataclass(frozen=True)
+class RatingsFile:
+    """The good rows of a source, how they were read, and the bad ones."""
+
+    ratings: Ratings
+    scale: Scale
+    scale_inferred: bool
+    columns: dict[str, str]
+    bad_rows: list[BadRow]
+    """The first 1,000."""
+    bad_count: int
+    notes: list[str]
+    """Whatever else was decided on the user's behalf, in words for them."""
+
+
+def read_ratings(
+    source: Any, *, scale: Scale | None, columns: Given | None = None, now: float | None = None
+) -> RatingsFile:
+    """The ratings of a file or a data frame. With no `scale`, it is inferred from them."""
+    now = time.time() if now is None else now
+    kind, date_order = _options(columns)
+    runs = _read_runs(source, kind, now)
+    names = {role: name for run in runs for role, name in run.columns.items()}
+    faults = Faults(runs[0].faults.source, runs[0].faults.unit)
+    for run in runs:
+        faults.merge(run.faults)
+    notes = list(dict.fromkeys(note for run in runs for note in run.notes))
+    tally = sum((run.tally for run in runs), Counter[str]())
+    notes += [f"{note}: {count:,}" for note, count in tally.most_common(20)]
+
+    (users, user), (items, item) = _ids(runs, "user", notes), _ids(runs, "item", notes)
+    lines, rating = _joined(runs, "line"), _joined(runs, "rating")
+    times = _times(runs, date_order, faults)
+    notes += to_seconds(times, now)
+    pa.default_memory_pool().release_unused()
+
+    good = times <= now + CLOCK_SKEW
+    faults.add_all(~good, lines, names.get("time"), lambda row: _time_fault(times[row]))
+    np.minimum(times, now, out=times)
+    rated = good & (rating != CLICK)
+    inferred = scale is None and bool(rated.any())
+    bounds = scale or (_infer_scale(rating[rated], faults.source) if inferred else DEFAULT_SCALE)
+    outside = rated & ((rating < bounds[0]) | (rating > bounds[1]))
+    faults.add_all(outside, lines, names.get("rating"), lambda row: off_scale(rating[row], bounds))
+
+    ratings = Ratings(users, items, user, item, rating, times)
+    if faults.count or any(note.startswith("rows left out") for note in tally):
+        ratings = ratings.take(good & ~outside)
+    return RatingsFile(ratings, bounds, inferred, names, faults.first, faults.count, notes)
+
+
+def _options(columns: Given | None) -> tuple[Kind, str | None]:
+    if not isinstance(columns, Mapping) or "dates" not in columns:
+        return RATINGS.told(columns), None
+    roles = dict(columns)
+    if (order := roles.pop("dates")) not in _DATE_ORDERS:
+        raise InvalidInput(f"dates is day-first or month-first, not {shown(order)}")
+    return RATINGS.told(roles), str(order)
+
+
+def _read_runs(source: Any, kind: Kind, now: float) -> list[Run]:
+    pending = read_table(source, kind.recognise)
+    runs: list[Run] = []
+    shared = None
+    for parse in pending:  # The first rows settle the roles.
+        roles = rating_roles(kind, rows := parse())
+        runs.append(read_run(rows, kind, roles, now))
+        if len(rows.lines):
+            shared = None if rows.absent else roles
+            break
+    with progress("reading", unit="rows") as bar:
+        for run in in_parallel(lambda parse: read_run(parse(), kind, shared, now), pending):
+            runs.append(run)
+            bar.update(len(run.arrays["line"]))
+    return runs
+
+
+def _joined(runs: list[Run], name: str) -> NDArray[Any]:
+    """One array from the runs' own, which are given up to keep the peak of memory low."""
+    return np.concatenate([run.arrays.pop(name) for run in runs])
+
+
+def _ids(runs: list[Run], role: str, notes: list[str]) -> tuple[list[str], NDArray[np.int32]]:
+    """The distinct ids in order of first appearance, and each row's place among them."""
+    parts = [run.arrays.pop(role) for run in runs]
+    merged = pa.concat_arrays([part.dictionary.cast(pa.large_string()) for part in parts])
+    merged = merged.dictionary_encode()
+    places, codes = merged.indices.to_numpy(), np.empty(sum(map(len, parts)), np.int32)
+    row = 0
+    for part in parts:
+        places.take(part.indices.to_numpy(), out=codes[row : row + len(part)], mode="clip")
+        row, places = row + len(part), places[len(part.dictionary) :]
+    distinct = merged.dictionary
+    for id_ in distinct.filter(pc.match_substring_regex(distinct, r"^\d+\.(0|\d+E\+\d+)$"))[:1]:
+        notes.append(
+            f"ids are text, and {role} {shown(id_.as_py())} looks rewritten as a number;"
+            " it will not match the id that it once was"
+        )
+    return distinct.to_pylist(), codes
+
+
+def _times(runs: list[Run], order: str | None, faults: Faults) -> Floats:
+    """The times by the order of day and month that was given, or that the dates themselves show."""
+    if all(run.arrays["month-first"] is run.arrays["day-first"] for run in runs):
+        order = order or "day-first"
+    if order is None:
+        misfits = {
+            each: sum(np.isnan(run.arrays[each]).sum() for run in runs) for each in _DATE_ORDERS
+        }
+        order, other = sorted(_DATE_ORDERS, key=misfits.__getitem__)
+        ambiguous = next((run.ambiguous for run in runs if run.ambiguous), None)
+        if ambiguous and 10 * misfits[order] >= misfits[other]:
+            raise InvalidInput(
+                f"{faults.source}, {faults.unit} {ambiguous[0]}: {shown(ambiguous[1])} reads two"
+                " ways; add dates=day-first or dates=month-first to `columns`"
+            )
+    for run in runs:
+        del run.arrays[_DATE_ORDERS[order == "month-first"]]
+    return _joined(runs, order)
+
+
+def _time_fault(seconds: float) -> str:
+    if np.isnan(seconds):
+        return "the date does not exist, with its parts in the order of the other dates"
+    return "the time is more than a day ahead"
+
+
+def _infer_scale(ratings: Floats, source: str) -> Scale:
+    for low, high in SCALES:
+        if 100 * np.count_nonzero((low <= ratings) & (ratings <= high)) >= 99 * len(ratings):
+            return low, high
+    raise InvalidInput(
+        f"{source}: the ratings run from {ratings.min():g} to {ratings.max():g}, which is no usual"
+        " scale; give the `scale` setting, or, if they are counts or prices, add rating=none to"
+        " `columns` to count every row as a click"
+    )
+
+
+def is_recording(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is JSON Lines with typed events or logins, rather than only rating rows."""
+    path = Path(path).expanduser()
+    if is_parquet(path):
+        return False
+    for block in blocks(path):
+        if block.line == 1 and not is_json_lines(block.text):
+            return False
+        if any(map(_is_more_than_a_rating, block.text.split(b"\n"))):
+            return True
+    return False
+
+
+def _is_more_than_a_rating(line: bytes) -> bool:
+    try:
+        fields = decode_json(line)
+    except UNDECODABLE:
+        return False
+    if not isinstance(fields, dict):
+        return isinstance(fields, list) and bool(fields) and isinstance(fields[0], dict)
+    if fields.get("type") in ("rate", "unrate", "forget", "item", "trust", "login"):
+        return True
+    asks = not fields.keys().isdisjoint(("k", "profile")) or fields.keys() <= {"user", "id", "time"}
+    return (
+        asks
+        and "rating" not in fields
+        and not fields.keys().isdisjoint(("user", "item", "profile"))
+    )

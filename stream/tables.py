@@ -1,0 +1,172 @@
+"""Any source as runs of rows: delimited text, JSON, Parquet or a data frame."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import chain, dropwhile
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from toprecs.stream.blocks import PARQUET, Block, blocks
+from toprecs.stream.cells import column_of
+from toprecs.stream.delimited import MAX_COLUMNS, Recognise, read_delimited
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import UNDECODABLE, decode_json, elements, undecodable
+from toprecs.stream.rows import Faults, Pending, Rows, numbered
+
+MAX_ARRAY_BYTES = 2**28
+_BATCH_ROWS = 2**17
+_THREADS = min(4, os.cpu_count() or 1)
+_JSON_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
+_JSON_LINES = re.compile(rb'^[ \t]*\{\s*"[^"]*"\s*:', re.MULTILINE)
+
+Part = TypeVar("Part")
+
+
+def read_table(source: Any, recognise: Recognise) -> Iterator[Pending]:
+    """A source's rows, in at least one run."""
+    if not isinstance(source, str | os.PathLike):
+        return _read_frame(source)
+    path = Path(source).expanduser()
+    return _read_parquet(path) if is_parquet(path) else _read_text(path, recognise)
+
+
+def in_parallel(work: Callable[[Pending], Part], runs: Iterable[Pending]) -> Iterator[Part]:
+    """`work` on each run, in order, with only a few runs in memory at a time."""
+    with ThreadPoolExecutor(_THREADS, "toprecs-read") as pool:
+        started: deque[Future[Part]] = deque()
+        for run in runs:
+            started.append(pool.submit(work, run))
+            if len(started) > 2 * _THREADS:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
+
+
+def is_json_lines(text: bytes) -> bool:
+    """Whether one of the first lines starts an object."""
+    return bool(_JSON_LINES.search(b"\n".join(text.lstrip().split(b"\n", 5)[:5])))
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether the file starts as Parquet does, or is named so."""
+    try:
+        if not path.is_file():  # A pipe can be read only once.
+            return False
+        with path.open("rb") as file:
+            return file.read(5) == PARQUET + b"\x15" or path.suffix.lower() == ".parquet"
+    except OSError:
+        return False  # Reading it as text says why.
+
+
+def _read_text(path: Path, recognise: Recognise) -> Iterator[Pending]:
+    filled = dropwhile(lambda block: block.text.isspace(), blocks(path))
+    if (first := next(filled, None)) is None:
+        raise InvalidInput(f"{path} is empty")
+    text = chain([first], filled)
+    if _JSON_ARRAY.match(first.text):
+        yield from _read_json_array(str(path), text)
+    elif is_json_lines(first.text):
+        yield from (partial(_json_lines, str(path), block) for block in text)
+    else:
+        yield from read_delimited(str(path), text, recognise)
+
+
+def _json_lines(source: str, block: Block) -> Rows:
+    lines = enumerate(block.text.split(b"\n"), block.line)
+    return _json_rows(Faults(source), [pair for pair in lines if pair[1].strip()])
+
+
+def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Pending]:
+    document = bytearray()
+    for block in text:
+        document += block.text
+        if len(document) > MAX_ARRAY_BYTES:
+            raise InvalidInput(f"{source}: past {MAX_ARRAY_BYTES} bytes, write one object a line")
+    try:
+        records = elements(document)
+    except UNDECODABLE as error:
+        raise InvalidInput(f"{source}: {undecodable(error)}") from None
+    for start in range(0, len(records) or 1, _BATCH_ROWS):
+        run = enumerate(records[start : start + _BATCH_ROWS], start)
+        yield partial(_json_rows, Faults(source, "row"), run)
+
+
+def _json_rows(faults: Faults, records: Iterable[tuple[int, Any]]) -> Rows:
+    objects, lines = [], []
+    for line, record in records:
+        try:
+            fields = decode_json(record)
+        except UNDECODABLE as error:
+            faults.add(line, None, undecodable(error))
+            continue
+        if isinstance(fields, dict):
+            objects.append(fields)
+            lines.append(line)
+        else:
+            faults.add(line, None, "expected a JSON object")
+    return _object_rows(objects, np.array(lines, np.uint32), faults)
+
+
+def _object_rows(objects: Sequence[dict[Any, Any]], lines: np.ndarray, faults: Faults) -> Rows:
+    keys = list(dict.fromkeys(chain.from_iterable(objects)))[:MAX_COLUMNS]
+    return Rows(
+        [str(key) for key in keys],
+        lambda index: column_of([fields.get(keys[index]) for fields in objects]),
+        lines,
+        faults,
+        absent=lambda index: np.array([keys[index] not in fields for fields in objects], np.bool_),
+    )
+
+
+def _read_parquet(path: Path) -> Iterator[Pending]:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        with ParquetFile(path, page_checksum_verification=True) as file:
+            yield from _batches(str(path), file.schema_arrow, file.iter_batches(_BATCH_ROWS))
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise InvalidInput(f"cannot read {path} as Parquet: {str(error)[:200]!r}") from None
+
+
+def _read_frame(frame: Any) -> Iterator[Pending]:
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):
+        # Column by column, since pandas allows mixed types in one and Arrow does not.
+        named = [level for level in frame.index.names if level and level not in frame.columns]
+        frame = frame.reset_index(named) if named else frame
+        names = [str(name) for name in frame.columns]
+        yield partial(_frame_rows, "table", names, lambda i: column_of(frame.iloc[:, i]), 0, frame)
+    elif isinstance(frame, list | tuple) and all(isinstance(row, dict) for row in frame):
+        yield partial(_object_rows, frame, np.arange(len(frame)), Faults("table", "row"))
+    else:
+        try:
+            table = pa.table(frame.collect() if hasattr(frame, "collect_schema") else frame)
+        except (pa.ArrowException, TypeError, ValueError):
+            kind = type(frame).__name__
+            raise InvalidInput(f"expected a path or a data frame, got {kind}") from None
+        yield from _batches("table", table.schema, table.to_batches(_BATCH_ROWS))
+
+
+def _batches(source: str, schema: pa.Schema, batches: Iterable[Any]) -> Iterator[Pending]:
+    start = 0
+    for batch in filter(len, batches):
+        batch.validate(full=True)
+        yield partial(_frame_rows, source, schema.names, batch.column, start, batch)
+        start += len(batch)
+    if not start:
+        yield partial(_frame_rows, source, schema.names, lambda _: pa.nulls(0), 0, ())
+
+
+def _frame_rows(
+    source: str, names: list[str], column: Callable[[int], pa.Array], start: int, rows: Any
+) -> Rows:
+    headed = not all(re.fullmatch(r"(column_?|f)?\d+", name) for name in names)
+    lines = np.arange(start, start + len(rows), dtype=np.uint32)
+    return Rows(
+        names if headed else numbered(len(names)), column, lines, Faults(source, "row"), headed
+    )
