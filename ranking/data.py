@@ -9,6 +9,7 @@ import numpy as np
 
 from toprecs.state.jit import Array
 from toprecs.state.levels import liking
+from toprecs.state.parameters import Parameters, size_in_bytes
 from toprecs.stream.events import Scale
 from toprecs.stream.ratings import Ratings
 
@@ -49,6 +50,8 @@ class TrainingData:
     tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
     trust: Sequence[tuple[str, str, float]] = ()
     user_tags: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    memory: int = size_in_bytes(Parameters().memory)
+    """The `memory` setting, which bounds any table of items by items."""
 
     @classmethod
     def of(
