@@ -1,0 +1,182 @@
+"""Follows the whole `ratings` topic into the engine, and knows how far behind it is.
+
+One thread watches the topic's ends and another reads up to them. Logins wait for both.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+
+from toprecs.consumers import gaps
+from toprecs.consumers.ingest import IngestConsumer
+from toprecs.state.store import Position
+from toprecs.stream.cluster import Cluster, Offsets, Topic, open_cluster
+from toprecs.stream.reader import open_reader
+from toprecs.stream.sender import Sender
+from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
+
+WATCH_SECONDS = 1.0
+CONFIGURATION_SECONDS = 5.0
+LINGER_SECONDS = 0.05
+"""How long a trickle of ratings may gather into one write while no login waits for it."""
+TRICKLE_RECORDS = 1000
+
+
+class Follower:
+    def __init__(self, ingest: IngestConsumer, settings: KafkaSettings) -> None:
+        self.caught_up = threading.Event()
+        """Set once ingest has come near the topic's end for the first time."""
+        self._ingest = ingest
+        self._engine = ingest.engine
+        self._settings = settings
+        self._stopping = False
+        # One lock guards all that follows. Each condition wakes only the threads that care.
+        self._lock = threading.Lock()
+        self._asked = threading.Condition(self._lock)
+        self._needed = threading.Condition(self._lock)
+        self._moved = threading.Condition(self._lock)
+        self._topic: Topic | None = None  # None while the brokers are out of reach
+        self._looks_wanted = self._looks_begun = self._looks_done = 0
+        self._ends: Offsets = {}
+        self._first_ends: Offsets | None = None
+        self._applied: Offsets = {}
+
+    @property
+    def connected(self) -> bool:
+        """Whether the topics exist, have passed their checks, and are in reach."""
+        return self._topic is not None
+
+    def stop(self) -> None:
+        """End both loops, and every wait."""
+        with self._lock:
+            self._stopping = True
+            self._wake_all()
+
+    def wait_until_fresh(self, timeout: float) -> bool:
+        """Whether ingest reaches, in time, end offsets that were asked for after this call."""
+        deadline = time.monotonic() + timeout
+        with self._lock:
+            look = self._looks_wanted = self._looks_begun + 1
+            self._asked.notify()
+            if not self._wait(lambda: self._looks_done >= look, deadline):
+                return False
+            ends = self._ends
+            return self._wait(lambda: not self._behind(ends), deadline)
+
+    def watch(self, healthy: Callable[[], None]) -> None:
+        """Check the topic, then fetch its ends whenever a login asks, and every second."""
+        try:
+            with open_cluster(self._settings) as cluster:
+                topic = self._prepare(cluster)
+                next_check = time.monotonic() + CONFIGURATION_SECONDS
+                while look := self._begin_look():
+                    topic = self._look(cluster, topic, look)
+                    healthy()
+                    if time.monotonic() > next_check:
+                        gaps.check_configuration(cluster, topic.name, advise=False)
+                        next_check = time.monotonic() + CONFIGURATION_SECONDS
+        finally:
+            with self._lock:
+                self._topic = self._ingest.stats.lag = None
+                self._wake_all()
+
+    def read(self, healthy: Callable[[], None]) -> None:
+        """Apply records for as long as the topic keeps its partitions and stays in reach."""
+        with self._lock:
+            self._needed.wait_for(lambda: self._topic or self._stopping)
+            topic = self._topic
+        if self._stopping or not topic:
+            return
+        with open_cluster(self._settings) as cluster:
+            position = gaps.stored_position(self._engine)
+            gaps.check_identity(self._describe(cluster), position)
+            offsets = gaps.check_offsets(cluster, topic, position)
+        self._advance(offsets)
+        with (
+            open_reader(self._settings, topic.name, offsets) as reader,
+            Sender(self._settings) as sender,
+        ):
+            while self._topic == topic and not self._stopping:
+                try:
+                    records = reader.poll()
+                except GapError as error:
+                    raise GapError(f"{error}; {gaps.REPUBLISH}") from None
+                if reader.offsets != offsets or not self._engine.position:
+                    offsets = dict(reader.offsets)
+                    position = Position(topic.name, topic.id, offsets)
+                    self._ingest.handle(records, position, sender.publish)
+                    self._advance(offsets)
+                healthy()
+                if 0 < len(records) < TRICKLE_RECORDS:
+                    self._linger()
+
+    def _prepare(self, cluster: Cluster) -> Topic:
+        settings, position = self._settings, gaps.stored_position(self._engine)
+        # Before creating anything: a new, empty topic would hide that the old one is gone.
+        gaps.check_identity(cluster.describe(settings.ratings), position)
+        cluster.create_missing(
+            [settings.ratings, settings.logins, settings.recommendations, settings.rejected]
+        )
+        gaps.check_configuration(cluster, settings.ratings, advise=self._first_ends is None)
+        with self._lock:
+            self._looks_wanted = self._looks_begun + 1
+        return self._describe(cluster)
+
+    def _describe(self, cluster: Cluster) -> Topic:
+        topic = cluster.describe(self._settings.ratings)
+        if not topic:
+            raise KafkaUnavailable(f"{self._settings.ratings} is missing")
+        return topic
+
+    def _begin_look(self) -> int | None:
+        with self._lock:
+            self._asked.wait_for(
+                lambda: self._looks_wanted > self._looks_begun or self._stopping, WATCH_SECONDS
+            )
+            self._looks_begun += 1
+            return None if self._stopping else self._looks_begun
+
+    def _look(self, cluster: Cluster, known: Topic, look: int) -> Topic:
+        ends = cluster.ends(known)
+        with self._lock:
+            self._ends = ends
+            self._needed.notify()
+        # While ingest runs up to those ends, make sure that no partition has been added.
+        topic = self._describe(cluster)
+        if topic != known:
+            gaps.check_identity(topic, gaps.stored_position(self._engine))
+            ends = cluster.ends(topic)
+        with self._lock:
+            self._topic, self._ends, self._looks_done = topic, ends, look
+            self._first_ends = self._first_ends or ends
+            self._needed.notify()
+            self._report()
+        return topic
+
+    def _advance(self, offsets: Offsets) -> None:
+        with self._lock:
+            self._applied = offsets
+            self._report()
+
+    def _report(self) -> None:
+        self._ingest.stats.lag = self._behind(self._ends) if self._topic else None
+        if self._first_ends and not self._behind(self._first_ends):
+            self.caught_up.set()
+        self._moved.notify_all()
+
+    def _linger(self) -> None:
+        with self._lock:
+            self._needed.wait_for(lambda: self._behind(self._ends), LINGER_SECONDS)
+
+    def _behind(self, ends: Offsets) -> int:
+        return sum(max(0, end - self._applied.get(number, 0)) for number, end in ends.items())
+
+    def _wait(self, condition: Callable[[], bool], deadline: float) -> bool:
+        self._moved.wait_for(
+            lambda: condition() or not self._topic or self._stopping, deadline - time.monotonic()
+        )
+        return condition()
+
+    def _wake_all(self) -> None:
+        for condition in (self._asked, self._needed, self._moved):
+            condition.notify_all()

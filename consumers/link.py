@@ -1,0 +1,105 @@
+"""A service's whole use of Kafka: three loops that outlast the brokers, and a way to write."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+
+from toprecs.consumers import gaps
+from toprecs.consumers.follower import Follower
+from toprecs.consumers.ingest import IngestConsumer
+from toprecs.consumers.query import QueryConsumer
+from toprecs.consumers.responder import respond
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Event
+from toprecs.stream.sender import Sender
+from toprecs.stream.topics import KafkaSettings, KafkaUnavailable
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
+REMINDER_SECONDS = 60.0
+
+Loop = Callable[[Callable[[], None]], None]
+
+
+class KafkaLink:
+    def __init__(
+        self, ingest: IngestConsumer, queries: QueryConsumer, settings: KafkaSettings
+    ) -> None:
+        gaps.check_store(ingest.engine, settings.ratings)
+        if not ingest.engine.scale_is_set:
+            raise InvalidInput(
+                "a first start on Kafka must be told the scale, so that all instances agree: "
+                "add, for example, --scale 0,5"
+            )
+        self.follower = Follower(ingest, settings)
+        self._queries = queries
+        self._settings = settings
+        self._stopping = threading.Event()
+        self._failing: set[str] = set()
+        self._sender = Sender(settings)
+        self._sending = threading.Lock()
+
+    @property
+    def ready(self) -> bool:
+        """Whether the store has caught up and every loop is running."""
+        follower = self.follower
+        return follower.connected and follower.caught_up.is_set() and not self._failing
+
+    def loops(self) -> dict[str, Callable[[], None]]:
+        """What must run, each on a thread of its own, until `stop`."""
+        loops: dict[str, Loop] = {
+            "watch": self.follower.watch,
+            "ingest": self.follower.read,
+            "logins": self._respond,
+        }
+        return {name: partial(self._persist, name, loop) for name, loop in loops.items()}
+
+    def stop(self) -> None:
+        """Ask the loops to finish their batches and end."""
+        self._stopping.set()
+        self.follower.stop()
+
+    def close(self) -> None:
+        """Wait for a write under way, and disconnect."""
+        with self._sending:
+            self._sender.close()
+
+    def submit(self, events: list[Event]) -> None:
+        """Return once the topic has acknowledged every event."""
+        with self._sending:
+            if not self.follower.connected:
+                raise KafkaUnavailable("Kafka is out of reach, so nothing was written")
+            self._sender.send_events(events)
+            self._sender.flush()
+
+    def _respond(self, healthy: Callable[[], None]) -> None:
+        # Joining the group any sooner would take logins from instances that can answer them.
+        while not (self.follower.connected and self.follower.caught_up.is_set()):
+            if self._stopping.wait(0.02):
+                return
+        respond(self._queries, self._settings, self._stopping, healthy)
+
+    def _persist(self, name: str, loop: Loop) -> None:
+        """Run a loop, and run it again with new clients whenever Kafka fails it."""
+        pause, remind_at = FIRST_PAUSE, 0.0
+
+        def healthy() -> None:
+            nonlocal pause, remind_at
+            if name in self._failing:
+                self._failing.remove(name)
+                log.info("Kafka is back", extra={"loop": name})
+                pause, remind_at = FIRST_PAUSE, 0.0
+
+        while not self._stopping.is_set():
+            try:
+                loop(healthy)
+            except KafkaUnavailable as error:
+                self._failing.add(name)
+                if time.monotonic() >= remind_at:
+                    log.warning("waiting for Kafka: %s", error, extra={"loop": name})
+                    remind_at = time.monotonic() + REMINDER_SECONDS
+                self._stopping.wait(pause)
+                pause = min(2 * pause, LONGEST_PAUSE)

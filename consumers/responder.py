@@ -1,0 +1,81 @@
+"""Answers the `logins` topic, as one member of the group that shares it."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import msgspec
+from kafka import errors
+
+from toprecs.consumers.query import QueryConsumer, Reply
+from toprecs.stream.clients import consumer
+from toprecs.stream.queries import Refusal
+from toprecs.stream.reader import poll
+from toprecs.stream.sender import Sender
+from toprecs.stream.topics import KafkaRefused, KafkaSettings
+
+COMMIT_SECONDS = 0.2
+LOGINS_A_BATCH = 200
+SURELY_FITS_BYTES = 2**16
+
+_encode = msgspec.json.Encoder().encode
+
+
+def respond(
+    queries: QueryConsumer,
+    settings: KafkaSettings,
+    stopping: threading.Event,
+    healthy: Callable[[], None],
+) -> None:
+    """Reply to logins until told to stop."""
+    membership = {
+        "group_id": settings.group_id,
+        "auto_offset_reset": "earliest",
+        "max_poll_records": LOGINS_A_BATCH,
+        "session_timeout_ms": int(settings.session_timeout * 1000),
+        "heartbeat_interval_ms": int(min(1, settings.session_timeout / 3) * 1000),
+    }
+    with Sender(settings) as sender, consumer(settings, "logins", **membership) as client:
+        sender.connect()
+        client.subscribe([settings.logins])
+        commit_at = None
+        while not stopping.is_set():
+            records = list(chain.from_iterable(poll(client, settings.logins).values()))
+            if records:
+                # 1. Reply, and wait for the acknowledgements.
+                replies, rejected = queries.handle(records)
+                for reply in replies:
+                    _send(sender, settings.recommendations, reply)
+                sender.publish(rejected)
+                commit_at = commit_at or time.monotonic() + COMMIT_SECONDS
+            # 2. Only then commit: a crash between the two repeats a reply, and loses none.
+            if commit_at and time.monotonic() >= commit_at:
+                client.commit_async()
+                commit_at = None
+            healthy()
+        _commit_before_leaving(client)
+
+
+def _send(sender: Sender, topic: str, reply: Reply) -> None:
+    value = _encode(reply.message)
+    if len(value) <= SURELY_FITS_BYTES:
+        sender.send(topic, reply.user, value)
+        return
+    # It goes alone, so that the topic's limit costs only this reply.
+    sender.flush()
+    try:
+        sender.send(topic, reply.user, value)
+        sender.flush()
+    except KafkaRefused as error:
+        if not isinstance(error.__cause__, errors.MessageSizeTooLargeError):
+            raise
+        reason = f"the reply's {len(value)} bytes are too many for {topic}; ask for a smaller k"
+        sender.send(topic, reply.user, _encode(Refusal(reply.message.id, reason)))
+
+
+def _commit_before_leaving(client: Any) -> None:
+    with suppress(errors.KafkaError):  # Then the next member repeats a few replies.
+        client.commit(timeout_ms=2000)

@@ -1,0 +1,131 @@
+"""Runs the consumers around an engine, with Kafka or without."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from toprecs.consumers.engine import Engine
+from toprecs.consumers.ingest import IngestConsumer
+from toprecs.consumers.query import QueryConsumer
+from toprecs.consumers.stats import Stats
+from toprecs.stream.errors import ToprecsError
+from toprecs.stream.events import Event
+from toprecs.stream.queries import Answer, Login
+from toprecs.stream.topics import KafkaSettings
+
+if TYPE_CHECKING:
+    from toprecs.consumers.link import KafkaLink
+
+
+class Service:
+    """With no brokers in `kafka`, writes go straight to the engine. Any thread may call it.
+
+    `ingest` and `queries` are the consumers. They take records from memory as well as from Kafka.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        kafka: KafkaSettings | None = None,
+        *,
+        fresh_wait: float = 1.0,
+        login_ttl: float | None = None,
+    ) -> None:
+        self.engine = engine
+        self.stats = Stats()
+        self.ingest = IngestConsumer(engine, self.stats)
+        self.queries = QueryConsumer(engine, self.stats, login_ttl=login_ttl)
+        self._link: KafkaLink | None = None
+        if kafka and kafka.servers:
+            from toprecs.consumers import link  # kafka-python is slow to import.
+
+            self._link = link.KafkaLink(self.ingest, self.queries, kafka)
+            self.queries.wait_until_fresh = partial(
+                self._link.follower.wait_until_fresh, fresh_wait
+            )
+        self._compiled = False
+        self._stopping = threading.Event()
+        self._error: BaseException | None = None
+        self._main = self._thread("service", self._run)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def ready(self) -> bool:
+        """Whether answers will be quick and current: compiled, connected and caught up."""
+        running = self._compiled and not self._stopping.is_set()
+        return running and (not self._link or self._link.ready)
+
+    def start(self) -> None:
+        """Begin in the background, and return at once."""
+        self._main.start()
+
+    def stop(self) -> None:
+        """Finish the batches under way, commit, and leave the group. The engine stays open."""
+        self._stopping.set()
+        if self._main.is_alive():
+            self._main.join()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether the service has ended. If an error ended it, that is raised."""
+        self._main.join(timeout)
+        if self._main.is_alive():
+            return False
+        if self._error:
+            raise self._error
+        return True
+
+    def submit(self, events: list[Event]) -> None:
+        """Return once checked events are durable: in the topic if there is one, else stored."""
+        if self._link:
+            self._link.submit(events)
+        else:
+            self.engine.apply(events)
+            self.stats.applied(len(events))
+
+    def answer(self, login: Login) -> Answer:
+        """The login's answer, after waiting at most `fresh_wait` for earlier ratings."""
+        [outcome] = self.queries.answer_all([login])
+        if isinstance(outcome, ToprecsError):
+            raise outcome
+        return outcome
+
+    def answer_all(self, logins: Sequence[Login]) -> list[Answer | ToprecsError]:
+        """Each login's answer or error, after one such wait for them all."""
+        return self.queries.answer_all(logins)
+
+    def _run(self) -> None:
+        self.engine.warm_up()
+        self._compiled = True
+        with ExitStack() as undo:
+            if self.engine.parameters.ranker:
+                from toprecs.consumers.retrain import Retrainer
+
+                retrainer = Retrainer(self.engine)
+                retrainer.start()
+                undo.callback(retrainer.stop)
+            if self._link:
+                undo.callback(self._link.close)
+                for name, loop in self._link.loops().items():
+                    thread = self._thread(name, loop)
+                    thread.start()
+                    undo.callback(thread.join)
+                undo.callback(self._link.stop)
+            self._stopping.wait()
+
+    def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._error = self._error or error
+                self._stopping.set()
+
+        return threading.Thread(target=guarded, name=f"toprecs-{name}", daemon=True)

@@ -1,0 +1,110 @@
+"""Asks the brokers about topics, and creates the missing ones."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka.admin import ConfigResource
+
+from toprecs.stream.clients import connect, consumer, explained
+from toprecs.stream.topics import KafkaRefused, KafkaSettings, KafkaUnavailable
+
+MAX_MESSAGE_BYTES = 8 * 2**20
+OFFSETS_MS = 2000
+
+Offsets = dict[int, int]
+
+
+class Topic(NamedTuple):
+    """A topic as it is now. Its `id` changes when it is deleted and made again."""
+
+    name: str
+    id: str | None
+    partitions: list[int]
+
+
+@contextmanager
+def open_cluster(settings: KafkaSettings) -> Iterator["Cluster"]:
+    """A connection for one thread's questions."""
+    with (
+        connect(KafkaAdminClient, settings, "admin") as admin,
+        # Uncommitted, since a committed rating may lie behind a transaction that is still open.
+        consumer(settings, "offsets", isolation_level="read_uncommitted") as offsets,
+    ):
+        yield Cluster(settings, admin, offsets)
+
+
+@dataclass
+class Cluster:
+    settings: KafkaSettings
+    _admin: Any
+    _offsets: Any
+
+    def describe(self, name: str) -> Topic | None:
+        """The topic, or None if there is none."""
+        with explained(f"describe {name}"):
+            [topic] = self._admin.describe_topics([name])
+            error = errors.for_code(topic["error_code"])
+            if error is errors.UnknownTopicOrPartitionError:
+                return None
+            if error is not errors.NoError:
+                raise error()
+        partitions = sorted(partition["partition_index"] for partition in topic["partitions"])
+        return Topic(name, str(topic["topic_id"]) if topic.get("topic_id") else None, partitions)
+
+    def configuration(self, name: str) -> dict[str, str]:
+        """The topic's settings, defaults included."""
+        with explained(f"read the configuration of {name}"):
+            found = self._admin.describe_configs([ConfigResource("TOPIC", name)], False, "all")
+        entries = found["topic"][name]
+        if not entries:  # kafka-python drops the error code.
+            if not self.describe(name):
+                raise KafkaUnavailable(f"{name} is missing")
+            raise KafkaRefused(f"Kafka refused to show the configuration of {name}; check the ACLs")
+        return {key: entry["value"] for key, entry in entries.items()}
+
+    def starts(self, topic: Topic) -> Offsets:
+        """The first offset that each partition still holds."""
+        return self._ask(self._offsets.beginning_offsets, topic)
+
+    def ends(self, topic: Topic) -> Offsets:
+        """The offset after each partition's last acknowledged record."""
+        return self._ask(self._offsets.end_offsets, topic)
+
+    def _ask(self, question: Any, topic: Topic) -> Offsets:
+        partitions = [TopicPartition(topic.name, number) for number in topic.partitions]
+        with explained(f"list the offsets of {topic.name}"):
+            try:
+                found = question(partitions, timeout_ms=OFFSETS_MS)
+            except KeyError:  # What kafka-python raises when it knows only some of the leaders.
+                raise errors.LeaderNotAvailableError() from None
+        return {partition.partition: offset for partition, offset in found.items()}
+
+    def create_missing(self, names: Iterable[str]) -> None:
+        """Create those of the topics that do not exist. Another instance may be doing the same."""
+        missing = [name for name in names if not self.describe(name)]
+        if not missing:
+            return
+        with explained(f"create {', '.join(missing)}"):
+            brokers = len(self._admin.describe_cluster()["brokers"])
+            replicas = self.settings.replicas or min(3, brokers)
+            layouts = {name: self._layout(name, replicas) for name in missing}
+            for created in self._admin.create_topics(layouts, raise_errors=False)["topics"]:
+                error = errors.for_code(created["error_code"])
+                if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+                    raise error(created["error_message"])
+            self._admin.wait_for_topics(missing)
+
+    def _layout(self, name: str, replicas: int) -> dict[str, Any]:
+        configs = {
+            "cleanup.policy": "delete",
+            "message.timestamp.type": "LogAppendTime",
+            "max.message.bytes": str(MAX_MESSAGE_BYTES),
+            "min.insync.replicas": str(2 if replicas >= 3 else 1),
+        }
+        if name == self.settings.ratings:
+            configs |= {"retention.ms": "-1", "retention.bytes": "-1"}
+        partitions = self.settings.partitions
+        return {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}

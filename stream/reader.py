@@ -1,0 +1,67 @@
+"""Reads a topic's committed records from offsets that the caller keeps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+from kafka import TopicPartition, errors
+
+from toprecs.stream.clients import POLL_MS, consumer, explained
+from toprecs.stream.cluster import Offsets
+from toprecs.stream.records import Record
+from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
+
+
+def poll(client: Any, topic: str, timeout_ms: int = POLL_MS) -> dict[Any, list[Record]]:
+    """A consumer's next records by partition. After an error, close it: it would only spin."""
+    with explained(f"read {topic}"):
+        try:
+            found: dict[Any, list[Record]] = client.poll(timeout_ms)
+        except errors.KafkaError:
+            raise
+        except Exception as error:  # Each codec has errors of its own.
+            raise KafkaUnavailable(f"cannot unpack a batch of {topic}: {error!r}") from error
+    return found
+
+
+@contextmanager
+def open_reader(settings: KafkaSettings, topic: str, offsets: Offsets) -> Iterator["Reader"]:
+    """A reader of the partitions in `offsets`, outside any consumer group."""
+    # Every poll takes all that was fetched, so that no partition sits out the next fetch.
+    with consumer(settings, "reader", max_poll_records=2**31) as client:
+        yield Reader(client, topic, offsets)
+
+
+class Reader:
+    def __init__(self, client: Any, topic: str, offsets: Offsets) -> None:
+        self.offsets = dict(offsets)
+        """Where the records polled so far end. Transactions make it jump."""
+        self._client = client
+        self._topic = topic
+        self._partitions = [TopicPartition(topic, number) for number in offsets]
+        client.assign(self._partitions)
+        for partition in self._partitions:
+            client.seek(partition, offsets[partition.partition])
+
+    def poll(self) -> list[Record]:
+        """The next records, or none after a short wait."""
+        try:
+            found = poll(self._client, self._topic)
+            self._advance(found)
+        except KafkaUnavailable as error:
+            if isinstance(error.__cause__, errors.LogTruncationError):
+                raise GapError(f"{self._topic} lost records that were already read") from None
+            raise
+        return list(chain.from_iterable(found.values()))
+
+    def _advance(self, found: dict[Any, list[Record]]) -> None:
+        for partition in self._partitions:
+            number = partition.partition
+            if partition in found:
+                self.offsets[number] = found[partition][-1].offset + 1
+            # Only `position` knows of skipped markers and aborted records, but it is slow.
+            if (self._client.highwater(partition) or 0) > self.offsets[number]:
+                with explained(f"read {self._topic}"):
+                    position = self._client.position(partition, timeout_ms=0)
+                self.offsets[number] = position or self.offsets[number]

@@ -1,0 +1,72 @@
+"""A topic's records, and what is said about the bad ones. Nothing here needs a broker."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from toprecs.stream.events import MAX_RECORD_BYTES, UNDECODABLE, Fault
+
+MAX_QUOTED = 65_536
+MAX_REJECTIONS = 10_000
+"""Of one record, so that a huge array of rubbish cannot hold up its partition."""
+CREATE_TIME, LOG_APPEND_TIME = 0, 1
+
+
+class Record(NamedTuple):
+    """The fields of kafka-python's record that the consumers read. `timestamp` is milliseconds."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: float
+    value: bytes | None
+    timestamp_type: int = LOG_APPEND_TIME
+
+
+class Rejection(Struct):
+    """The object of the `rejected` topic. Of an array, `record` quotes the element at `index`."""
+
+    topic: str
+    partition: int
+    offset: int
+    index: int
+    reason: str
+    record: str | None
+
+    @property
+    def origin(self) -> str:
+        """The same on every instance and every retry, so that readers can drop duplicates."""
+        return f"{self.topic}/{self.partition}/{self.offset}/{self.index}"
+
+
+def rejections(record: Record, faults: list[Fault]) -> list[Rejection]:
+    """A rejection for each of a record's faults."""
+    if len(faults) > MAX_REJECTIONS:
+        place, reason = faults[MAX_REJECTIONS - 1]
+        rest = f"{reason}; {len(faults) - MAX_REJECTIONS} later events here were refused too"
+        faults = [*faults[: MAX_REJECTIONS - 1], Fault(place, rest)]
+    elements = _elements(record.value)
+    return [
+        Rejection(
+            record.topic,
+            record.partition,
+            record.offset,
+            place,
+            reason[:MAX_QUOTED],
+            _quoted(bytes(elements[place]) if elements else record.value),
+        )
+        for place, reason in faults
+    ]
+
+
+def _elements(value: bytes | None) -> list[msgspec.Raw]:
+    if value and len(value) <= MAX_RECORD_BYTES:
+        with suppress(*UNDECODABLE):
+            return msgspec.json.decode(value, type=list[msgspec.Raw])
+    return []
+
+
+def _quoted(value: bytes | None) -> str | None:
+    return None if value is None else value[:MAX_QUOTED].decode(errors="backslashreplace")
