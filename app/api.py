@@ -1,0 +1,169 @@
+"""The HTTP routes: thin doors onto the service."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from toprecs import openapi
+from toprecs.access import admit
+from toprecs.batching import Batcher, call_each
+from toprecs.consumers.service import Service
+from toprecs.dashboard import Dashboard
+from toprecs.exchange import Bodies, QueryString, path_id, refusal, reply
+from toprecs.metrics import Metrics
+from toprecs.openapi import Operation
+from toprecs.stream.errors import InvalidInput, ToprecsError
+from toprecs.stream.events import UNDECODABLE, Event, convert_events
+from toprecs.stream.queries import Answer, Login, decode_login
+
+OPTIONS = QueryString(Login, without={"id", "user", "profile", "item"})
+SMALL_BODY = 16_384
+
+
+class Receipt(Struct):
+    """How many events are now durable."""
+
+    accepted: int
+
+
+class Health(Struct):
+    """The reply of a probe that passed."""
+
+    ok: bool
+
+
+class Api:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._bodies = Bodies()
+        # Apart, so that writes which wait for a disk or a broker hold up no login.
+        self._answer = Batcher(service.answer_all)
+        self._write = Batcher(self._write_together)
+        self._scrape: Batcher[Callable[[], bytes], bytes] = Batcher(call_each)
+        self.operations = [
+            Operation(
+                "GET", "/users/{id:path}/recommendations", self.recommend, Answer, OPTIONS.fields
+            ),
+            Operation("GET", "/items/{id:path}/similar", self.similar, Answer, OPTIONS.fields),
+            Operation("POST", "/recommendations", self.login, Answer, body=Login),
+            Operation("POST", "/events", self.submit, Receipt, body=Event | list[Event]),
+            Operation("DELETE", "/users/{id}", self.forget, Receipt),
+            Operation("GET", "/health", self.health, Health),
+            Operation("GET", "/ready", self.ready, Health),
+            Operation("GET", "/metrics", self.metrics, str),
+        ]
+
+    async def recommend(self, request: Request) -> Response:
+        """A user's top k. A stranger gets trending items."""
+        return reply(await self._answer(OPTIONS.read(request, user=path_id(request))))
+
+    async def similar(self, request: Request) -> Response:
+        """The items most like this one."""
+        return reply(await self._answer(OPTIONS.read(request, item=path_id(request))))
+
+    async def login(self, request: Request) -> Response:
+        """Answer a login event: for a user, a visitor's profile or an item."""
+        async with self._bodies.of(request) as body:
+            if len(body) <= SMALL_BODY:
+                return reply(await self._answer(decode_login(body)))
+            return reply(await self._answer(await run_in_threadpool(decode_login, body)))
+
+    async def submit(self, request: Request) -> Response:
+        """Write an event, or an array of them.
+
+        The reply comes once they are durable. If one is bad, none is written.
+        """
+        async with self._bodies.of(request) as body:
+            return reply(await self._write(body))
+
+    async def forget(self, request: Request) -> Response:
+        """Forget a user: drop their events, and their influence on everyone's answers."""
+        event = {"type": "forget", "user": path_id(request)}
+        return reply(await self._write(msgspec.json.encode(event)))
+
+    async def health(self, request: Request) -> Response:
+        """Whether the process is alive."""
+        return reply(Health(ok=True))
+
+    async def ready(self, request: Request) -> Response:
+        """Whether the service is compiled, connected and caught up."""
+        if not self._service.ready:
+            raise ToprecsError("not ready: starting, catching up or waiting for Kafka")
+        return reply(Health(ok=True))
+
+    async def metrics(self, request: Request) -> Response:
+        """Metrics in Prometheus's text format."""
+        text = await self._scrape(Metrics(self._service).text)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
+        """One durable write for the good requests; a bad one costs only itself."""
+        outcomes: list[Receipt | Exception] = []
+        events: list[Event] = []
+        for body in bodies:
+            try:
+                checked = self._events_in(body)
+            except InvalidInput as error:
+                self._service.stats.reject("HTTP", str(error))
+                outcomes.append(error)
+            else:
+                events += checked
+                outcomes.append(Receipt(len(checked)))
+        if events:
+            self._service.submit(events)
+        return outcomes
+
+    def _events_in(self, body: bytes) -> list[Event]:
+        try:
+            document = msgspec.json.decode(body)
+        except UNDECODABLE as error:
+            raise InvalidInput(str(error)) from None
+        engine = self._service.engine
+        values = document if isinstance(document, list) else [document]
+        return convert_events(values, engine.scale, engine.clock)
+
+
+def application(service: Service, token: str | None) -> Starlette:
+    """The ASGI application of a service."""
+    dashboard = Dashboard(service)
+    operations = [*Api(service).operations, *dashboard.operations]
+
+    async def document(request: Request) -> Response:
+        return reply(openapi.document(operations, needs_token=bool(token)))
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        return refusal(error)
+
+    routes = [Route(each.path, each.handler, methods=[each.method]) for each in operations]
+    errors: dict[Any, Any] = dict.fromkeys([HTTPException, ToprecsError, Exception], refuse)
+    app = Starlette(
+        routes=[*routes, Route("/openapi.json", document), *dashboard.pages],
+        middleware=[Middleware(_gate, token)],
+        exception_handlers=errors,
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _gate(app: ASGIApp, token: str | None) -> ASGIApp:
+    async def gated(scope: Scope, receive: Receive, send: Send) -> None:
+        # Route before decoding, so that no part of an id can be taken for a part of the path.
+        scope["path"] = scope["raw_path"].decode()
+        try:
+            admit(scope, token)
+        except HTTPException as error:
+            return await refusal(error)(scope, receive, send)
+        await app(scope, receive, send)
+
+    return gated

@@ -1,0 +1,113 @@
+// The tiles, the similarity distribution and the rejected events.
+import {
+  ago, brief, call, counted, element, every, find, nothing, percent, span, whole,
+} from "./common.js";
+
+const HISTORY = 60; // Readings in a tile's chart, a second apart.
+const SMOOTHING = 3; // Readings that a rate is taken over.
+const readings = [];
+const series = { events: [], lag: [], latency: [], logins: [] };
+
+function shape(tag, attributes, ...children) {
+  const node = document.createElementNS(find("svg").namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+function tile(name, value, format, unit, caption) {
+  const values = series[name];
+  if (value !== null && values.push(value) > HISTORY) values.shift();
+  const figure = value === null ? ["–"] : [format(value), element("small", {}, unit)];
+  find(`#${name} output`).replaceChildren(...figure);
+  find(`#${name} p`).replaceChildren(caption);
+
+  const top = Math.max(...values) || 1;
+  const start = HISTORY - values.length;
+  const points = values.map((each, place) => [start + place, 1 - (0.9 * each) / top]).join(" ");
+  const chart = find(`#${name} svg`);
+  chart.setAttribute("viewBox", `0 0 ${HISTORY - 1} 1.05`);
+  chart.setAttribute("preserveAspectRatio", "none");
+  chart.replaceChildren(
+    shape("polygon", { points: `${start},1.05 ${points} ${HISTORY - 1},1.05` }),
+    shape("polyline", { points }),
+  );
+}
+
+function drawTiles(stats) {
+  if (readings.push({ ...stats, at: performance.now() / 1000 }) > SMOOTHING + 1) readings.shift();
+  const [first, last] = [readings[0], readings.at(-1)];
+  const rate = (name) =>
+    first === last ? null : Math.max(0, last[name] - first[name]) / (last.at - first.at);
+  const milliseconds = (seconds) => (seconds === null ? null : seconds * 1000);
+  const trending = percent(stats.fallbacks / (stats.logins || 1));
+  const p99 = milliseconds(stats.latency_p99);
+
+  tile("events", rate("events"), whole, "", `${whole(stats.events)} since the start`);
+  tile("lag", stats.lag, whole, "records", stats.lag === null ? "not reading from Kafka" : "waiting to be applied");
+  tile("latency", milliseconds(stats.latency_p50), brief, "ms median", p99 === null ? "no logins yet" : `99% within ${brief(p99)} ms`);
+  tile("logins", rate("logins"), whole, "", `${trending} fell back to trending · ${whole(stats.stale)} stale`);
+}
+
+function drawRejections({ rejected, rejections }) {
+  const rows = rejections.map(({ time, place, reason, record }) => element(
+    "li", {},
+    span("reason", reason),
+    ...(record ? [element("span", { className: "record", title: record }, record)] : []),
+    span("why", `${place} · ${ago(time)}`),
+  ));
+  find("#rejected .heading span").replaceChildren(`${whole(rejected)} in all`);
+  find("#rejected ul").replaceChildren(...(rows.length ? rows : [nothing("None so far.")]));
+}
+
+function drawDistribution({ edges, shares, threshold }) {
+  const [width, height, left, roof, floor] = [290, 170, 40, 18, 152];
+  const chart = find("#distribution svg");
+  const last = shares.findLastIndex((share) => share > 0);
+  chart.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  if (last < 0) {
+    chart.replaceChildren();
+    return find("#distribution p").replaceChildren("No two items share a rater yet.");
+  }
+  // Strong pairs are rare and are the ones that matter, so heights are logarithmic.
+  const decades = Math.ceil(0.2 - Math.log10(Math.min(...shares.filter((share) => share > 0))));
+  const end = Math.ceil(Math.max(edges[last + 1], threshold) * 10) / 10;
+  const x = (value) => left + ((width - left - 10) * (value - edges[0])) / (end - edges[0]);
+  const y = (share) => roof - ((floor - roof) * Math.log10(share)) / decades;
+
+  const powers = [...Array(decades + 1).keys()].filter((power) => decades < 6 || power % 2 === 0);
+  const grid = powers.map((power) => 10 ** -power).flatMap((share) => [
+    shape("line", { x1: left, x2: width, y1: y(share), y2: y(share) }),
+    shape("text", { x: left - 4, y: y(share) + 3, "text-anchor": "end" }, percent(share)),
+  ]);
+  const bars = shares.flatMap((share, bin) => share > 0 ? [shape("rect", {
+    class: edges[bin + 1] > threshold ? "read" : "",
+    x: x(edges[bin]), width: 0.8 * (x(edges[bin + 1]) - x(edges[bin])),
+    y: y(share), height: floor - y(share),
+  }, shape("title", {}, `${brief(edges[bin])} to ${brief(edges[bin + 1])}: ${percent(share)}`))] : []);
+  const ticks = [edges[0], (edges[0] + end) / 2, end].map((value) =>
+    shape("text", { x: x(value), y: height - 3, "text-anchor": "middle" }, brief(value)));
+  const label = { x: x(threshold), y: 10, "text-anchor": threshold > end / 2 ? "end" : "start" };
+  chart.replaceChildren(
+    ...grid, ...bars, ...ticks,
+    shape("line", { class: "threshold", x1: x(threshold), x2: x(threshold), y1: roof - 4, y2: floor }),
+    shape("text", { class: "threshold", ...label }, `threshold ${brief(threshold)}`),
+  );
+  find("#distribution p").replaceChildren("A typical login probes only the pairs above the threshold.");
+}
+
+function showState(text, className = "") {
+  Object.assign(find("#state"), { textContent: text, className: `state ${className}` });
+}
+
+every(1, () => call("status").then(({ ready, store, stats }) => {
+  showState(...(ready ? ["ready", "ready"] : ["not ready"]));
+  find("#totals").replaceChildren([
+    counted(store.ratings, "rating"), counted(store.users, "user"), counted(store.items, "item"),
+    `${brief(store.memory_bytes / 1e6)} MB in memory`,
+  ].join(" · "));
+  drawTiles(stats);
+  drawRejections(stats);
+}, () => showState("unreachable", "down")));
+
+every(3, () => call("distribution").then(drawDistribution, () => showState("unreachable", "down")));
