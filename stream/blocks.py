@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import numpy as np
 from xopen import xopen
 
 from toprecs.stream.errors import InvalidInput
@@ -41,9 +42,9 @@ def blocks(path: Path) -> Iterator[Block]:
             text += b"\n"
         if line == 1:
             _refuse_binary(path, raw, text)
-        block = Block(text, line, text.count(b"\n"), encoding)
-        line += block.lines
-        yield block
+        lines = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+        yield Block(text, line, lines, encoding)
+        line += lines
 
 
 def _recoded(raw: bytes) -> tuple[bytes, str]:

@@ -90,7 +90,7 @@ def _events(
 def _checked(
     rows: Rows, roles: Roles, kind: Kind, event: type[Note], fields: dict[str, list[Any]]
 ) -> Iterator[Note]:
-    good = np.ones(len(rows.lines), np.bool_)
+    good = cells.filled(rows, cells.ids(rows.column(roles[kind.required[0]])))
     for role in kind.required:
         coded = cells.ids(column := rows.column(roles[role]))
         fields[role] = coded.dictionary_decode().to_pylist()

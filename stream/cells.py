@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from toprecs.stream.events import MAX_ID_LENGTH, plain
-from toprecs.stream.rows import Floats, Mask
+from toprecs.stream.rows import Floats, Mask, Rows
 
 DECIMAL = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 FLAGS = {"true": True, "yes": True, "false": False, "no": False}
@@ -25,11 +25,22 @@ def column_of(values: Any) -> pa.Array:
     mixed = isinstance(values, list) or values.dtype == object
     if not mixed or len(set(map(type, values)) - {type(None)}) < 2:
         try:
-            column = pa.array(values, from_pandas=True)
-            return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+            return whole(pa.array(values, from_pandas=True))
         except (pa.ArrowException, ValueError, OverflowError, TypeError):
             pass
     return pa.array([_text(value) for value in values], pa.string())
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Another library's column in one piece, and without its own numbering of categories."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        values = column.dictionary
+        return (texts(values) if pa.types.is_string_view(values.type) else values).take(
+            column.indices
+        )
+    return texts(column) if pa.types.is_string_view(column.type) else column
 
 
 def _text(value: Any) -> str | None:
@@ -47,8 +58,6 @@ def _text(value: Any) -> str | None:
 def texts(column: pa.Array) -> pa.Array:
     """A column as text, with "" where it has no value or one that text cannot stand for."""
     kind = column.type
-    if pa.types.is_dictionary(kind):
-        return texts(column.dictionary).take(column.indices).fill_null("")
     if isinstance(kind, pa.BaseExtensionType):
         column = pa.array([_text(value) for value in column.to_pylist()], pa.string())
     elif kind != pa.string():
@@ -59,10 +68,13 @@ def texts(column: pa.Array) -> pa.Array:
     return column.fill_null("") if column.null_count else column
 
 
+def encoded(column: pa.Array) -> pa.DictionaryArray:
+    """A column's distinct texts in order of first appearance, and each row's place among them."""
+    return column if pa.types.is_dictionary(column.type) else texts(column).dictionary_encode()
+
+
 def ids(column: pa.Array) -> pa.DictionaryArray:
     """Each row's id, "" where there is none. 17.0 is "17"; a float that lost digits is no id."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
     if pa.types.is_nested(column.type) or pa.types.is_boolean(column.type):
         column = pa.nulls(len(column))
     if pa.types.is_floating(column.type):
@@ -74,7 +86,7 @@ def ids(column: pa.Array) -> pa.DictionaryArray:
     if pa.types.is_integer(column.type):
         coded = column.dictionary_encode(null_encoding="encode")
         return pa.DictionaryArray.from_arrays(coded.indices, texts(coded.dictionary))
-    return texts(column).dictionary_encode()
+    return encoded(column)
 
 
 def id_faults(column: pa.Array, coded: pa.DictionaryArray) -> Iterator[tuple[Mask, str]]:
@@ -86,6 +98,19 @@ def id_faults(column: pa.Array, coded: pa.DictionaryArray) -> Iterator[tuple[Mas
         missing = mask(pc.is_null(column, nan_is_null=True)) | mask(pc.equal(texts(column), ""))
         yield missing, "the id is missing"
         yield (lengths == 0)[rows] & ~missing, "id {} is neither text nor an exact whole number"
+
+
+def filled(rows: Rows, coded: pa.DictionaryArray) -> Mask:
+    """The rows that are neither empty nor a rule, which shows first in a column of ids."""
+    good = np.ones(len(coded), np.bool_)
+    marks = pc.binary_length(pc.ascii_ltrim(coded.dictionary, " -=_"))
+    if pc.min(marks).as_py() == 0 and not rows.absent:
+        suspects = np.flatnonzero(marks.to_numpy()[coded.indices.to_numpy()] == 0)
+        good[suspects] = False
+        for index in range(len(rows.names)):
+            cell = texts(rows.column(index).take(suspects))
+            good[suspects] |= ~mask(pc.match_substring_regex(cell, r"^\s*([-=_]{3,})?\s*$"))
+    return good
 
 
 def mask(flags: pa.Array) -> Mask:
@@ -118,7 +143,7 @@ def numbers(column: pa.Array) -> Floats:
     """A column's numbers, with NaN where it holds something else."""
     if pa.types.is_integer(column.type) or column.type == pa.float64():
         return floats(column)
-    coded = texts(column).dictionary_encode()
+    coded = encoded(column)
     try:
         values = floats(coded.dictionary)
     except pa.ArrowInvalid:
@@ -137,6 +162,6 @@ def floats(column: pa.Array) -> Floats:
 
 def each_distinct(column: pa.Array, read: Callable[[str], Any], dtype: Any) -> NDArray[Any]:
     """`read` of each row's text, called once for each distinct value."""
-    coded = texts(column).dictionary_encode()
+    coded = encoded(column)
     values = np.array([read(text) for text in coded.dictionary.to_pylist()], dtype)
     return values[coded.indices.to_numpy()]

@@ -106,12 +106,14 @@ class Kind:
 
     def recognise(self, row: list[str]) -> int:
         """How much a row looks like a header: 0 not at all, 1 in part, 2 wholly."""
+        if any(map(is_number, row[:2])):
+            return 0
         names = set(map(simplified, row))
         chosen = {role: simplified(str(name)) for role, name in self.given.items()}
         found = {role for role, usual in self.names.items() if names.intersection(usual)}
         named = {role for role, name in chosen.items() if name in names and not name.isdecimal()}
         found |= named
-        if len(found) > 1 and found.issuperset(self.required) and not any(map(is_number, row[:2])):
+        if len(found) > 1 and found.issuperset(self.required):
             return 2
         return int(bool(named or len(found) > 1 or found.intersection(self.required)))
 

@@ -1,27 +1,36 @@
 """Delimited text: finds the separator and the header, then splits the lines."""
 
-import csv
+import io
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
 from toprecs.stream.blocks import Block
-from toprecs.stream.cells import is_number
+from toprecs.stream.cells import is_number, texts
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.rows import SAMPLE_ROWS, Faults, Pending, Rows, numbered
+from toprecs.stream.rows import Faults, Pending, Rows, numbered
+from toprecs.stream.splitting import (
+    COLONS,
+    Columns,
+    fits,
+    is_quoted,
+    split_line,
+    split_records,
+    split_regular,
+    tidy,
+)
 
 MAX_COLUMNS = 10_000
-_SEPARATORS = ("::", "\t", ";", "|", ",", " ")
-_UNIT_SEPARATOR = "\x1f"  # Stands in for "::", since parsers take one character.
-_CAREFUL_ROWS = 20_000
+_SEPARATORS = (COLONS, "\t", ";", "|", ",", " ")
+_SAMPLE_LINES = 60
+_IRREGULAR_ROWS = 20_000
 _QUOTED_PADDING = re.compile(rb'"(?=(\s[^"]*|[^"]*\s)")')
 _IN_DATA = re.compile(r"\d\d|^(\w\d|nan?|n/a|null|none|inf|\W+)$", re.IGNORECASE)
 
@@ -42,7 +51,7 @@ class Layout:
     def tidy(self, block: Block) -> Block:
         """The block without what precedes the data, and with one character between cells."""
         above = min(max(self.header_line + 1 - block.line, 0), block.lines)
-        text = _tidy(block.text.split(b"\n", above)[-1], self.separator)
+        text = tidy(block.text.split(b"\n", above)[-1], self.separator)
         return block._replace(text=text, line=block.line + above, lines=block.lines - above)
 
 
@@ -52,13 +61,13 @@ def read_delimited(source: str, blocks: Iterator[Block], recognise: Recognise) -
     layout = _find_layout(source, first, recognise)
     tidied = map(layout.tidy, chain([first], blocks))
     for block in tidied:
-        if b'"' not in block.text or layout.separator == "::":
-            yield partial(_split, layout, block)
-        elif _quotes_are_plain(layout, block) and (rows := _split_quickly(layout, block)):
+        if not is_quoted(block, layout.separator):
+            yield partial(_unquoted_rows, layout, block)
+        elif rows := _regular_rows(layout, block):
             yield partial(_given, rows)
         else:
             # A quoted cell may run on into the next block, so the rest is read as one.
-            for rows in _split_carefully(layout, chain([block], tidied)):
+            for rows in _irregular_rows(layout, chain([block], tidied), _IRREGULAR_ROWS):
                 yield partial(_given, rows)
 
 
@@ -66,33 +75,12 @@ def _given(rows: Rows) -> Rows:
     return rows
 
 
-def _tidy(text: bytes, separator: str) -> bytes:
-    if separator == "::":
-        return text.replace(b"::", _UNIT_SEPARATOR.encode())
-    if separator == " " and any(gap in b"\n" + text for gap in (b"\t", b"  ", b" \n", b"\n ")):
-        gaps = rb'("[^"\n]*")|^[ \t]+|[ \t]+$|([ \t])[ \t]*'
-        return re.sub(gaps, lambda gap: b" " if gap[2] else gap[1] or b"", text, flags=re.MULTILINE)
-    return text
-
-
-def _reader(lines: Iterator[str] | list[str], separator: str) -> Iterator[list[str]]:
-    if separator == "::":
-        return (line.rstrip("\n").split(_UNIT_SEPARATOR) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=True)
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    """The cells of a single line, taking quotes that are out of place as text."""
-    try:
-        return next(_reader([line], separator))
-    except csv.Error:
-        return line.rstrip("\n").split(separator)
-
-
 def _find_layout(source: str, block: Block, recognise: Recognise) -> Layout:
-    numbered_lines = enumerate(block.text.split(b"\n"), block.line)
-    sample = dict(islice((pair for pair in numbered_lines if pair[1].strip()), SAMPLE_ROWS))
-    tables = {separator: _table(sample, separator) for separator in _SEPARATORS}
+    lines = enumerate(io.BytesIO(block.text), block.line)
+    sample = dict(islice(((n, line[:-1]) for n, line in lines if line.strip()), _SAMPLE_LINES))
+    text = tidy(b"\n".join(sample.values()), COLONS)
+    present = [separator for separator in _SEPARATORS if separator.encode() in text]
+    tables = {separator: _table(sample, separator) for separator in present or [","]}
     separator = max(tables, key=lambda each: _fit(each, list(tables[each].values()), recognise))
     table = tables[separator]
     width = _usual_width(list(table.values()))
@@ -115,7 +103,7 @@ def _find_layout(source: str, block: Block, recognise: Recognise) -> Layout:
 
 
 def _table(sample: dict[int, bytes], separator: str) -> dict[int, list[str]]:
-    table = {n: _cells(_tidy(line, separator).decode(), separator) for n, line in sample.items()}
+    table = {n: split_line(tidy(line, separator).decode(), separator) for n, line in sample.items()}
     return {line: row[: MAX_COLUMNS + 1] for line, row in table.items() if not _is_blank(row)}
 
 
@@ -137,7 +125,7 @@ def _fit(separator: str, rows: list[list[str]], recognise: Recognise) -> tuple[f
     width = _usual_width(rows)
     share = sum((len(row) > 1) + (len(row) == width > 1) for row in rows) / max(2 * len(rows), 1)
     headed = any(recognise(row) == 2 for row in rows if separator != " " or len(row) == width)
-    unmistakable = separator in ("::", "\t") and width > 2
+    unmistakable = separator in (COLONS, "\t") and width > 2
     return headed, share > 0.5 and separator != " ", round(share, 1), unmistakable, width
 
 
@@ -169,59 +157,24 @@ def _mostly_numeric(column: tuple[str, ...]) -> bool:
     return sum(is_number(cell.strip()[:4]) for cell in column) > 0.6 * len(column)
 
 
-def _quotes_are_plain(layout: Layout, block: Block) -> bool:
-    """Whether every quote is one that Arrow reads as the writer meant it."""
-    cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{layout.separator}]*)'
-    lines = rf"\A(?:{cell}[\n{layout.separator}])*\z"
-    return bool(pc.match_substring_regex(pa.array([block.text]), lines)[0].as_py())
+def _unquoted_rows(layout: Layout, block: Block) -> Rows:
+    return _regular_rows(layout, block) or next(_irregular_rows(layout, iter([block]), block.lines))
 
 
-def _split(layout: Layout, block: Block) -> Rows:
-    if rows := _split_quickly(layout, block):
-        return rows
-    (rows,) = _split_carefully(layout, iter([block]), limit=block.lines + 1)
-    return rows
-
-
-def _split_quickly(layout: Layout, block: Block) -> Rows | None:
-    """Arrow's parse, if every line is one row of the right width."""
-    names, colons = numbered(len(layout.names)), layout.separator == "::"
-    try:
-        table = arrow_csv.read_csv(
-            pa.py_buffer(block.text),
-            arrow_csv.ReadOptions(
-                use_threads=False, block_size=len(block.text) + 1, column_names=names
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=_UNIT_SEPARATOR if colons else layout.separator,
-                quote_char=False if colons else '"',
-                ignore_empty_lines=False,
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
-            ),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if table.num_rows != block.lines:
-        return None
+def _regular_rows(layout: Layout, block: Block) -> Rows | None:
+    columns = split_regular(block, layout.separator, len(layout.names))
     lines = np.arange(block.line, block.line + block.lines, dtype=np.uint32)
-    # Only a row that starts with nothing, a space or a rule can be blank.
-    starts = table[0].chunk(0)
-    if pc.min(starts).as_py() < "0" or b"===" in block.text or b"___" in block.text:
-        text = pc.binary_join_element_wise(*table.columns, "")
-        filled = pc.invert(pc.match_substring_regex(text, rf"^(\s*|[-=_ ]{{{3 * len(names)},}})$"))
-        table, lines = table.filter(filled), lines[filled.to_numpy()]
-    return _rows(layout, block, lambda index: table[index].combine_chunks(), lines)
+    return _rows(layout, block, columns, lines, Faults(layout.source)) if columns else None
 
 
 def _rows(
-    layout: Layout, block: Block, cells: Callable[[int], pa.Array], lines: np.ndarray
+    layout: Layout, block: Block, columns: Columns, lines: np.ndarray, faults: Faults
 ) -> Rows:
+    @cache
     def unpadded(index: int) -> pa.Array:
-        column = cells(index)
         if b" " not in block.text and b"\xa0" not in block.text:
-            return column
+            return columns(index)
+        column = texts(columns(index))
         trimmed = pc.utf8_trim(column, " \xa0")
         if b'"' not in block.text or trimmed.equals(column):
             return trimmed
@@ -229,24 +182,20 @@ def _rows(
         return pc.if_else(pc.is_in(column, pa.array(quoted, pa.string())), column, trimmed)
 
     notes = [] if block.encoding.startswith("utf") else [f"not UTF-8, so read as {block.encoding}"]
-    faults = Faults(layout.source)
     return Rows(layout.names, unpadded, lines, faults, bool(layout.header_line), notes=notes)
 
 
-def _split_carefully(
-    layout: Layout, blocks: Iterator[Block], limit: int = _CAREFUL_ROWS
-) -> Iterator[Rows]:
-    """Python's parse, for ragged lines, stray quotes and cells that span lines."""
+def _irregular_rows(layout: Layout, blocks: Iterator[Block], limit: int) -> Iterator[Rows]:
     first = next(blocks)
     encodings = {"utf-8"}
 
-    def texts() -> Iterator[str]:
+    def each_line() -> Iterator[str]:
         for block in chain([first], blocks):
             encodings.add(block.encoding)
             yield from (line + "\n" for line in block.text.decode().split("\n")[:-1])
 
     width, line = len(layout.names), first.line
-    records = _records(texts(), layout.separator, width)
+    records = split_records(each_line(), layout.separator, width)
     while True:
         run = list(islice(records, limit))
         table, lines, faults = [], [], Faults(layout.source)
@@ -260,9 +209,7 @@ def _split_carefully(
                 lines.append(line)
             line += text.count("\n")
         block = Block("".join(text for _, text in run).encode(), 0, 0, min(encodings))
-        rows = _rows(layout, block, partial(_column, table), np.array(lines, np.uint32))
-        rows.faults = faults
-        yield rows
+        yield _rows(layout, block, partial(_column, table), np.array(lines, np.uint32), faults)
         if len(run) < limit:
             return
 
@@ -271,41 +218,11 @@ def _column(table: list[list[str]], index: int) -> pa.Array:
     return pa.array([row[index] for row in table], pa.string())
 
 
-def _fits(row: list[str], width: int) -> bool:
-    return len(row) == width or (len(row) > width and not "".join(row[width:]).strip())
-
-
 def _misfit(row: list[str], text: str, layout: Layout) -> str | None:
-    if text.count('"') % 2 and layout.separator != "::":
+    if text.count('"') % 2 and layout.separator != COLONS:
         for cell in row:
             if cell.startswith('"') and cell.count('"') == 1 and f'"{cell}' not in text:
                 return "a quote is opened and not closed"
-    if not _fits(row, len(layout.names)):
+    if not fits(row, len(layout.names)):
         return f"expected {len(layout.names)} columns, found {len(row)}"
     return None
-
-
-def _records(lines: Iterator[str], separator: str, width: int) -> Iterator[tuple[list[str], str]]:
-    """Each record's cells and text. A stray quote costs its own line, not the lines after it."""
-    again: deque[str] = deque()
-    taken: list[str] = []
-
-    def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
-            taken.append(line)
-            yield line
-
-    reader = _reader(feed(), separator)
-    while True:
-        try:
-            row = next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            row = None
-        if row is None or (len(taken) > 1 and not _fits(row, width)):
-            again.extendleft(reversed(taken[1:]))
-            del taken[1:]
-            row, reader = _cells(taken[0], separator), _reader(feed(), separator)
-        yield row, "".join(taken)
-        taken.clear()

@@ -25,7 +25,7 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import CLOCK_SKEW, UNDECODABLE, Scale, decode_json, off_scale
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import CLICK, Ratings
-from toprecs.stream.rows import BadRow, Faults, Floats, shown
+from toprecs.stream.rows import BadRow, Faults, Floats, Mask, shown
 from toprecs.stream.runs import Run, read_run
 from toprecs.stream.tables import in_parallel, is_json_lines, is_parquet, read_table
 from toprecs.stream.times import to_seconds
@@ -77,22 +77,22 @@ def read_ratings(
 
     (users, user), (items, item) = _ids(runs, "user", notes), _ids(runs, "item", notes)
     lines, rating = _joined(runs, "line"), _joined(runs, "rating")
-    times = _times(runs, date_order, faults)
+    times = _times(runs, date_order, faults) if "time" in names else np.zeros(len(rating))
     notes += to_seconds(times, now)
     pa.default_memory_pool().release_unused()
 
     good = times <= now + CLOCK_SKEW
     faults.add_all(~good, lines, names.get("time"), lambda row: _time_fault(times[row]))
-    np.minimum(times, now, out=times)
+    np.minimum(times, now, out=times, where=times > now)
     rated = good & (rating != CLICK)
     inferred = scale is None and bool(rated.any())
-    bounds = scale or (_infer_scale(rating[rated], faults.source) if inferred else DEFAULT_SCALE)
+    bounds = scale or (_infer_scale(rating, rated, faults.source) if inferred else DEFAULT_SCALE)
     outside = rated & ((rating < bounds[0]) | (rating > bounds[1]))
     faults.add_all(outside, lines, names.get("rating"), lambda row: off_scale(rating[row], bounds))
+    good &= ~outside
 
     ratings = Ratings(users, items, user, item, rating, times)
-    if faults.count or any(note.startswith("rows left out") for note in tally):
-        ratings = ratings.take(good & ~outside)
+    ratings = ratings if good.all() else ratings.take(good)
     return RatingsFile(ratings, bounds, inferred, names, faults.first, faults.count, notes)
 
 
@@ -129,21 +129,14 @@ def _joined(runs: list[Run], name: str) -> NDArray[Any]:
 
 def _ids(runs: list[Run], role: str, notes: list[str]) -> tuple[list[str], NDArray[np.int32]]:
     """The distinct ids in order of first appearance, and each row's place among them."""
-    parts = [run.arrays.pop(role) for run in runs]
-    merged = pa.concat_arrays([part.dictionary.cast(pa.large_string()) for part in parts])
-    merged = merged.dictionary_encode()
-    places, codes = merged.indices.to_numpy(), np.empty(sum(map(len, parts)), np.int32)
-    row = 0
-    for part in parts:
-        places.take(part.indices.to_numpy(), out=codes[row : row + len(part)], mode="clip")
-        row, places = row + len(part), places[len(part.dictionary) :]
+    merged = pa.chunked_array([run.arrays.pop(role) for run in runs]).combine_chunks()
     distinct = merged.dictionary
     for id_ in distinct.filter(pc.match_substring_regex(distinct, r"^\d+\.(0|\d+E\+\d+)$"))[:1]:
         notes.append(
             f"ids are text, and {role} {shown(id_.as_py())} looks rewritten as a number;"
             " it will not match the id that it once was"
         )
-    return distinct.to_pylist(), codes
+    return distinct.to_pylist(), merged.indices.to_numpy(zero_copy_only=False, writable=True)
 
 
 def _times(runs: list[Run], order: str | None, faults: Faults) -> Floats:
@@ -172,7 +165,8 @@ def _time_fault(seconds: float) -> str:
     return "the time is more than a day ahead"
 
 
-def _infer_scale(ratings: Floats, source: str) -> Scale:
+def _infer_scale(rating: Floats, rated: Mask, source: str) -> Scale:
+    ratings = rating if rated.all() else rating[rated]
     for low, high in SCALES:
         if 100 * np.count_nonzero((low <= ratings) & (ratings <= high)) >= 99 * len(ratings):
             return low, high

@@ -37,7 +37,10 @@ class _Sieve:
         self.rows, self.roles = rows, roles
         self.columns = {role: rows.column(index) for role, index in roles.items()}
         self.names = {role: rows.names[index] for role, index in roles.items()}
-        self.good = np.ones(len(rows.lines), np.bool_)
+        self.ids = {
+            role: cells.ids(self.columns.get(role, pa.nulls(0))) for role in ("user", "item")
+        }
+        self.good = cells.filled(rows, self.ids["user"])
         self.tally: Counter[str] = Counter()
 
     def refuse(self, role: str, bad: Mask, reason: str) -> None:
@@ -60,9 +63,8 @@ def read_run(rows: Rows, kind: Kind, roles: Roles | None, now: float) -> Run:
     sieve = _Sieve(rows, roles)
     actions = _actions(sieve)
     user, item = _ids(sieve, "user"), _ids(sieve, "item")
-    if rows.headed and len(user):
-        header = cells.equal(user, sieve.names["user"]) & cells.equal(item, sieve.names["item"])
-        sieve.leave_out("they repeat the header", header)
+    if rows.headed and len(user) and (header := cells.equal(user, sieve.names["user"])).any():
+        sieve.leave_out("they repeat the header", header & cells.equal(item, sieve.names["item"]))
     rating = _ratings(sieve, actions)
     month_first, day_first = _times(sieve, now)
 
@@ -75,21 +77,22 @@ def read_run(rows: Rows, kind: Kind, roles: Roles | None, now: float) -> Run:
     arrays = {"user": user, "item": item, "rating": rating, "line": rows.lines}
     arrays |= {"month-first": month_first, "day-first": day_first}
     if not sieve.good.all():
-        arrays = {
-            name: array.filter(sieve.good) if isinstance(array, pa.Array) else array[sieve.good]
-            for name, array in arrays.items()
-        }
+        arrays = {name: _only(array, sieve.good) for name, array in arrays.items()}
         if month_first is day_first:
             arrays["day-first"] = arrays["month-first"]
     return Run(arrays, sieve.names, rows.faults, rows.notes, sieve.tally, ambiguous)
 
 
+def _only(array: Any, rows: Mask) -> Any:
+    if isinstance(array, pa.Array):
+        return array.filter(rows).dictionary_decode().dictionary_encode()
+    return array[rows]
+
+
 def _ids(sieve: _Sieve, role: str) -> pa.DictionaryArray:
-    column = sieve.columns.get(role, pa.nulls(0))
-    coded = cells.ids(column)
-    for bad, reason in cells.id_faults(column, coded):
+    for bad, reason in cells.id_faults(sieve.columns.get(role), sieve.ids[role]):
         sieve.refuse(role, bad, reason)
-    return coded
+    return sieve.ids[role]
 
 
 def _actions(sieve: _Sieve) -> Any:
@@ -103,8 +106,9 @@ def _actions(sieve: _Sieve) -> Any:
 
 
 def _ratings(sieve: _Sieve, actions: Any) -> Floats:
-    rating = np.full(len(sieve.good), CLICK)
-    if "rating" in sieve.columns:
+    if "rating" not in sieve.columns:
+        rating = np.full(len(sieve.good), CLICK)
+    else:
         column = sieve.columns["rating"]
         rating = cells.numbers(column)
         if not (given := np.isfinite(rating)).all():

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from toprecs.stream.blocks import PARQUET, Block, blocks
-from toprecs.stream.cells import column_of
+from toprecs.stream.cells import column_of, whole
 from toprecs.stream.delimited import MAX_COLUMNS, Recognise, read_delimited
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import UNDECODABLE, decode_json, elements, undecodable
@@ -156,10 +156,14 @@ def _batches(source: str, schema: pa.Schema, batches: Iterable[Any]) -> Iterator
     start = 0
     for batch in filter(len, batches):
         batch.validate(full=True)
-        yield partial(_frame_rows, source, schema.names, batch.column, start, batch)
+        yield partial(_frame_rows, source, schema.names, partial(_column, batch), start, batch)
         start += len(batch)
     if not start:
         yield partial(_frame_rows, source, schema.names, lambda _: pa.nulls(0), 0, ())
+
+
+def _column(batch: pa.RecordBatch, index: int) -> pa.Array:
+    return whole(batch.column(index))
 
 
 def _frame_rows(
