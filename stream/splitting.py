@@ -81,7 +81,8 @@ def _sliced(block: Block, separator: str, width: int) -> Columns | None:
             words = np.ndarray(len(text) - 7, "<u8", text, strides=1)[starts]
             words &= _LOW_BYTES.take(lengths)
         coded = pa.array(words).dictionary_encode()
-        distinct = pa.array(coded.dictionary.to_numpy().view(f"S{words.itemsize}"), pa.string())
+        padded = pa.array(coded.dictionary.to_numpy().view(f"S{words.itemsize}"), pa.string())
+        distinct = pc.ascii_rtrim(padded, "\0")
         return pa.DictionaryArray.from_arrays(coded.indices, distinct, safe=False)
 
     return column
