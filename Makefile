@@ -3,13 +3,19 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TYPED ?= build/typed
 
-.PHONY: demo test lint types
+.PHONY: demo test broker faults lint types
 
 demo: $(VENV)/.installed
 	$(BIN)/toprecs demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
+
+broker: $(VENV)/.installed-dev
+	$(BIN)/python tests/broker.py
+
+faults: $(VENV)/.installed-dev
+	LONG_FAULTS=1 $(BIN)/pytest tests/test_faults.py --capture=no
 
 lint: $(VENV)/.installed-dev types
 	$(BIN)/ruff check

@@ -14,6 +14,7 @@ from toprecs.stream.errors import ToprecsError
 
 # Each command is the function of its name in a module of `toprecs.commands`.
 MODULES = {
+    "kafka": ["serve", "record"],
     "queries": ["recommend", "similar", "predict"],
 }
 _HOMES = {name: module for module, names in MODULES.items() for name in names}

@@ -26,12 +26,16 @@ class Topic(NamedTuple):
 
 
 @contextmanager
-def open_cluster(settings: KafkaSettings) -> Iterator["Cluster"]:
-    """A connection for one thread's questions."""
+def open_cluster(
+    settings: KafkaSettings, isolation: str = "read_uncommitted"
+) -> Iterator["Cluster"]:
+    """A connection for one thread's questions.
+
+    By default `ends` passes open transactions, since a committed rating may lie behind one.
+    """
     with (
         connect(KafkaAdminClient, settings, "admin") as admin,
-        # Uncommitted, since a committed rating may lie behind a transaction that is still open.
-        consumer(settings, "offsets", isolation_level="read_uncommitted") as offsets,
+        consumer(settings, "offsets", isolation_level=isolation) as offsets,
     ):
         yield Cluster(settings, admin, offsets)
 

@@ -12,6 +12,9 @@ from toprecs.stream.cluster import Offsets
 from toprecs.stream.records import Record
 from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
 
+EVERYTHING_FETCHED = 2**31
+"""As `max_poll_records`, so that no partition with records left over sits out the next fetch."""
+
 
 def poll(client: Any, topic: str, timeout_ms: int = POLL_MS) -> dict[Any, list[Record]]:
     """A consumer's next records by partition. After an error, close it: it would only spin."""
@@ -28,8 +31,7 @@ def poll(client: Any, topic: str, timeout_ms: int = POLL_MS) -> dict[Any, list[R
 @contextmanager
 def open_reader(settings: KafkaSettings, topic: str, offsets: Offsets) -> Iterator["Reader"]:
     """A reader of the partitions in `offsets`, outside any consumer group."""
-    # Every poll takes all that was fetched, so that no partition sits out the next fetch.
-    with consumer(settings, "reader", max_poll_records=2**31) as client:
+    with consumer(settings, "reader", max_poll_records=EVERYTHING_FETCHED) as client:
         yield Reader(client, topic, offsets)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from toprecs.stream.events import MAX_RECORD_BYTES, UNDECODABLE, Fault
+from toprecs.stream.events import MAX_RECORD_BYTES, UNDECODABLE, Fault, elements
 
 MAX_QUOTED = 65_536
 MAX_REJECTIONS = 10_000
@@ -47,7 +47,7 @@ def rejections(record: Record, faults: list[Fault]) -> list[Rejection]:
         place, reason = faults[MAX_REJECTIONS - 1]
         rest = f"{reason}; {len(faults) - MAX_REJECTIONS} later events here were refused too"
         faults = [*faults[: MAX_REJECTIONS - 1], Fault(place, rest)]
-    elements = _elements(record.value)
+    parts = _elements(record.value)
     return [
         Rejection(
             record.topic,
@@ -55,7 +55,7 @@ def rejections(record: Record, faults: list[Fault]) -> list[Rejection]:
             record.offset,
             place,
             reason[:MAX_QUOTED],
-            _quoted(bytes(elements[place]) if elements else record.value),
+            _quoted(bytes(parts[place]) if parts else record.value),
         )
         for place, reason in faults
     ]
@@ -64,7 +64,7 @@ def rejections(record: Record, faults: list[Fault]) -> list[Rejection]:
 def _elements(value: bytes | None) -> list[msgspec.Raw]:
     if value and len(value) <= MAX_RECORD_BYTES:
         with suppress(*UNDECODABLE):
-            return msgspec.json.decode(value, type=list[msgspec.Raw])
+            return elements(value)
     return []
 
 

@@ -11,6 +11,7 @@ from kafka import KafkaProducer, errors
 from toprecs.stream.clients import REQUEST_MS, connect, explained
 from toprecs.stream.cluster import MAX_MESSAGE_BYTES
 from toprecs.stream.events import Describe, Event
+from toprecs.stream.queries import Login
 from toprecs.stream.records import Rejection
 from toprecs.stream.topics import KafkaSettings
 
@@ -74,6 +75,22 @@ class Sender:
         for key, group in by_key.items():
             for value in _packed(group):
                 self.send(self._settings.ratings, key, value)
+
+    def send_entries(self, entries: Iterable[Event | Login]) -> None:
+        """Queue events and logins, so that no login overtakes an event before it."""
+        events: list[Event] = []
+        for entry in entries:
+            if not isinstance(entry, Login):
+                events.append(entry)
+                continue
+            self.send_events(events)
+            events.clear()
+            # The topic of the last record tells whether any event is still unacknowledged.
+            if self._queued and self._queued[-1][1] == self._settings.ratings:
+                self.flush()
+            key = None if entry.user is None else str(entry.user)
+            self.send(self._settings.logins, key, _encode(entry))
+        self.send_events(events)
 
     def publish(self, rejections: Iterable[Rejection]) -> None:
         """Put rejections on their topic, and wait for that."""
