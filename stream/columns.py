@@ -58,6 +58,7 @@ _NOT_A_RATING = re.compile(
 )
 
 
+COMMANDS = ("unrate", "forget", "item", "trust", "login")
 _AGAINST = re.compile(
     r"remov|refund|return|cancel|dislike|down$|^un(lik|fav|sav|fol|sub|wish)|delet|skip|dismiss|"
     r"impression|notinterest|void|fail|declin|reject|^hide|^block"
@@ -71,7 +72,7 @@ _FOR = re.compile(
 def meaning(event: str) -> str:
     """Whether an event type speaks "for" or "against" an item, is a "command" of ours, or ""."""
     event = simplified(event)
-    if event in ("unrate", "forget", "item", "trust", "login"):
+    if event in COMMANDS:
         return "command"
     if re.search("review|rat(e|ing)", event):
         return ""

@@ -4,8 +4,10 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -16,6 +18,8 @@ MAX_ID_LENGTH = 512
 MAX_TITLE_LENGTH = 4096
 MAX_TAGS = 10_000
 MAX_RECORD_BYTES = 16 * 2**20
+MAX_VALUES = 2_000_000
+MAX_FAULTS = 10_000
 MILLISECONDS_FROM = 1e11
 CLOCK_SKEW = 86_400.0
 _TOO_LONG = 10**MAX_ID_LENGTH
@@ -151,20 +155,32 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
-        return str(value)
+        return str.__str__(value)  # Exactly `str`, even of an enum.
+    if isinstance(value, Decimal):
+        return int(value) if value.is_finite() and value.as_tuple().exponent == 0 else float(value)
     if isinstance(value, Real):
         # An id column with a missing value turns 17 into 17.0.
-        whole = isinstance(value, Integral) or (value % 1 == 0 and abs(float(value)) < 2**53)
+        whole = isinstance(value, Integral) or (abs(float(value)) < 2**53 and value % 1 == 0)
         return int(value) if whole else float(value)  # type: ignore[call-overload]
     if isinstance(value, Struct):
         return msgspec.to_builtins(value)
     if hasattr(value, "items"):
-        return {plain(key): plain(inner) for key, inner in value.items()}
+        return {_key(key): plain(inner) for key, inner in value.items()}
+    if isinstance(value, UUID):
+        return str(value)
+    if hasattr(value, "dtype") and hasattr(value, "tolist"):
+        moments = getattr(value.dtype, "kind", "") == "M" and hasattr(value, "astype")
+        return plain((value.astype(str) if moments else value).tolist())
     if hasattr(value, "isoformat"):
         return value.isoformat()
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [plain(inner) for inner in value]
     return value
+
+
+def _key(key: Any) -> Any:
+    key = plain(key)
+    return repr(key) if isinstance(key, list | dict) else key
 
 
 def _typed(fields: Any) -> Event:
@@ -173,21 +189,25 @@ def _typed(fields: Any) -> Event:
     return event
 
 
+UNCONVERTIBLE = (ValueError, TypeError, OverflowError, RecursionError, msgspec.ValidationError)
+"""What converting a caller's value may raise."""
+
+
 def convert_events(values: Iterable[Any], scale: Scale, clock: Callable[[], float]) -> list[Event]:
     """Checked events from a direct call's dicts. The first bad one raises."""
     values = list(values)
     try:
         return [check(event, scale, clock()) for event in _plain_ratings(values)]
-    except (msgspec.ValidationError, InvalidInput, UnicodeError):
+    except UNCONVERTIBLE:
         pass  # Other kinds of event, or a fault: go one by one.
     events = []
     for place, value in enumerate(values):
         try:
             event = check(_typed(plain(value)), scale, clock())
             msgspec.json.encode(event)
-        except (msgspec.ValidationError, InvalidInput, UnicodeError, RecursionError) as error:
+        except UNCONVERTIBLE as error:
             where = f"event {place}: " if len(values) > 1 else ""
-            raise InvalidInput(f"{where}{error}") from None
+            raise InvalidInput(f"{where}{undecodable(error)}") from None
         events.append(event)
     return events
 
@@ -210,8 +230,11 @@ UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 def undecodable(error: Exception) -> str:
     """The reason given for one of the `UNDECODABLE` errors."""
     if isinstance(error, RecursionError):
-        return "the JSON is nested too deeply"
-    return "the text is not valid UTF-8" if isinstance(error, UnicodeError) else str(error)[:300]
+        return "the value is nested too deeply"
+    if isinstance(error, UnicodeError):
+        return "the text is not valid UTF-8"
+    reason = str(error)  # It may quote a value of any length.
+    return reason if len(reason) < 300 else f"{reason[:200]}...{reason[-60:]}"
 
 
 def decode_events(
@@ -231,17 +254,31 @@ def decode_events(
         return _decode_one_by_one(record, scale, now)
 
 
+class _Typed(Struct):
+    type: msgspec.Raw = msgspec.Raw()
+
+
+_decode_type = msgspec.json.Decoder(_Typed).decode
+_decode_rating = msgspec.json.Decoder(Rate).decode
+_decode_typed = msgspec.json.Decoder(Event).decode
+
+
 def _decode_one_by_one(record: bytes, scale: Scale, now: float) -> tuple[list[Event], list[Fault]]:
+    if record.count(b",") >= MAX_VALUES:
+        return [], [Fault(0, f"the record holds more than {MAX_VALUES} values")]
     try:
-        document = decode_json(record)
-    except RecursionError:
-        return [], [Fault(0, "the record is nested too deeply")]
+        texts = elements(record) if record.lstrip().startswith(b"[") else [msgspec.Raw(record)]
     except UNDECODABLE as error:
-        return [], [Fault(0, str(error))]
+        return [], [Fault(0, undecodable(error))]
     events, faults = [], []
-    for place, fields in enumerate(document if isinstance(document, list) else [document]):
+    for place, text in enumerate(texts):
         try:
-            events.append(check(_typed(fields), scale, now))
-        except (msgspec.ValidationError, InvalidInput) as error:
-            faults.append(Fault(place, str(error)))
+            event = _decode_typed(text) if _decode_type(text).type else _decode_rating(text)
+            events.append(check(event, scale, now))
+        except (*UNDECODABLE, InvalidInput) as error:
+            if len(faults) < MAX_FAULTS:
+                faults.append(Fault(place, undecodable(error)))
+    if untold := len(texts) - len(events) - len(faults):
+        place, reason = faults.pop()
+        faults.append(Fault(place, f"{reason}; {untold} later events were refused too"))
     return events, faults

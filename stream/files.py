@@ -5,12 +5,10 @@ values, several runs at a time. What takes the whole file to decide is decided h
 the scale, the unit of time, and whether dates put the day first.
 """
 
-import os
 import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,16 +16,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from toprecs.stream.blocks import blocks
 from toprecs.stream.catalogues import EventsFile, read_items, read_trust
 from toprecs.stream.columns import RATINGS, Given, Kind, rating_roles
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import CLOCK_SKEW, UNDECODABLE, Scale, decode_json, off_scale
+from toprecs.stream.events import CLOCK_SKEW, Scale, off_scale
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import CLICK, Ratings
 from toprecs.stream.rows import BadRow, Faults, Floats, Mask, shown
 from toprecs.stream.runs import Run, read_run
-from toprecs.stream.tables import in_parallel, is_json_lines, is_parquet, read_table
+from toprecs.stream.tables import in_parallel, is_recording, read_table
 from toprecs.stream.times import to_seconds
 
 __all__ = [
@@ -174,34 +171,4 @@ def _infer_scale(rating: Floats, rated: Mask, source: str) -> Scale:
         f"{source}: the ratings run from {ratings.min():g} to {ratings.max():g}, which is no usual"
         " scale; give the `scale` setting, or, if they are counts or prices, add rating=none to"
         " `columns` to count every row as a click"
-    )
-
-
-def is_recording(path: str | os.PathLike[str]) -> bool:
-    """Whether a file is JSON Lines with typed events or logins, rather than only rating rows."""
-    path = Path(path).expanduser()
-    if is_parquet(path):
-        return False
-    for block in blocks(path):
-        if block.line == 1 and not is_json_lines(block.text):
-            return False
-        if any(map(_is_more_than_a_rating, block.text.split(b"\n"))):
-            return True
-    return False
-
-
-def _is_more_than_a_rating(line: bytes) -> bool:
-    try:
-        fields = decode_json(line)
-    except UNDECODABLE:
-        return False
-    if not isinstance(fields, dict):
-        return isinstance(fields, list) and bool(fields) and isinstance(fields[0], dict)
-    if fields.get("type") in ("rate", "unrate", "forget", "item", "trust", "login"):
-        return True
-    asks = not fields.keys().isdisjoint(("k", "profile")) or fields.keys() <= {"user", "id", "time"}
-    return (
-        asks
-        and "rating" not in fields
-        and not fields.keys().isdisjoint(("user", "item", "profile"))
     )

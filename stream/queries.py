@@ -7,7 +7,17 @@ import msgspec
 from msgspec import Meta, Struct
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import MAX_RECORD_BYTES, UNDECODABLE, Id, Tags, Text, id_text, plain
+from toprecs.stream.events import (
+    MAX_RECORD_BYTES,
+    UNCONVERTIBLE,
+    UNDECODABLE,
+    Id,
+    Tags,
+    Text,
+    id_text,
+    plain,
+    undecodable,
+)
 
 MAX_K = 10_000
 MAX_LIST_LENGTH = 1_000_000
@@ -94,17 +104,25 @@ class Refusal(Struct):
 def convert_login(fields: dict[str, Any]) -> Login:
     """A checked login from a direct call's arguments."""
     try:
-        return msgspec.convert(fields, Login)
-    except (msgspec.ValidationError, UnicodeError):
-        fields = plain(fields)
-    if isinstance(fields.get("profile"), dict):
-        fields["profile"] = {id_text(item): rating for item, rating in fields["profile"].items()}
+        return _login(fields)
+    except UNCONVERTIBLE:
+        pass  # Values that JSON has no type for, or a fault.
     try:
-        return msgspec.convert(fields, Login)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidInput(str(error)) from None
+        fields = plain(fields)
+        if isinstance(profile := fields.get("profile"), dict):
+            fields["profile"] = {id_text(item): rating for item, rating in profile.items()}
+        return _login(fields)
+    except UNCONVERTIBLE as error:
+        raise InvalidInput(undecodable(error)) from None
 
 
+def _login(fields: dict[str, Any]) -> Login:
+    login = msgspec.convert(fields, Login)
+    _encode(login)  # Refuses lone surrogates, which no reply can hold.
+    return login
+
+
+_encode = msgspec.json.Encoder().encode
 _decode_login = msgspec.json.Decoder(Login).decode
 
 
@@ -115,4 +133,4 @@ def decode_login(record: bytes | None) -> Login:
     try:
         return _decode_login(record or b"")
     except UNDECODABLE as error:
-        raise InvalidInput(str(error)) from None
+        raise InvalidInput(undecodable(error)) from None

@@ -15,9 +15,11 @@ import pyarrow as pa
 
 from toprecs.stream.blocks import PARQUET, Block, blocks
 from toprecs.stream.cells import column_of, whole
+from toprecs.stream.columns import COMMANDS
 from toprecs.stream.delimited import MAX_COLUMNS, Recognise, read_delimited
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import UNDECODABLE, decode_json, elements, undecodable
+from toprecs.stream.queries import Login
 from toprecs.stream.rows import Faults, Pending, Rows, numbered
 
 MAX_ARRAY_BYTES = 2**28
@@ -25,6 +27,7 @@ _BATCH_ROWS = 2**17
 _THREADS = min(4, os.cpu_count() or 1)
 _JSON_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
 _JSON_LINES = re.compile(rb'^[ \t]*\{\s*"[^"]*"\s*:', re.MULTILINE)
+_LOGIN_KEYS = {*Login.__struct_fields__, "time"}
 
 Part = TypeVar("Part")
 
@@ -34,7 +37,7 @@ def read_table(source: Any, recognise: Recognise) -> Iterator[Pending]:
     if not isinstance(source, str | os.PathLike):
         return _read_frame(source)
     path = Path(source).expanduser()
-    return _read_parquet(path) if is_parquet(path) else _read_text(path, recognise)
+    return _read_parquet(path) if _is_parquet(path) else _read_text(path, recognise)
 
 
 def in_parallel(work: Callable[[Pending], Part], runs: Iterable[Pending]) -> Iterator[Part]:
@@ -48,12 +51,38 @@ def in_parallel(work: Callable[[Pending], Part], runs: Iterable[Pending]) -> Ite
         yield from (future.result() for future in started)
 
 
-def is_json_lines(text: bytes) -> bool:
+def is_recording(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is JSON Lines with typed events or logins, rather than only rating rows."""
+    path = Path(path).expanduser()
+    if path.is_fifo() or _is_parquet(path):
+        return False
+    first, text = _text(path)
+    if _JSON_ARRAY.match(first.text):
+        return _is_more_than_a_rating(first.text.lstrip().partition(b"\n")[0])
+    return _is_json_lines(first.text) and any(
+        _is_more_than_a_rating(line) for block in text for line in block.text.split(b"\n")
+    )
+
+
+def _is_more_than_a_rating(line: bytes) -> bool:
+    try:
+        fields = decode_json(line)
+    except UNDECODABLE:
+        return False
+    if isinstance(fields, list):  # A topic's record of several events.
+        return any(isinstance(one, dict) and {"user", "item"} <= one.keys() for one in fields)
+    if not isinstance(fields, dict) or not fields:
+        return False
+    asks = fields.keys() <= _LOGIN_KEYS and ("item" not in fields or "k" in fields)
+    return asks or fields.get("type") in ("rate", *COMMANDS)
+
+
+def _is_json_lines(text: bytes) -> bool:
     """Whether one of the first lines starts an object."""
     return bool(_JSON_LINES.search(b"\n".join(text.lstrip().split(b"\n", 5)[:5])))
 
 
-def is_parquet(path: Path) -> bool:
+def _is_parquet(path: Path) -> bool:
     """Whether the file starts as Parquet does, or is named so."""
     try:
         if not path.is_file():  # A pipe can be read only once.
@@ -64,14 +93,20 @@ def is_parquet(path: Path) -> bool:
         return False  # Reading it as text says why.
 
 
-def _read_text(path: Path, recognise: Recognise) -> Iterator[Pending]:
+def _text(path: Path) -> tuple[Block, Iterator[Block]]:
+    """The first block that is not blank, and all blocks from that one on."""
     filled = dropwhile(lambda block: block.text.isspace(), blocks(path))
-    if (first := next(filled, None)) is None:
+    first = next(filled, Block(b"", 1, 0, "utf-8"))
+    return first, chain([first], filled)
+
+
+def _read_text(path: Path, recognise: Recognise) -> Iterator[Pending]:
+    first, text = _text(path)
+    if not first.text:
         raise InvalidInput(f"{path} is empty")
-    text = chain([first], filled)
     if _JSON_ARRAY.match(first.text):
         yield from _read_json_array(str(path), text)
-    elif is_json_lines(first.text):
+    elif _is_json_lines(first.text):
         yield from (partial(_json_lines, str(path), block) for block in text)
     else:
         yield from read_delimited(str(path), text, recognise)
