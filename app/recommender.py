@@ -1,0 +1,222 @@
+"""The Python door."""
+
+import logging
+import os
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self
+
+from toprecs.consumers.engine import Engine, Status
+from toprecs.settings import load_settings
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Event, Scale
+from toprecs.stream.queries import Answer, Login, convert_login
+
+if TYPE_CHECKING:
+    from toprecs.stream.files import BadRow
+
+Id = str | int
+Moment = Any  # Unix seconds or milliseconds, ISO 8601 text, or a datetime
+Folder = str | os.PathLike[str]
+
+_log = logging.getLogger("toprecs")
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    """What `load` took. `bad_rows` holds the first thousand of each file's."""
+
+    ratings: int
+    columns: dict[str, str]
+    scale: Scale
+    scale_inferred: bool
+    bad_rows: "list[BadRow]"
+    bad_count: int
+    notes: list[str]
+
+
+class Recommender:
+    """A store of ratings that answers with fresh, exact top-k lists. Threads may share it.
+
+    >>> with Recommender(scale=(1, 5)) as rec:
+    ...     rec.apply({"user": "bob", "item": item, "rating": 5} for item in ("alien", "heat"))
+    ...     rec.rate("ann", "alien", 5)
+    ...     [(hit.item, hit.because) for hit in rec.recommend("ann")]
+    [('heat', ['alien'])]
+    """
+
+    def __init__(
+        self,
+        folder: Folder | None = None,
+        *,
+        read_only: bool = False,
+        config: Folder | None = None,
+        **settings: Any,
+    ) -> None:
+        """Open or create the store in `folder`; with none it is temporary."""
+        self.settings = load_settings(settings, Path(config) if config else None)
+        if folder is None and "data" in settings:
+            folder = self.settings.data
+        with ExitStack() as resources:
+            folder = resources.enter_context(TemporaryDirectory()) if folder is None else folder
+            engine = Engine(Path(folder), self.settings, read_only=read_only)
+            self.engine = resources.enter_context(engine)
+            self._release = weakref.finalize(self, resources.pop_all().close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._release()
+
+    def load(
+        self,
+        source: Any,
+        *,
+        items: Any = None,
+        trust: Any = None,
+        columns: Mapping[str, str | int] | None = None,
+    ) -> LoadReport:
+        """Take ratings from a file or a table; and `items`' titles and tags, and a `trust` graph.
+
+        Bad rows are left out, logged and counted in the report.
+        """
+        from toprecs.stream.files import read_items, read_ratings, read_trust
+
+        engine = self.engine
+        scale = engine.scale if engine.scale_is_set else None
+        read = read_ratings(source, scale=scale, columns=columns)
+        extras = [
+            reader(given)
+            for reader, given in ((read_items, items), (read_trust, trust))
+            if given is not None
+        ]
+        if len(read.ratings) and scale is None:
+            engine.set_scale(read.scale)
+        engine.load(read.ratings)
+        if extras:
+            engine.apply([event for extra in extras for event in extra.events])
+        files = [read, *extras]
+        report = LoadReport(
+            ratings=len(read.ratings),
+            columns=read.columns,
+            scale=engine.scale,
+            scale_inferred=read.scale_inferred,
+            bad_rows=[row for file in files for row in file.bad_rows],
+            bad_count=sum(file.bad_count for file in files),
+            notes=[note for file in files for note in file.notes] + engine.advice(),
+        )
+        _log_report(report)
+        return report
+
+    def apply(self, events: Iterable[Mapping[str, Any] | Event]) -> None:
+        """Take events in one durable write. A bad one raises, and none is applied."""
+        if isinstance(events, Mapping):
+            events = [events]
+        self.engine.submit(events)
+
+    def rate(self, user: Id, item: Id, rating: float | None = None, time: Moment = None) -> None:
+        """With no rating it is a click or a purchase, which counts as the top of the scale."""
+        event = {"user": user, "item": item, "time": time}
+        self.apply([event if rating is None else event | {"rating": rating}])
+
+    def unrate(self, user: Id, item: Id, time: Moment = None) -> None:
+        self.apply([{"type": "unrate", "user": user, "item": item, "time": time}])
+
+    def forget(self, user: Id, time: Moment = None) -> None:
+        """Drop the user's events up to and at `time`. `purge` then erases them from the files."""
+        self.apply([{"type": "forget", "user": user, "time": time}])
+
+    def trust(self, user: Id, trusted: Id, weight: float = 1.0, time: Moment = None) -> None:
+        """Tell the `trustsvd` ranker whom a user trusts; a weight of 0 takes it back."""
+        edge = {"user": user, "trusted": trusted, "weight": weight}
+        self.apply([{"type": "trust", "time": time} | edge])
+
+    def describe(
+        self,
+        item: Id,
+        *,
+        title: str | None = None,
+        tags: Iterable[str] | None = None,
+        hidden: bool | None = None,
+        time: Moment = None,
+    ) -> None:
+        """Set those of an item's fields that are given."""
+        fields = {"title": title, "tags": tags, "hidden": hidden}
+        self.apply([{"type": "item", "item": item, "time": time} | fields])
+
+    def recommend(
+        self, user: Id | None = None, k: int = 10, *, algorithm: str = "two-phase", **options: Any
+    ) -> Answer:
+        """The top k for a user, or for a visitor's `profile={item: rating}`.
+
+        The other options are `include`, `exclude`, `tags`, `without_tags`, `offset` and `ranker`.
+        """
+        if options:
+            _check_options(options)
+        options["user"], options["k"] = user, k
+        return self.engine.answer(convert_login(options), algorithm)
+
+    def similar(self, item: Id, k: int = 10, **options: Any) -> Answer:
+        """The k items most similar to one, with the filters of `recommend`."""
+        return self.recommend(None, k, item=item, **options)
+
+    def predict(self, user: Id, item: Id, *, ranker: str | None = None) -> float:
+        """The rating that the user would give the item, on the scale."""
+        return self.engine.predict(*_pair(user, item), ranker)
+
+    def distribution(self, user: Id, item: Id) -> dict[float, float]:
+        """The chance of each rating, from the trained `ordrec` ranker."""
+        return self.engine.rating_distribution(*_pair(user, item))
+
+    def train(self, ranker: str, **options: Any) -> None:
+        """Train a ranker on the ratings so far, and keep it in the store."""
+        self.engine.train(ranker, **options)
+
+    def export(self) -> Iterator[Event]:
+        """The store as events with explicit times, which `apply` takes."""
+        return self.engine.export()
+
+    def status(self) -> Status:
+        return self.engine.status()
+
+    def verify(self) -> None:
+        """Raise if live state differs from a fresh rebuild."""
+        self.engine.verify()
+
+    def purge(self) -> None:
+        """Erase forgotten users from the files and the learned models."""
+        self.engine.purge()
+
+    def backup(self, folder: Folder) -> None:
+        """Copy the store and its models into a new folder, which then opens as a store."""
+        self.engine.backup(Path(folder))
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    """A login ignores unknown fields, but in a call one is a typing mistake."""
+    for name in options.keys() - Login.__struct_fields__:
+        close = get_close_matches(name, Login.__struct_fields__, n=1)
+        advice = f"; did you mean `{close[0]}`?" if close else ""
+        raise InvalidInput(f"`{name}` is not an option of a query{advice}")
+
+
+def _pair(user: Id, item: Id) -> tuple[str, str]:
+    return str(convert_login({"user": user}).user), str(convert_login({"item": item}).item)
+
+
+def _log_report(report: LoadReport) -> None:
+    if report.scale_inferred:
+        _log.warning("took the scale to be %g to %g; set `scale` to choose", *report.scale)
+    for note in report.notes:
+        _log.warning("%s", note)
+    if report.bad_count:
+        _log.warning("left out %d bad rows; the first is %s", report.bad_count, report.bad_rows[0])

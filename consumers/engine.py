@@ -1,0 +1,291 @@
+"""The one object under every door: a rating's way in, and a login's way to its answer."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from threading import RLock
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+from msgspec import Struct
+
+from toprecs.state.distribution import EDGES
+from toprecs.state.ids import Ids
+from toprecs.state.jit import Array
+from toprecs.state.parameters import Parameters
+from toprecs.state.state import State
+from toprecs.state.store import FORMAT, Position, Store
+from toprecs.state.verify import verify
+from toprecs.stream.errors import StoreError
+from toprecs.stream.events import Clock, Describe, Event, Rate, Scale, convert_events
+from toprecs.stream.queries import Answer, Hit, Login
+from toprecs.stream.ratings import Ratings
+from toprecs.topk.search import Found, Search
+
+if TYPE_CHECKING:
+    from toprecs.ranking.serving import Rankers
+
+
+class Status(Struct):
+    """What a store holds. `events` counts those applied since it was opened."""
+
+    ratings: int
+    users: int
+    items: int
+    head_items: int
+    events: int
+    memory_bytes: int
+    newest_time: float
+    scale: Scale
+    objective: str
+    position: Position | None
+    local_writes: bool
+    format: int
+
+
+class Distribution(Struct):
+    """The share of pairs between each two similarities, and the latest login's threshold."""
+
+    edges: list[float]
+    shares: list[float]
+    threshold: float
+
+
+class Engine:
+    """Safe to share between threads. Logins wait only while memory changes, not for the disk."""
+
+    def __init__(self, folder: Path, parameters: Parameters, *, read_only: bool = False) -> None:
+        self.folder, self.parameters = Path(folder), parameters
+        self._store = Store(self.folder, read_only=read_only)
+        try:
+            self.state = State(self._store, parameters)
+            self.search = Search(self.state)
+            self._writing, self._closed = RLock(), False
+            self._rankers: Rankers | None = None
+            self.clock = Clock(after=float(self.state.memory.totals["newest"]))
+            if parameters.ranker:
+                self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
+        except BaseException:
+            self._store.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def apply(self, events: Sequence[Event], position: Position | None = None) -> None:
+        """Store checked events in one durable write, then update memory.
+
+        `position` is the place in Kafka that they reach; without it they are a local write.
+        """
+        with self._writing:
+            self.state.apply(events, position)
+
+    def submit(self, fields: Iterable[Any]) -> None:
+        """Check and apply a direct call's events, so that the clock's order is the store's."""
+        fields = list(fields)
+        with self._writing:
+            self.state.apply(convert_events(fields, self.scale, self.clock), None)
+
+    def load(self, ratings: Ratings) -> None:
+        """`apply`, for checked ratings in columns."""
+        with self._writing:
+            self.state.load(ratings)
+
+    def answer(self, login: Login, algorithm: str = "two-phase") -> Answer:
+        """Probe and explore, or a ranker on top of that; trending items fill a short list."""
+        search, count = self.search, login.offset + login.k
+        with self.state.lock:
+            if self._closed:
+                raise StoreError(f"the store in {self.folder} is closed")
+            query = search.query(login)
+            ranker = self._ranker(login.ranker) if login.item is None else None
+            if ranker:
+                found = self.rankers.rank(ranker, query, count)
+            else:
+                found = search.top(query, count, algorithm)
+            hits = self._hits(found, ranker or "neighbours")
+            if len(hits) < count:
+                filling = search.trending(query, count - len(hits), found.items)
+                hits += self._hits(filling, "trending")
+        del hits[: login.offset]
+        return Answer(login.id, query.user, hits, hits[0].source if hits else "trending")
+
+    def predict(self, user: str, item: str, ranker: str | None = None) -> float:
+        with self.state.lock:
+            query = self.search.query(Login(user=user))
+            if name := self._ranker(ranker):
+                return self.rankers.predict(name, query, item)
+            return self.search.predict(query, item)
+
+    def rating_distribution(self, user: str, item: str) -> dict[float, float]:
+        with self.state.lock:
+            return self.rankers.distribution(self.search.query(Login(user=user)), item)
+
+    def train(self, name: str, **options: Any) -> None:
+        self.rankers.train(name, **options)
+
+    @property
+    def rankers(self) -> "Rankers":
+        """Made on first use, so that logins without a ranker never import one."""
+        with self.state.lock:
+            if self._rankers is None:
+                from toprecs.ranking.serving import Rankers
+
+                state, read_only = self.state, self._store.read_only
+                self._rankers = Rankers(self.folder, state, self.search, state.lock, read_only)
+            return self._rankers
+
+    @property
+    def scale(self) -> Scale:
+        return self.state.scale
+
+    @property
+    def scale_is_set(self) -> bool:
+        """Whether the scale was given or is stored with the data."""
+        return bool(self.parameters.scale or self._store.scale)
+
+    def set_scale(self, scale: Scale) -> None:
+        with self._writing:
+            self.state.set_scale(scale)
+
+    @property
+    def position(self) -> Position | None:
+        return self._store.position
+
+    @property
+    def has_local_writes(self) -> bool:
+        return self._store.local_writes
+
+    def profile(self, user: str) -> list[Rate]:
+        """A user's ratings, newest first."""
+        with self.state.lock:
+            rows = self.search.query(Login(user=user)).rows
+            return cast(list[Rate], list(self.state.named(rows).events()))[::-1]
+
+    def item(self, item: str) -> Describe | None:
+        with self.state.lock:
+            return self.state.catalogue.get(item)
+
+    def find_items(self, text: str, limit: int) -> list[Describe]:
+        """Items whose id or title contains the text: that very id first, then the most rated."""
+        with self.state.lock:
+            counts = self.state.memory.index.raters.spans["length"][: len(self.state.items)].copy()
+        found = _matching(self.state.items, self.state.catalogue.titles, counts, text)
+        known = (self.item(name) or (Describe(name) if count else None) for name, count in found)
+        return list(islice(filter(None, known), limit))
+
+    def find_users(self, text: str, limit: int) -> list[str]:
+        """Users with ratings whose id contains the text: that very id first, then the busiest."""
+        with self.state.lock:
+            counts = self.state.memory.live_counts()
+        found = _matching(self.state.users, {}, counts, text)
+        return list(islice((name for name, count in found if count), limit))
+
+    def export(self) -> Iterator[Event]:
+        """The catalogue, the trust graph, and every rating and unrate, with explicit times."""
+        with self._writing:
+            batches = list(self.state.snapshot())
+        return chain.from_iterable(chain(batch.notes, batch.ratings.events()) for batch in batches)
+
+    def status(self) -> Status:
+        state = self.state
+        with state.lock:
+            memory = state.memory
+            return Status(
+                ratings=int(memory.totals["ratings"]),
+                users=int(np.count_nonzero(memory.live_counts())),
+                items=int(np.count_nonzero(memory.index.raters.spans["length"])),
+                head_items=int(memory.totals["members"]),
+                events=state.events,
+                memory_bytes=memory.size_in_bytes(),
+                newest_time=float(memory.totals["newest"]),
+                scale=state.scale,
+                objective=self.parameters.objective,
+                position=self.position,
+                local_writes=self.has_local_writes,
+                format=FORMAT,
+            )
+
+    def advice(self) -> list[str]:
+        """Why everyone would get trending items, if the ratings so far make it so."""
+        with self.state.lock:
+            memory = self.state.memory
+            if not memory.totals["ratings"] or memory.distribution.shares.any():
+                return []
+            if not memory.totals["supported"]:
+                low, high = self.scale
+                return [
+                    f"no rating counts as liked on the scale {low:g} to {high:g}, so everyone gets "
+                    "trending items; set `scale` to the lowest and highest rating that users give"
+                ]
+            if self.parameters.objective == "rating" and memory.totals["members"]:
+                return [
+                    "hardly any ratings correlate, so most users get trending items; the default "
+                    "`objective` also works where ratings are few or all alike"
+                ]
+            return []
+
+    def distribution(self) -> Distribution:
+        with self.state.lock:
+            shares = self.state.memory.distribution.shares
+            return Distribution(EDGES.tolist(), shares.tolist(), self.search.effort().threshold)
+
+    def verify(self) -> None:
+        """Raise if memory differs from a fresh rebuild from the store."""
+        with self._writing:
+            verify(self.state)
+
+    def purge(self) -> None:
+        """Erase forgotten users, and all else that is superseded, from the files and the models."""
+        with self._writing:
+            self._store.rewrite(self.state.snapshot())
+            self._store.scrub()
+        self.rankers.purge()
+
+    def backup(self, folder: Path) -> None:
+        with self._writing:
+            self._store.backup(folder)
+        self.rankers.backup(folder)
+
+    def warm_up(self) -> None:
+        """Compile, or load from the cache, all that events and logins will need."""
+        with self._writing, self.state.lock:
+            self.state.memory.warm_up()
+            self.search.warm_up()
+        self.rankers.warm_up()
+
+    def close(self) -> None:
+        with self._writing, self.state.lock:
+            self._closed = True
+            self._store.close()
+
+    def _ranker(self, asked: str | None) -> str | None:
+        return self.rankers.choose(asked) if asked or self.parameters.ranker else None
+
+    def _hits(self, found: Found, source: str) -> list[Hit]:
+        names, title = self.state.items.names, self.state.catalogue.titles.get
+        hits = []
+        for item, score, (first, second, third) in zip(
+            found.items.tolist(), found.scores.tolist(), found.because.tolist(), strict=True
+        ):
+            if third >= 0:
+                because = [names[first], names[second], names[third]]
+            else:
+                because = [names[reason] for reason in (first, second) if reason >= 0]
+            hits.append(Hit(names[item], score, because, source, title(item)))
+        return hits
+
+
+def _matching(
+    ids: Ids, titles: dict[int, str], counts: Array, text: str
+) -> Iterator[tuple[str, int]]:
+    exact, wanted = ids.index.get(text, len(counts)), text.casefold()
+    if exact < len(counts):
+        yield text, counts[exact]
+    for number in np.argsort(-counts[: len(ids)], kind="stable").tolist():
+        name = ids.names[number]
+        if number != exact and wanted in f"{name}\n{titles.get(number, '')}".casefold():
+            yield name, counts[number]

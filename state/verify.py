@@ -1,0 +1,89 @@
+"""Checks live memory against a fresh rebuild from the store."""
+
+import hashlib
+
+import msgspec
+import numpy as np
+
+from toprecs.state.index import TAIL
+from toprecs.state.jit import Array, kernel, step
+from toprecs.state.machine import Box
+from toprecs.state.memory import joined
+from toprecs.state.pairs import clear_row, strength_of, walk_row
+from toprecs.state.queues import Queues, entry_of
+from toprecs.state.state import State
+from toprecs.stream.errors import StoreError
+from toprecs.stream.progress import progress
+
+_ITEM_SUMS = ("norm", "supporters", "level_sum", "square_sum", "rating_sum", "heat", "newest")
+_TOTALS = ("ratings", "tombstones", "rating_sum", "heat", "newest")
+
+
+def verify(live: State) -> None:
+    """Raise if the ratings, the catalogue, any sum or any list's bounds differ."""
+    headless = msgspec.structs.replace(live.parameters, memory=0, scale=live.scale)
+    fresh = State(live.store, headless, like=live)
+    ours, theirs, items = live.memory.index, fresh.memory.index, len(live.items)
+    _expect(_sorted_rows(live) == _sorted_rows(fresh), "the ratings")
+    _expect(_notes(live) == _notes(fresh), "the catalogue or the trust graph")
+    for field in _ITEM_SUMS:
+        same = np.array_equal(ours.items[field][:items], theirs.items[field][:items])
+        _expect(same, f"an item's {field}")
+    for field in _TOTALS:
+        _expect(ours.totals[field] == theirs.totals[field], f"the total of {field}")
+    members = int(live.memory.totals["members"])
+    with progress("verifying", members, "items") as bar:
+        for slot in range(members):
+            name = live.items.names[ours.head.members[slot]]
+            _expect(_slot_agrees(live.memory.box, fresh.memory.box, slot), f"the pairs of {name!r}")
+            bar.update()
+
+
+def _expect(agrees: object, part: str) -> None:
+    if not agrees:
+        raise StoreError(f"memory differs from the store in {part}; a restart rebuilds it")
+
+
+def _sorted_rows(state: State) -> list[bytes]:
+    rows = joined(list(state.memory.all_rows()))
+    order = np.argsort(rows.user.astype(np.int64) << 32 | rows.item)
+    return [hashlib.sha256(column[order]).digest() for column in rows]
+
+
+def _notes(state: State) -> list[bytes]:
+    return sorted(map(msgspec.json.encode, [*state.catalogue.events(), *state.trust.events()]))
+
+
+@step
+def _is_listed(queues: Queues, slot: int, entry: int) -> bool:
+    entries: Array = queues.entries[slot]
+    low, high = 0, queues.extents[slot].length
+    while low < high:
+        middle = (low + high) >> 1
+        if entries[middle] == entry:
+            return True
+        low, high = (middle + 1, high) if entries[middle] > entry else (low, middle)
+    return False
+
+
+@kernel
+def _slot_agrees(live_box: Box, fresh_box: Box, slot: int) -> bool:
+    """Whether a slot's row is right, and its lists hold exactly the entries above their floors."""
+    live, fresh = live_box.value, fresh_box.value
+    head, scratch, pearson = live.head, fresh.scratch, live.rules.pearson
+    touched = walk_row(pearson, fresh.profiles, fresh.raters, scratch, head.members[slot])
+    agrees, unlisted = True, head.near.extents[slot].length + head.far.extents[slot].length
+    for other in range(live.totals[0].members):
+        strength = strength_of(live.rules, scratch.sums, head.members[other])
+        agrees &= strength == head.strengths[slot, other]
+        entry = entry_of(strength, head.scales[other], other)
+        if entry > head.near.extents[slot].floor:
+            agrees &= _is_listed(head.near, slot, entry)
+            unlisted -= 1
+    for other in scratch.touched[: 0 if pearson else touched]:
+        entry = entry_of(scratch.sums[other, 0], live.items[other].scale, other)
+        if head.slots[other] == TAIL and entry > head.far.extents[slot].floor:
+            agrees &= _is_listed(head.far, slot, entry)
+            unlisted -= 1
+    clear_row(scratch, touched)
+    return bool(agrees and unlisted == 0)

@@ -1,0 +1,178 @@
+"""The definition of an answer, computed from scratch in plain Python. Shares no code with toprecs."""
+
+import math
+from collections import defaultdict
+from fractions import Fraction
+
+
+class Oracle:
+    """Takes events as dicts with explicit times, and the same settings as a Recommender."""
+
+    def __init__(
+        self, scale=(0, 5), objective="ranking", neighbours=20, shrinkage=100, damping=5,
+        recency=8, trend=0.5, half_life=7, memory=None,
+    ):  # fmt: skip
+        self.low, self.high = scale
+        self.objective, self.neighbours, self.shrinkage = objective, neighbours, shrinkage
+        self.damping, self.recency, self.trend = damping, recency, trend
+        self.half_life = half_life * 86400
+        self.latest, self.forgotten, self.fields = {}, {}, {}
+        self.by_user = None
+
+    def apply(self, events):
+        for event in events:
+            kind, time = event.get("type", "rate"), event.get("time", 0)
+            if kind == "forget":
+                user = str(event["user"])
+                self.forgotten[user] = max(time, self.forgotten.get(user, -1))
+            elif kind == "item":
+                for field in {"tags", "hidden"} & set(event):
+                    self._set(self.fields, (str(event["item"]), field), time, event[field])
+            elif kind in ("rate", "unrate"):
+                rating = event.get("rating", self.high) if kind == "rate" else None
+                self._set(self.latest, (str(event["user"]), str(event["item"])), time, rating)
+        self.by_user = None
+
+    @staticmethod
+    def _set(table, key, time, value):
+        if key not in table or table[key][0] <= time:
+            table[key] = time, value
+
+    def _derive(self):
+        if self.by_user is not None:
+            return
+        self.by_user, self.by_item = defaultdict(dict), defaultdict(dict)
+        for (user, item), (time, rating) in self.latest.items():
+            if rating is not None and time > self.forgotten.get(user, -1):
+                self.by_user[user][item] = self.by_item[item][user] = time, rating
+        newest = max((t for row in self.by_item.values() for t, _ in row.values()), default=0)
+        self.heat = {
+            item: math.fsum(0.5 ** ((newest - time) / self.half_life) for time, _ in row.values())
+            for item, row in self.by_item.items()
+        }
+        self.ratio = sum(self.heat.values()) / max(sum(map(len, self.by_item.values())), 1)
+        self.liked = {
+            user: {item: w for item, (_, r) in row.items() if (w := self.weight(r))}
+            for user, row in self.by_user.items()
+        }
+        self.mass = {
+            item: sum(self.weight(rating) ** 2 for _, rating in row.values()) + self.damping
+            for item, row in self.by_item.items()
+        }
+        self.rows = {}
+
+    def weight(self, rating):
+        return round(max(0, (rating - self.low) / (self.high - self.low) - 0.4) / 0.6 * 12) / 12
+
+    def similarities(self, item):
+        """The item's neighbours: those with a similarity above 0."""
+        self._derive()
+        if item not in self.rows:
+            row = self._cosines(item) if self.objective == "ranking" else self._correlations(item)
+            self.rows[item] = {other: s for other, s in row.items() if s > 0 and other != item}
+        return self.rows[item]
+
+    def _cosines(self, item):
+        dots = defaultdict(float)
+        for user in self.by_item.get(item, ()):
+            if mine := self.liked[user].get(item):
+                for other, theirs in self.liked[user].items():
+                    dots[other] += mine * theirs
+        return {j: dot / math.sqrt(self.mass[item] * self.mass[j]) for j, dot in dots.items()}
+
+    def _correlations(self, item):
+        pairs, row = defaultdict(list), {}
+        for user, (_, mine) in self.by_item.get(item, {}).items():
+            for other, (_, theirs) in self.by_user[user].items():
+                pairs[other].append((Fraction(mine), Fraction(theirs)))
+        for other, both in pairs.items():
+            n = len(both)
+            mean_x, mean_y = (sum(side) / n for side in zip(*both, strict=True))
+            covariance = sum((x - mean_x) * (y - mean_y) for x, y in both)
+            spread = sum((x - mean_x) ** 2 for x, _ in both) * sum(
+                (y - mean_y) ** 2 for _, y in both
+            )
+            if covariance > 0:
+                row[other] = math.sqrt(
+                    covariance**2 / spread * Fraction(n, n + self.shrinkage) ** 2
+                )
+        return row
+
+    def scores(self, user=None, profile=None, item=None, **filters):
+        """Every candidate that has a score."""
+        rated = self._rated(user, profile, item)
+        if item is not None:
+            scores = self.similarities(item)
+        elif self.objective == "ranking":
+            scores = self._summed(rated)
+        else:
+            scores = self._averaged(rated)
+        return {j: s for j, s in scores.items() if j not in rated and self._passes(j, **filters)}
+
+    def _rated(self, user, profile, item):
+        self._derive()
+        visit = {item: self.high} if item is not None else profile or {}
+        return self.by_user.get(user, {}) | {i: (math.inf, r) for i, r in visit.items()}
+
+    def _summed(self, rated):
+        contributions = defaultdict(list)
+        for item, (time, rating) in rated.items():
+            later = sum(other > time for other, _ in rated.values())
+            weight = self.weight(rating) * (0.5 ** (later / self.recency) if self.recency else 1)
+            for candidate, similarity in self.similarities(item).items() if weight else ():
+                contributions[candidate].append(weight * similarity)
+        return {
+            j: ((self.heat[j] + 1) / (self.ratio * len(self.by_item[j]) + 1)) ** self.trend
+            * sum(sorted(parts)[-self.neighbours :])
+            for j, parts in contributions.items()
+        }
+
+    def _averaged(self, rated):
+        neighbours = defaultdict(list)
+        for item, (_, rating) in rated.items():
+            for candidate, similarity in self.similarities(item).items():
+                neighbours[candidate].append((-similarity, item, rating))
+        nearest = {j: sorted(found)[: self.neighbours] for j, found in neighbours.items()}
+        return {
+            j: sum(s * rating for s, _, rating in found) / sum(s for s, _, _ in found)
+            for j, found in nearest.items()
+        }
+
+    def _passes(self, item, include=None, exclude=(), tags=None, without_tags=()):
+        own = set(self.fields.get((item, "tags"), (0, ()))[1])
+        return (
+            not self.fields.get((item, "hidden"), (0, False))[1]
+            and (include is None or item in include)
+            and item not in exclude
+            and (not tags or bool(own & set(tags)))
+            and not own & set(without_tags)
+        )
+
+    def check(self, hits, user=None, k=10, offset=0, profile=None, item=None, **filters):
+        """Assert that hits, as Hit objects or a reply's dicts, are the right answer."""
+        hits = [
+            (h["item"], h["score"], h["source"]) if isinstance(h, dict) else (h.item, h.score, h.source)
+            for h in hits
+        ]  # fmt: skip
+        scores, rated = (
+            self.scores(user, profile, item, **filters),
+            self._rated(user, profile, item),
+        )
+        others = [j for j in self.by_item if j not in scores and j not in rated]
+        heats = {j: self.heat[j] for j in others if self._passes(j, **filters)}
+        expected = [
+            (value, source)
+            for source, table in (("neighbours", scores), ("trending", heats))
+            for value in sorted(table.values(), reverse=True)
+        ][offset : offset + k]
+        assert len({name for name, _, _ in hits}) == len(hits) == len(expected)
+        for (name, score, source), (best, expected_source) in zip(hits, expected, strict=True):
+            assert source == expected_source
+            own = (scores if source == "neighbours" else heats)[name]
+            near = {"rel_tol": 1e-6, "abs_tol": 1e-9 if self.objective == "rating" else 1e-300}
+            assert math.isclose(own, best, **near), (name, own, best)
+            assert math.isclose(score, own, **near), (name, score, own)
+            if source == "neighbours" and not offset:
+                tied = {j for j, value in scores.items() if value == own and j < name}
+                earlier = [other for other, _, _ in hits[: hits.index((name, score, source))]]
+                assert tied <= set(earlier), (name, tied)

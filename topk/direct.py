@@ -1,0 +1,65 @@
+"""Scoring candidates one by one, with no lists: Naive-1, and queries that name few candidates."""
+
+import math
+
+import numpy as np
+
+from toprecs.state.heat import heat_of, reference, trend_factor
+from toprecs.state.jit import Array, kernel
+from toprecs.state.machine import Box
+from toprecs.state.pairs import PEARSON_UNIT
+from toprecs.topk.explore import end, finish, is_open, nearest_of
+from toprecs.topk.walk import walk_tail
+from toprecs.topk.work import SIMILAR, begin
+
+
+@kernel
+def score_each(
+    index_box: Box, work_box: Box, user: int, mode: int, k: int, allowed: Array, excluded: Array,
+    candidates: Array, prune: bool,
+) -> int:  # fmt: skip
+    """The top k of the candidates. Over all items and without pruning, this is Naive-1."""
+    index, work = index_box.value, work_box.value
+    begin(index, work, user, mode, k, allowed, excluded)
+    walk_tail(index, work)
+    for candidate in candidates:
+        item = np.int64(candidate)
+        if index.items[item].supporters and is_open(work, allowed, item):  # type: ignore[arg-type]
+            finish(index, work, item, prune)  # type: ignore[arg-type]
+    return end(index, work, user, excluded)
+
+
+@kernel
+def neighbours_of(
+    index_box: Box, work_box: Box, user: int, item: int, allowed: Array, excluded: Array,
+    items: Array, similarities: Array,
+) -> int:  # fmt: skip
+    """Write out the N rated items most similar to one item, and count them."""
+    index, work = index_box.value, work_box.value
+    begin(index, work, user, np.int64(SIMILAR), np.int64(1), allowed, excluded)  # type: ignore[arg-type]
+    walk_tail(index, work)
+    size = nearest_of(index, work, item, -math.inf, np.bool_(False))  # type: ignore[arg-type]
+    boost = 1 / PEARSON_UNIT if index.rules.pearson else index.items[item].norm
+    for at in range(size):
+        items[at] = work.profile.items[work.profile.nearest[at]]
+        similarities[at] = work.profile.nearest_values[at] * boost
+    end(index, work, user, excluded)
+    return size
+
+
+@kernel
+def trend_factors(index_box: Box, items: Array, factors: Array) -> None:
+    index = index_box.value
+    rules, totals = index.rules, index.totals[0]
+    unit, ratio = reference(rules, totals)
+    for at, item in enumerate(items):
+        count = index.raters.spans[item].length
+        factors[at] = trend_factor(rules, index.items[item], count, totals.epoch, unit, ratio)
+
+
+@kernel
+def item_heats(index_box: Box, items: Array, heats: Array) -> None:
+    index = index_box.value
+    unit, _ = reference(index.rules, index.totals[0])
+    for at, item in enumerate(items):
+        heats[at] = heat_of(index.items[item], index.totals[0].epoch, unit)

@@ -1,0 +1,281 @@
+"""Explore: a candidate's exact score, from its N nearest neighbours in the profile.
+
+Every algorithm ends here, so that all give the same answer to the last bit.
+"""
+
+import math
+
+import numpy as np
+
+from toprecs.state.heat import trend_factor
+from toprecs.state.ids import Spellings, sorts_before
+from toprecs.state.index import TAIL, Index
+from toprecs.state.jit import Array, Record, fast_step, inline_step, step
+from toprecs.state.keys import number_of, partition, sort_descending, value_of
+from toprecs.state.pairs import PEARSON_UNIT, correlation, pair_of, rounded, strength_of
+from toprecs.topk.hits import beats, push, sort_hits
+from toprecs.topk.walk import co_rater, sum_with_all, sum_with_tail
+from toprecs.topk.work import BLOCKED, Profile, Work, clear
+
+_REJECTED = -1.0
+_SLACK = 1 + 1e-9
+
+
+@step
+def _gather(index: Index, work: Work, item: int, slot: int) -> None:
+    """Each position's contribution: before the candidate's own norm, or as a strength."""
+    rules, run, profile = index.rules, work.run[0], work.profile
+    values, kept = profile.values, 0 if slot == TAIL else run.heads
+    row = index.head.strengths[max(slot, 0)]
+    for position in range(kept):
+        strength = row[profile.slots[position]]
+        values[position] = strength if rules.pearson else profile.gains[position] * strength
+    if kept < run.positions:
+        for moment in range(profile.sums.shape[1]):
+            for position in range(kept, run.positions):
+                profile.sums[position, moment] = 0
+        if slot == TAIL:
+            sum_with_all(index, work, item)
+        else:
+            sum_with_tail(index, work, item)
+        for position in range(kept, run.positions):
+            strength = strength_of(rules, profile.sums, position)
+            values[position] = strength if rules.pearson else profile.gains[position] * strength
+    run.entries_read += run.positions
+
+
+@fast_step
+def _above(values: Array, size: int, cut: float) -> tuple[int, float]:
+    count, total = 0, 0.0
+    for position in range(size):
+        value = values[position]
+        count += value > cut
+        total += value if value > cut else 0.0
+    return count, total
+
+
+@fast_step
+def _deficit_above(values: Array, deficits: Array, size: int, cut: float) -> float:
+    total = 0.0
+    for position in range(size):
+        value = values[position]
+        total += deficits[position] * (value - 1 if value > cut else 0.0)  # Strengths round up.
+    return total
+
+
+@step
+def _narrow(profile: Profile, run: Record, neighbours: int, need: float, guess: float) -> float:
+    """Bisect for a cut that about N contributions exceed, giving up once `need` is out of reach.
+
+    `need` is the least sum that makes the list or, for a mean, the greatest mean deficit.
+    """
+    wanted = min(neighbours, run.positions)
+    low, high, cut = 0.0, math.inf, guess if run.positions > neighbours else 0.0
+    for _ in range(10):
+        count, total = _above(profile.values, run.positions, cut)
+        at_most = (total + (wanted - count) * cut) * _SLACK
+        if not run.averaged:
+            if at_most < need:
+                return _REJECTED
+        elif count <= wanted and (
+            _deficit_above(profile.values, profile.deficits, run.positions, cut) > need * at_most
+        ):
+            return _REJECTED
+        if count >= wanted:
+            low = cut
+            if count == wanted or (count <= wanted + 3 and not run.averaged):
+                break
+        elif cut == 0:
+            break
+        else:
+            high = cut
+        if high == math.inf:
+            cut = (2 * cut + total / count) / 3
+        else:
+            cut = (low + high) / 2 if low else 0.75 * high * (count > 0)
+    return low
+
+
+@inline_step
+def keep_nearest(
+    spellings: Spellings, items: Array, values: Array, positions: Array, size: int, limit: int,
+    value: float, position: int,
+) -> int:  # fmt: skip
+    """Insert into a falling list of at most `limit` neighbours, and return its new size."""
+    place = np.uint64(size)
+    while place:
+        before = place - np.uint64(1)
+        if values[before] > value or (
+            values[before] == value
+            and sorts_before(spellings, items[positions[before]], items[position])
+        ):
+            break
+        values[place], positions[place] = values[before], positions[before]
+        place = before
+    values[place], positions[place] = value, position
+    return min(size + 1, limit)
+
+
+@step
+def _choose(index: Index, work: Work, slot: int, cut: float) -> int:
+    """Sort the N largest contributions above the cut into `nearest`, and count them."""
+    rules, run, profile = index.rules, work.run[0], work.profile
+    values, nearest_values, picked, size = profile.values, profile.nearest_values, 0, 0
+    for position in range(run.positions):
+        profile.picked[np.uint64(picked)] = position
+        picked += values[position] > cut
+    for at in range(picked):
+        position = profile.picked[at]
+        value = values[position]
+        if size == rules.neighbours and value < nearest_values[size - 1]:
+            continue
+        if rules.pearson and slot != TAIL and position < run.heads:
+            pair = pair_of(slot, np.int64(profile.slots[position]))  # type: ignore[arg-type]
+            value = correlation(index.head.moments, pair, rules.shrinkage) * PEARSON_UNIT
+        elif rules.pearson:
+            value = correlation(profile.sums, position, rules.shrinkage) * PEARSON_UNIT
+        size = keep_nearest(
+            index.spellings, profile.items, nearest_values, profile.nearest, size,
+            rules.neighbours, value, position,
+        )  # fmt: skip
+    return size
+
+
+@step
+def nearest_of(index: Index, work: Work, item: int, need: float, prune: bool) -> int:
+    """Find a candidate's nearest neighbours. With `prune`, none where it falls short of `need`."""
+    run, slot, cut = work.run[0], index.head.slots[item], 0.0
+    run.finished += 1
+    _gather(index, work, item, slot)
+    if prune:
+        scale = index.items[item].scale
+        cut = _narrow(work.profile, run, index.rules.neighbours, need, run.cut / scale)
+        if cut == _REJECTED:
+            return 0
+        run.cut = cut * scale
+    return _choose(index, work, slot, cut)
+
+
+@step
+def boost_of(index: Index, run: Record, item: int) -> float:
+    """What turns a candidate's sum of contributions into its score."""
+    record = index.items[item]
+    if index.rules.pearson:
+        return 1 / PEARSON_UNIT
+    if not run.trended:
+        return float(record.norm)
+    count, epoch = index.raters.spans[item].length, index.totals[0].epoch
+    return float(record.norm * trend_factor(index.rules, record, count, epoch, run.unit, run.ratio))
+
+
+@inline_step
+def as_bound(low: float, run: Record, score: float) -> float:
+    """A score as bounds and the bar express it, which is always positive."""
+    return score - low + 1 if run.averaged else score
+
+
+@step
+def _offer(index: Index, work: Work, item: int, score: float, size: int) -> None:
+    run, profile, found = work.run[0], work.profile, work.found
+    if run.found == run.k and not beats(index.spellings, score, item, found[0]):
+        return
+    hit = found[run.k]
+    hit.score, hit.item, hit.first, hit.second, hit.third = score, item, -1, -1, -1
+    first = second = third = -1.0
+    for at in range(size if run.averaged else min(size, 3)):
+        position, merit = profile.nearest[at], profile.nearest_values[at]
+        if run.averaged:
+            merit *= run.top_rating - profile.deficits[position] - index.rules.low
+        reason = profile.items[position]
+        if merit > first:
+            hit.first, hit.second, hit.third = reason, hit.first, hit.second
+            first, second, third = merit, first, second
+        elif merit > second:
+            hit.second, hit.third, second, third = reason, hit.second, merit, second
+        elif merit > third:
+            hit.third, third = reason, merit
+    push(index.spellings, found, run)
+    if run.found == run.k:
+        bar = as_bound(index.rules.low, run, found[0].score)
+        run.bar = bar if bar > 1e-18 else 0.0  # Bounds are float32, and mean nothing down there.
+
+
+@step
+def finish(index: Index, work: Work, item: int, prune: bool) -> None:
+    """Score a candidate exactly, and keep it if it is among the k best so far."""
+    run, profile, span = work.run[0], work.profile, index.raters.spans[item]
+    boost, full = boost_of(index, run, item), run.found == run.k
+    if run.averaged:
+        need = (run.top_rating - work.found[0].score) + 1e-9 * run.bar if full else math.inf
+    else:
+        need = work.found[0].score / boost if full else 0.0
+
+    # A heavy user's otherwise unrated items tie by the thousand: sum only the first of them.
+    alone = prune and span.length == 1 and not index.rules.pearson
+    link = index.raters.links[span.start]
+    if alone:
+        rater, need = co_rater(work.walk, run, link.id), 0.0
+        score = rounded(rater.alone_sum * boost)
+        known = full and rater.alone_level == link.level
+        if known and not beats(index.spellings, score, item, work.found[0]):
+            return
+
+    size = nearest_of(index, work, item, need, prune)
+    total = deviation = 0.0
+    for at in range(size):
+        total += profile.nearest_values[at]
+    if alone:
+        rater = co_rater(work.walk, run, link.id)
+        rater.alone_level, rater.alone_sum = link.level, total
+    if size and run.averaged:
+        # Around the first neighbour's rating, so that equal ratings give exactly that rating.
+        anchor = profile.deficits[profile.nearest[0]]
+        for at in range(size):
+            deviation += profile.nearest_values[at] * (
+                profile.deficits[profile.nearest[at]] - anchor
+            )
+        _offer(index, work, item, rounded(run.top_rating - anchor - deviation / total), size)
+    elif size:
+        _offer(index, work, item, rounded(total * boost), size)
+
+
+@step
+def finish_keys(index: Index, work: Work, start: int, stop: int) -> None:
+    """Finish those of `keys[start:stop]` whose bound still reaches the bar, and close them."""
+    for at in range(start, stop):
+        if value_of(work.keys[at]) >= work.run[0].bar:
+            item = np.int64(number_of(work.keys[at]))
+            finish(index, work, item, np.bool_(True))  # type: ignore[arg-type]
+            if index.head.slots[item] == TAIL:
+                work.walk.marks[item].position = BLOCKED
+            else:
+                work.open[index.head.slots[item]] = 0
+
+
+@step
+def explore(index: Index, work: Work, count: int) -> None:
+    """Finish candidates, packed in `keys` with their bounds, best first while any could win."""
+    run, keys, width = work.run[0], work.keys, work.run[0].k
+    while count:
+        batch = min(width, count)
+        partition(keys, np.int64(0), count, batch)  # type: ignore[arg-type]
+        sort_descending(keys, batch)
+        finish_keys(index, work, np.int64(0), batch)  # type: ignore[arg-type]
+        kept = 0
+        for at in range(batch, count):
+            keys[kept] = keys[at]
+            kept += value_of(keys[at]) >= run.bar
+        count, width = kept, 2 * width
+
+
+@inline_step
+def is_open(work: Work, allowed: Array, item: int) -> bool:
+    return bool(work.walk.marks[item].position == 0 and (len(allowed) == 0 or allowed[item]))
+
+
+@step
+def end(index: Index, work: Work, user: int, excluded: Array) -> int:
+    """Sort the hits, clear up, and return how many there are."""
+    sort_hits(index.spellings, work.found, work.run[0])
+    clear(index, work, user, excluded)
+    return int(work.run[0].found)

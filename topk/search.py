@@ -1,0 +1,206 @@
+"""Runs a query's kernel on the live index. Callers hold the state's lock."""
+
+import weakref
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toprecs.state.jit import Array
+from toprecs.state.levels import levels
+from toprecs.state.machine import Box, boxed
+from toprecs.state.parameters import size_in_bytes
+from toprecs.state.state import State
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.queries import MAX_K, Login
+from toprecs.topk.baselines import (
+    CLASSIC_CANDIDATES,
+    CLASSIC_RATED,
+    NAIVE_2,
+    SortedLists,
+    nothing_seen,
+    read_sorted,
+    sorted_lists,
+)
+from toprecs.topk.direct import item_heats, neighbours_of, score_each, trend_factors
+from toprecs.topk.predict import predicted_rating
+from toprecs.topk.probe import two_phase_ranking
+from toprecs.topk.probe_rating import two_phase_rating
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
+from toprecs.topk.threshold import Thresholds
+from toprecs.topk.work import REASONS, RECOMMEND, VISITOR, work_for
+
+_SORTED_ACCESS = {
+    "naive-2": NAIVE_2,
+    "classic-rated": CLASSIC_RATED,
+    "classic-candidates": CLASSIC_CANDIDATES,
+}
+ALGORITHMS = ("two-phase", "naive-1", *_SORTED_ACCESS)
+PILOT_SHARE = 0.75
+
+
+class Found(NamedTuple):
+    """Items, best first. A row of `because` is padded with -1."""
+
+    items: Array
+    scores: Array
+    because: Array
+
+
+class Effort(NamedTuple):
+    """What the last search took."""
+
+    entries_read: int
+    rows_read: int
+    finished: int
+    threshold: float
+
+
+class Search:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._filters = Filters(state)
+        self._thresholds = Thresholds(state.parameters.neighbours)
+        self._ready_for: weakref.ref[Box] | None = None
+        self._sorted: tuple[object, SortedLists] | None = None
+
+    def query(self, login: Login) -> Query:
+        return Query(self._state, login, self._filters.allowed(login))
+
+    def top(
+        self, query: Query, count: int, algorithm: str = "two-phase", threshold: float | None = None
+    ) -> Found:
+        """The exact best. `threshold` overrides the probe's own choice, to measure its cost."""
+        memory, few = self._state.memory, query.allowed.items
+        task = *self._prepare(query), query.mode, count, query.allowed.mask, query.excluded
+        pearson = memory.index.rules.pearson
+        if algorithm != "two-phase":
+            size = self._baseline(algorithm, query, task)
+        elif few is not None and len(few) <= 100 + 4 * count + self._slots // 50:
+            size = score_each(*task, few, True)
+        elif not pearson:
+            size = two_phase_ranking(*task, PILOT_SHARE if threshold is None else threshold)
+        elif query.mode == RECOMMEND:
+            if threshold is None:
+                threshold = self.threshold(len(query.items))
+            size = two_phase_rating(*task, threshold)
+        else:
+            size = score_each(*task, self._every_item(), True)
+        return self._found(size)
+
+    def threshold(self, profile_size: int) -> float:
+        """The similarity down to which the probe reads, under the `rating` objective."""
+        return self._thresholds.choose(self._state.memory.distribution, profile_size)
+
+    def effort(self) -> Effort:
+        run = self._work.run[0] if self._ready_for else dict.fromkeys(Effort._fields, np.int64(0))
+        return Effort(*(run[field].item() for field in Effort._fields))
+
+    def eligible(self, query: Query, items: Array) -> Array:
+        """Which items are rated by someone, but not in this profile, nor hidden or filtered out."""
+        self._prepare(query)
+        blocked = self._blocked
+        blocked[query.items] = blocked[query.excluded] = True
+        eligible: Array = ~blocked[items] & (self._counts[items] > 0)
+        blocked[query.items] = blocked[query.excluded] = False
+        return eligible & query.allowed.mask[items] if len(query.allowed.mask) else eligible
+
+    def reasons(self, query: Query, items: Array) -> Array:
+        """For any items, the rated ones that contribute most to them."""
+        because = np.full((len(items), REASONS), -1, np.int32)
+        if len(items):
+            task = *self._prepare(query), query.mode, len(items), EVERYTHING.mask, NO_ITEMS
+            found = self._found(score_each(*task, items.astype(np.int32), True))
+            order = np.argsort(items)
+            because[order[np.searchsorted(items, found.items, sorter=order)]] = found.because
+        return because
+
+    def boosts(self, items: Array) -> Array:
+        """The items' trend factors."""
+        factors = np.empty(len(items))
+        trend_factors(self._state.memory.box, items.astype(np.int32), factors)
+        return factors
+
+    def trending(self, query: Query, count: int, taken: Array) -> Found:
+        """The hottest eligible items besides those taken, scored by their heat."""
+        memory, few = self._state.memory, query.allowed.items
+        index, trending = memory.index, memory.trending
+        enough = count + len(taken) + len(query.items) + len(query.excluded)
+        leaders = islice(trending.leaders(index), enough if few is None else None)
+        items = self._unused(query, np.fromiter(leaders, np.int32), taken)[:count]
+        if len(items) < count and not trending.is_whole:
+            items = self._unused(query, self._every_item() if few is None else few, taken)
+            items = np.array(trending.hottest_of(index, items, count), np.int32)
+        heats = np.empty(len(items))
+        item_heats(memory.box, items, heats)
+        return Found(items, heats, np.full((len(items), REASONS), -1, np.int32))
+
+    def predict(self, query: Query, item: str) -> float:
+        """The rating that the profile's owner would give."""
+        number = self._state.items.index.get(item)
+        neighbours, similarities = np.empty(len(query.items), np.int32), np.empty(len(query.items))
+        size = 0
+        if number is not None:
+            task = *self._prepare(query), number, EVERYTHING.mask, NO_ITEMS
+            size = neighbours_of(*task, neighbours, similarities)
+        index = self._state.memory.index
+        return predicted_rating(index, query, number, neighbours[:size], similarities[:size])
+
+    def warm_up(self) -> None:
+        """Run each kernel that a login can need."""
+        query = Query(self._state, Login(profile={}), EVERYTHING)
+        self.top(query, 1)
+        self.top(query, 1, "naive-1")
+        self.trending(query, 1, NO_ITEMS)
+
+    def _unused(self, query: Query, items: Array, taken: Array) -> Array:
+        items = items[self.eligible(query, items)]
+        return items[~np.isin(items, taken)] if len(taken) else items
+
+    def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
+        state = self._state
+        if algorithm not in ALGORITHMS:
+            raise InvalidInput(f"no algorithm {algorithm!r}; there are {', '.join(ALGORITHMS)}")
+        if algorithm == "naive-1" or not len(query.items):
+            return score_each(*task, self._every_item(), False)  # type: ignore[call-arg]
+        version = state.events, state.scale
+        if not self._sorted or self._sorted[0] != version:
+            self._sorted = None
+            budget = size_in_bytes(state.parameters.memory)
+            self._sorted = version, sorted_lists(state.memory.box, len(state.items), budget)
+        seen = nothing_seen(len(state.items), min(state.parameters.neighbours, len(query.items)))
+        return read_sorted(*task, _SORTED_ACCESS[algorithm], self._sorted[1], seen)  # type: ignore[call-arg]
+
+    def _every_item(self) -> Array:
+        return np.arange(len(self._state.items), dtype=np.int32)
+
+    def _found(self, size: int) -> Found:
+        items, scores, because = self._results
+        return Found(items[:size].copy(), scores[:size].copy(), because[:size].copy())
+
+    def _prepare(self, query: Query) -> tuple[Box, Box, int]:
+        """The first arguments of every kernel: the index, the working space and the user."""
+        memory = self._state.memory
+        if not self._ready_for or self._ready_for() is not memory.box:
+            self._make_room()
+        if query.number == VISITOR:
+            visitor, rules, size = self._work.visitor, memory.index.rules, len(query.items)
+            visitor.spans["length"] = size
+            if size:
+                visitor.links["id"][:size] = query.items
+                visitor.links["level"][:size] = levels(
+                    query.ratings, self._state.scale, rules.pearson
+                )
+                visitor.facts["rating"][:size] = query.ratings
+                visitor.facts["time"][:size] = query.times
+        return memory.box, self._work_box, query.number
+
+    def _make_room(self) -> None:
+        memory = self._state.memory
+        self._work = work = work_for(memory.index, 2 * MAX_K)
+        self._work_box, self._ready_for = boxed(work), weakref.ref(memory.box)
+        because = work.found.view(np.int32).reshape(len(work.found), -1)[:, -REASONS:]
+        self._results = work.found["item"], work.found["score"], because
+        self._blocked = np.zeros(len(memory.index.items), np.bool_)
+        self._counts = memory.index.raters.spans["length"]
+        self._slots = len(memory.index.head.members)

@@ -1,0 +1,210 @@
+"""One login's working space, and how it is set up and cleared."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from toprecs.state.heat import reference
+from toprecs.state.index import TAIL, Index
+from toprecs.state.jit import Array, step
+from toprecs.state.levels import LOVED
+from toprecs.state.rows import Rows, allocate, cells_of
+
+REASONS = 3
+VISITOR = -1  # as a user: the profile in `Work.visitor`
+BLOCKED = -1  # as a position: neither in the profile nor a candidate
+
+# What a score is.
+RECOMMEND = 0  # the objective's
+SIMILAR = 1  # the sum of similarities, with no weights or trend
+
+RUN = np.dtype(
+    [
+        ("stamp", np.int64),
+        ("heads", np.int64),  # positions below this are head items
+        ("positions", np.int64),
+        ("averaged", np.int64),  # whether a score is a weighted mean of ratings, or a sum
+        ("trended", np.int64),
+        ("unit", np.float64),
+        ("ratio", np.float64),
+        ("top_rating", np.float64),
+        ("margin", np.float64),  # covers float32's rounding in a bound
+        ("k", np.int64),
+        ("found", np.int64),
+        ("bar", np.float64),  # a candidate whose bound is under this cannot make the list
+        ("cut", np.float64),  # near the last candidate's N-th contribution: the next one's guess
+        ("threshold", np.float64),
+        ("touched", np.int64),
+        ("queued", np.int64),
+        ("nodes", np.int64),
+        ("entries_read", np.int64),
+        ("rows_read", np.int64),
+        ("finished", np.int64),
+    ]
+)
+FOUND = np.dtype(
+    [("score", np.float64), ("item", np.int32)]
+    + [(reason, np.int32) for reason in ("first", "second", "third")]
+)
+MARK = np.dtype([("walked", np.float64), ("chain", np.int32), ("position", np.int32)])
+CO_RATER = np.dtype(
+    [
+        ("stamp", np.int64),  # the record is blank unless this is the run's
+        ("weight", np.float64),
+        ("tail_chain", np.int32),  # their ratings of the profile's tail items
+        ("chain", np.int32),  # their ratings of all its items; -1 until looked for
+        ("alone_level", np.int64),
+        ("alone_sum", np.float64),  # of any item that they alone rated, at that level
+    ]
+)
+NODE = np.dtype([("next", np.int32), ("id", np.int32), ("level", np.int32)])
+
+
+class Profile(NamedTuple):
+    """The ratings that count, by position: head items first, and newest first among them."""
+
+    items: Array
+    slots: Array
+    weights: Array  # liking times recency
+    gains: Array  # weight times the item's norm
+    deficits: Array  # how far the rating is below the user's highest
+    values: Array  # the contributions to the candidate being finished
+    sums: Array  # its pair sums, where the head does not keep them
+    picked: Array
+    nearest_values: Array
+    nearest: Array
+
+
+class Walk(NamedTuple):
+    """What walking co-raters leaves. A chain is a linked list of nodes, ended by 0."""
+
+    marks: Array  # by item; `position` counts from 1; all zero between logins
+    touched: Array
+    co_raters: Array
+    queue: Array
+    nodes: Array
+
+
+class Work(NamedTuple):
+    run: Array  # one record
+    visitor: Rows
+    profile: Profile
+    walk: Walk
+    sums: Array  # by slot: three rows of accumulators
+    open: Array  # by slot: the factor of a candidate not yet finished, else 0
+    keys: Array
+    found: Array  # a heap with the worst hit on top; when the login ends, sorted
+
+
+def work_for(index: Index, most_hits: int) -> Work:
+    """Space for any login on this index. Pages that no login writes cost nothing."""
+    items, users = len(index.items) + 1, len(index.profiles.spans) + 1
+    slots = len(index.head.members)
+    profile = Profile(
+        *(np.zeros(items, np.uint32) for _ in range(2)),
+        *(np.zeros(items) for _ in range(4)),
+        sums=np.zeros((items, index.scratch.sums.shape[1]), np.int64),
+        picked=np.zeros(items, np.uint32),
+        nearest_values=np.zeros(items),
+        nearest=np.zeros(items, np.uint32),
+    )
+    walk = Walk(
+        marks=np.zeros(items, MARK),
+        touched=np.zeros(items, np.uint32),
+        co_raters=np.zeros(users, CO_RATER),
+        queue=np.zeros(users, np.uint32),
+        nodes=np.zeros(3 * len(index.raters.links), NODE),
+    )
+    return Work(
+        run=np.zeros(1, RUN),
+        visitor=allocate(np.array([items])),
+        profile=profile,
+        walk=walk,
+        sums=np.zeros((3, slots + 16), np.float32),
+        open=np.zeros(slots + 16, np.float32),
+        keys=np.zeros(items + slots, np.int64),
+        found=np.zeros(most_hits + 1, FOUND),
+    )
+
+
+@step
+def _place(index: Index, work: Work, rows: Rows, row: int, mode: int, in_head: bool) -> bool:
+    """Give positions to the profile's head items, or its tail items. Are there any others?"""
+    rules, run, profile = index.rules, work.run[0], work.profile
+    weighted = mode == RECOMMEND and not rules.pearson
+    span, position, others = rows.spans[row], run.positions, False
+    time, recency, next_recency = math.inf, 1.0, 1.0
+    for cell in range(span.start + span.length - 1, span.start - 1, -1):
+        link, fact = rows.links[np.uint64(cell)], rows.facts[np.uint64(cell)]
+        if math.isnan(fact.rating):
+            continue
+        if fact.time < time:
+            time, recency = fact.time, next_recency
+        next_recency = next_recency * rules.decay if next_recency > 1e-290 else 0.0
+        slot = index.head.slots[link.id]
+        if (slot != TAIL) != in_head:
+            others = True
+            continue
+        weight = link.level * (1 / LOVED) * recency if weighted else 1.0
+        at = np.uint64(position)
+        profile.items[at], profile.slots[at], profile.weights[at] = link.id, slot, weight
+        profile.gains[at] = weight * index.items[link.id].norm
+        profile.deficits[at] = min(fact.rating, rules.high)
+        position += weight > 0
+        work.walk.marks[link.id].position = position if weight > 0 else BLOCKED
+        if in_head:
+            work.open[np.uint64(slot)] = 0
+    run.positions = position
+    return others
+
+
+@step
+def begin(
+    index: Index, work: Work, user: int, mode: int, k: int, allowed: Array, excluded: Array
+) -> None:
+    """Load the profile, and block the items that are no candidates."""
+    rules, head, run, profile = index.rules, index.head, work.run[0], work.profile
+    run.stamp += 1
+    run.averaged = rules.pearson and mode == RECOMMEND
+    run.trended = not rules.pearson and mode == RECOMMEND and rules.trend > 0
+    run.unit, run.ratio = reference(rules, index.totals[0])
+    run.k, run.nodes, run.bar, run.cut = k, 1, 0.0, 0.0
+    run.positions = run.found = run.touched = run.queued = 0
+    run.entries_read = run.rows_read = run.finished = 0
+
+    factors, members, open_factors = head.factors[run.trended], index.totals[0].members, work.open
+    for slot in range(members):
+        open_factors[slot] = 1.0 if rules.pearson else factors[slot]
+    for slot in range(members if len(allowed) else 0):
+        open_factors[slot] *= allowed[np.uint32(head.members[slot])]
+    for item in excluded:
+        work.walk.marks[item].position = BLOCKED
+        if head.slots[item] != TAIL:
+            open_factors[head.slots[item]] = 0
+
+    rows, row = (work.visitor, 0) if user == VISITOR else (index.profiles, user)
+    has_tail = _place(index, work, rows, row, mode, np.bool_(True))  # type: ignore[arg-type]
+    run.heads = run.positions
+    if has_tail:
+        _place(index, work, rows, row, mode, np.bool_(False))  # type: ignore[arg-type]
+    run.margin = 1 + 1e-5 + 2e-7 * run.positions
+    if rules.pearson:
+        run.top_rating = rules.low
+        for position in range(run.positions):
+            run.top_rating = max(run.top_rating, profile.deficits[position])
+        for position in range(run.positions):
+            profile.deficits[position] = run.top_rating - profile.deficits[position]
+
+
+@step
+def clear(index: Index, work: Work, user: int, excluded: Array) -> None:
+    marks = work.walk.marks
+    for at in range(work.run[0].touched):
+        mark = marks[work.walk.touched[at]]
+        mark.walked, mark.chain, mark.position = 0.0, 0, 0
+    rows, row = (work.visitor, 0) if user == VISITOR else (index.profiles, user)
+    for cell in cells_of(rows, row):
+        marks[rows.links[cell].id].position = 0
+    for item in excluded:
+        marks[item].position = 0
