@@ -171,8 +171,11 @@ def scan(
     options = ReadOptions()
     options.fill_cache(False)
     cursor = database.iter(options)
-    cursor.seek(start)
-    while cursor.valid() and cursor.key() < end:
-        yield cursor.key(), cursor.value()
-        cursor.next()
-    cursor.status()
+    try:
+        cursor.seek(start)
+        while cursor.valid() and cursor.key() < end:
+            yield cursor.key(), cursor.value()
+            cursor.next()
+        cursor.status()
+    finally:
+        del cursor  # Kept by a traceback, it would keep the database locked.

@@ -1,13 +1,13 @@
 """The durable facts: a log of batches in RocksDB, and the place in Kafka that they reach."""
 
 import secrets
-import shutil
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from weakref import WeakSet
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from rocksdict import BottommostLevelCompaction, CompactOptions, Rdict, WriteBatch
 
 from toprecs.state import database
+from toprecs.state.backup import PARTIAL, copy_folder
 from toprecs.state.batches import Batch, pack, unpack
 from toprecs.state.database import DATABASE, FORMAT, damaged, explained
 from toprecs.stream.errors import StoreError
@@ -60,9 +61,12 @@ class Store:
         self._path = self.folder / DATABASE
         self._database: Rdict | None = None
         self._failed = False
+        self._scans: WeakSet[Generator[Any, None, None]] = WeakSet()
         if self.folder.is_file():
             raise StoreError(f"{self.folder} is a file, and a store is a folder")
         with explained(self._path):
+            if (self.folder / PARTIAL).exists():
+                raise StoreError(f"{self.folder} holds an unfinished backup or restore; redo it")
             self._open()
             self._writes = database.count_writes(self._opened())
             stored = self._opened().get(_META)
@@ -125,15 +129,15 @@ class Store:
     def batches(self) -> Iterator[Batch]:
         """The log in order. Raises, rather than ending early, if any of it cannot be read."""
         meta, count, rows = self._meta, 0, 0
-        with explained(self._path):
-            values = database.scan(self._opened(), _key(meta.first), _key(meta.end))
-            for _, parts in groupby(values, lambda value: value[0][:-4]):
-                try:
-                    batch = unpack(b"".join([part for _, part in parts]))
-                except ValueError as error:
-                    raise damaged(self._path, error) from None
-                count, rows = count + 1, rows + len(batch)
-                yield batch
+        values = self._scan(_key(meta.first), _key(meta.end))
+        for _, parts in groupby(values, lambda value: value[0][:-4]):
+            try:
+                batch = unpack(b"".join([part for _, part in parts]))
+            except ValueError as error:
+                raise damaged(self._path, error) from None
+            count, rows = count + 1, rows + len(batch)
+            yield batch
+        self._opened()  # Closing ends a scan early too, and that is no damage.
         if (count, rows) != (meta.end - meta.first, meta.rows):
             raise damaged(self._path, f"it holds {rows} of {meta.rows} events")
 
@@ -150,40 +154,39 @@ class Store:
         everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
         with explained(self._path):
             live = self._writable()
+            self._failed = True
             live.flush()  # Retires the write-ahead log.
             live.compact_range(None, None, everything)
             # `compact_range` hides its errors, so count what the files still hold.
             held = sum(file["num_entries"] for file in live.live_files())
             if held != sum(1 for _ in database.scan(live)):
                 raise StoreError(f"could not rewrite the files in {self.folder}; is the disk full?")
+            self._reopen()  # Waits until the replaced files are deleted.
 
     def backup(self, folder: Path) -> None:
-        """Copy the store into a new or empty folder. An interrupted copy is never a store."""
-        folder = Path(folder)
-        partial = folder / f"{DATABASE}.partial"
-        with explained(folder / DATABASE):
-            if folder.exists() and set(folder.iterdir()) - {partial}:
-                raise StoreError(f"{folder} is not empty; name a new or empty folder")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            try:
-                database.copy_database(self._checked_scan(), partial)
-                partial.rename(folder / DATABASE)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+        """Copy the store and its models into a new or empty folder."""
+        copy_folder(self.folder, self._scan(), Path(folder))
 
     def close(self) -> None:
         """Release the folder."""
         closing, self._database = self._database, None
         self._failed = False
+        for scan in list(self._scans):  # A cursor left open would keep the lock.
+            scan.close()
         if closing is not None and not self.read_only:
             self._receipt.close()
             with suppress(Exception):  # Only a flush can fail, and the synced log holds its data.
                 closing.close()
 
-    def _checked_scan(self) -> Iterator[tuple[bytes, bytes]]:
+    def _scan(self, *bounds: bytes) -> Iterator[tuple[bytes, bytes]]:
+        def values() -> Generator[tuple[bytes, bytes], None, None]:
+            with explained(self._path):
+                yield from database.scan(opened, *bounds)
+
         with explained(self._path):
-            yield from database.scan(self._opened())
+            opened = self._opened()
+        self._scans.add(scan := values())
+        return scan
 
     def _open(self) -> None:
         if self.read_only:
@@ -196,7 +199,7 @@ class Store:
 
     def _opened(self) -> Rdict:
         if self._failed:
-            self._recover()
+            self._reopen()
         if self._database is None:
             raise StoreError(f"the store in {self.folder} is closed")
         return self._database
@@ -206,7 +209,7 @@ class Store:
             raise StoreError(f"the store in {self.folder} is open for reading only")
         return self._opened()
 
-    def _recover(self) -> None:
+    def _reopen(self) -> None:
         """After a failed write RocksDB refuses all others until it is opened again."""
         self.close()
         self._failed = True
@@ -242,9 +245,5 @@ def _put_parts(changes: WriteBatch, number: int, value: bytes) -> None:
 
 def restore(backup: Path, folder: Path) -> None:
     """Make a new or empty folder a copy of a backup, its models included."""
-    backup, folder = Path(backup), Path(folder)
     with Store(backup, read_only=True) as source:
         source.backup(folder)
-    if (backup / "models").is_dir():
-        with explained(folder / DATABASE):
-            shutil.copytree(backup / "models", folder / "models", copy_function=shutil.copyfile)
