@@ -57,7 +57,8 @@ def _probe(index: Index, work: Work, threshold: float) -> None:
 
 
 @step
-def _bound(index: Index, work: Work, threshold: float) -> Array:
+def _bound(index: Index, work: Work, threshold: float) -> None:
+    """Replace each candidate's deficit by the bound on its score."""
     run, head = work.run[0], index.head
     counts, weights, deficits = work.sums[0], work.sums[1], work.sums[2]
     wanted = min(index.rules.neighbours, run.positions)
@@ -68,7 +69,6 @@ def _bound(index: Index, work: Work, threshold: float) -> Array:
         known &= work.walk.marks[head.members[slot]].chain == 0
         least_deficit = deficits[slot] / (weight * run.margin) if known else 0.0
         deficits[slot] = (best - least_deficit) * (1 + 1e-6) * work.open[slot]
-    return deficits  # type: ignore[no-any-return]
 
 
 @kernel
@@ -83,7 +83,8 @@ def two_phase_rating(
     work.run[0].threshold = work.run[0].cut = cut = np.float32(threshold)
     walk_tail(index, work)
     _probe(index, work, cut)  # type: ignore[arg-type]
-    explore(index, work, collect(work, head.members, totals.members, _bound(index, work, cut)))  # type: ignore[arg-type]
+    _bound(index, work, cut)  # type: ignore[arg-type]
+    explore(index, work, collect(work, head.members, totals.members, work.sums[2]))
     # One weak neighbour can put a rare item on top, so no bound rules out the tail's.
     for item in range(totals.items if totals.members == len(head.members) else 0):
         correlates = head.slots[item] == TAIL and index.items[item].supporters > 1
