@@ -25,7 +25,7 @@ TRICKLE_RECORDS = 1000
 class Follower:
     def __init__(self, ingest: IngestConsumer, settings: KafkaSettings) -> None:
         self.caught_up = threading.Event()
-        """Set once ingest has come near the topic's end for the first time."""
+        """Set once ingest has read all it can for the first time."""
         self._ingest = ingest
         self._engine = ingest.engine
         self._settings = settings
@@ -38,7 +38,6 @@ class Follower:
         self._topic: Topic | None = None  # None while the brokers are out of reach
         self._looks_wanted = self._looks_begun = self._looks_done = 0
         self._ends: Offsets = {}
-        self._first_ends: Offsets | None = None
         self._applied: Offsets = {}
 
     @property
@@ -87,10 +86,11 @@ class Follower:
             topic = self._topic
         if self._stopping or not topic:
             return
-        with open_cluster(self._settings) as cluster:
+        with open_cluster(self._settings, "read_committed") as cluster:
             position = gaps.stored_position(self._engine)
             gaps.check_identity(self._describe(cluster), position)
             offsets = gaps.check_offsets(cluster, topic, position)
+            readable = cluster.ends(topic)
         self._advance(offsets)
         with (
             open_reader(self._settings, topic.name, offsets) as reader,
@@ -106,6 +106,9 @@ class Follower:
                     position = Position(topic.name, topic.id, offsets)
                     self._ingest.handle(records, position, sender.publish)
                     self._advance(offsets)
+                # An open transaction can keep the very end out of reach for minutes.
+                if not self._behind(self._ends if records else readable):
+                    self.caught_up.set()
                 healthy()
                 if 0 < len(records) < TRICKLE_RECORDS:
                     self._linger()
@@ -117,7 +120,7 @@ class Follower:
         cluster.create_missing(
             [settings.ratings, settings.logins, settings.recommendations, settings.rejected]
         )
-        gaps.check_configuration(cluster, settings.ratings, advise=self._first_ends is None)
+        gaps.check_configuration(cluster, settings.ratings, advise=not self._looks_done)
         with self._lock:
             self._looks_wanted = self._looks_begun + 1
         return self._describe(cluster)
@@ -148,7 +151,6 @@ class Follower:
             ends = cluster.ends(topic)
         with self._lock:
             self._topic, self._ends, self._looks_done = topic, ends, look
-            self._first_ends = self._first_ends or ends
             self._needed.notify()
             self._report()
         return topic
@@ -160,8 +162,6 @@ class Follower:
 
     def _report(self) -> None:
         self._ingest.stats.lag = self._behind(self._ends) if self._topic else None
-        if self._first_ends and not self._behind(self._first_ends):
-            self.caught_up.set()
         self._moved.notify_all()
 
     def _linger(self) -> None:

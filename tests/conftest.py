@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["serving"]
+pytest_plugins = ["broker_fixtures", "serving"]
 
 
 @pytest.fixture(scope="session")
