@@ -51,7 +51,11 @@ def _recoded(raw: bytes) -> tuple[bytes, str]:
     from bs4.dammit import UnicodeDammit
 
     decoded = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"])
-    return (decoded.unicode_markup or "").encode(), str(decoded.original_encoding)
+    encoding = str(decoded.original_encoding)
+    if encoding.startswith("utf") or len(lines := raw.splitlines(keepends=True)) == 1:
+        return (decoded.unicode_markup or "").encode(), encoding
+    # Line by line, or one stray byte in UTF-8 would change the ids of every other line.
+    return b"".join(line if line.isascii() else _recoded(line)[0] for line in lines), encoding
 
 
 def _refuse_binary(path: Path, raw: bytes, text: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -12,8 +13,16 @@ import pyarrow as pa
 from toprecs.stream import cells
 from toprecs.stream.columns import ITEMS, TAGS, TRUST, Given, Kind, Roles, simplified
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import MAX_TAGS, Describe, Trust
-from toprecs.stream.rows import MAX_BAD_ROWS, BadRow, Rows, shown
+from toprecs.stream.events import (
+    MAX_ID_LENGTH,
+    MAX_TAGS,
+    MAX_TITLE_LENGTH,
+    UNDECODABLE,
+    Describe,
+    Trust,
+    decode_json,
+)
+from toprecs.stream.rows import MAX_BAD_ROWS, MISFIT, BadRow, Rows, shown
 from toprecs.stream.tables import read_table
 
 Note = TypeVar("Note", Describe, Trust)
@@ -24,6 +33,12 @@ _FLAGGED_GENRES = (  # noqa: SIM905
     "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
 ).split()
 _NO_TAG = {"", "(no genres listed)"}
+_RULES = {
+    "title": f"a title has at most {MAX_TITLE_LENGTH} characters",
+    "tags": f"an item has at most {MAX_TAGS} tags, of at most {MAX_ID_LENGTH} characters each",
+    "hidden": "{} is neither true nor false",
+    "weight": "weight {} is not a number from 0 to 1",
+}
 _HIDDEN = {**cells.FLAGS, "1": True, "0": False, "": None}
 
 
@@ -97,19 +112,19 @@ def _checked(
         for bad, reason in cells.id_faults(column, coded):
             rows.refuse(bad & good, role, roles[role], reason)
             good &= ~bad
-    refused = np.zeros_like(good)
-    reasons = {}
+    refused = {role: np.zeros_like(good) for role in _RULES if role in roles}
     for row, values in enumerate(zip(*fields.values(), strict=True)):
         try:
             if good[row]:
                 yield msgspec.convert(dict(zip(fields, values, strict=True), time=0.0), event)
         except msgspec.ValidationError as error:
-            refused[row], reasons[row] = True, str(error)
-    rows.faults.add_all(refused, rows.lines, None, reasons.__getitem__)
+            refused[next(role for role in refused if f"`$.{role}" in str(error))][row] = True
+    for role, bad in refused.items():
+        rows.refuse(bad, role, roles[role], _RULES[role])
 
 
 def _strings(rows: Rows, index: int) -> list[str]:
-    return [text.strip() for text in cells.texts(rows.column(index)).to_pylist()]
+    return [text.strip().lstrip(MISFIT) for text in cells.texts(rows.column(index)).to_pylist()]
 
 
 def _item_fields(rows: Rows, roles: Roles, kind: Kind) -> dict[str, list[Any]]:
@@ -135,19 +150,21 @@ def _item_fields(rows: Rows, roles: Roles, kind: Kind) -> dict[str, list[Any]]:
 
 
 def _tag_lists(column: pa.Array, name: str) -> list[list[str]]:
-    if pa.types.is_nested(column.type):
-        lists = [value if isinstance(value, list) else [] for value in column.to_pylist()]
-    elif simplified(name) == "tag":  # One person's words, commas and all.
-        lists = [[text] for text in cells.texts(column).to_pylist()]
-    else:
-        plural = name.lower().endswith("s") or name.isdecimal()
-        lists = [_split_tags(text, plural) for text in cells.texts(column).to_pylist()]
+    texts = cells.texts(column).to_pylist()
+    single, plural = simplified(name) == "tag", name.lower().endswith("s") or name.isdecimal()
+    lists = [
+        [text] if single and MISFIT not in text else _split_tags(text, plural) for text in texts
+    ]
     tags = ([str(tag).strip() for tag in tags if tag is not None] for tags in lists)
     return [[tag for tag in row if tag not in _NO_TAG] for row in tags]
 
 
-def _split_tags(text: str, plural: bool) -> list[str]:
-    if text.startswith("[") and text.endswith("]"):  # A list, as Python or JSON prints it.
+def _split_tags(text: str, plural: bool) -> list[Any]:
+    with suppress(*UNDECODABLE):
+        if text.startswith((MISFIT, "[")):
+            value = decode_json(text.lstrip(MISFIT))
+            return value if isinstance(value, list) else [value]
+    if text.startswith("[") and text.endswith("]"):  # A list, as Python prints it.
         quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", text)
         return [single or double for single, double in quoted] or text[1:-1].split(",")
     return text.split("|") if "|" in text or not plural else re.split("[;,]", text)
@@ -156,8 +173,7 @@ def _split_tags(text: str, plural: bool) -> list[str]:
 def _trust_fields(rows: Rows, roles: Roles, _: Kind) -> dict[str, list[Any]]:
     if "weight" not in roles:
         return {}
-    column = rows.column(roles["weight"])
-    weights = np.where(np.isnan(numbers := cells.numbers(column)), None, numbers)  # type: ignore[call-overload]
+    weights = cells.numbers(rows.column(roles["weight"]))
     if rows.absent:
-        weights[rows.absent(roles["weight"])] = 1.0
+        weights = np.where(rows.absent(roles["weight"]), 1.0, weights)
     return {"weight": weights.tolist()}

@@ -4,15 +4,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from toprecs.stream.events import MAX_ID_LENGTH, plain
-from toprecs.stream.rows import Floats, Mask, Rows
+from toprecs.stream.events import MAX_ID_LENGTH, UNCONVERTIBLE, plain
+from toprecs.stream.rows import MISFIT, Floats, Mask, Rows
 
 DECIMAL = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 FLAGS = {"true": True, "yes": True, "false": False, "no": False}
@@ -21,13 +23,13 @@ _GROUPED = re.compile(r"\d{1,3}([,. '’])\d{3}(\1\d{3})+")
 
 
 def column_of(values: Any) -> pa.Array:
-    """Python's or pandas' values as a column. Mixed types become text, and misfits nulls."""
-    mixed = isinstance(values, list) or values.dtype == object
-    if not mixed or len(set(map(type, values)) - {type(None)}) < 2:
-        try:
-            return whole(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, ValueError, OverflowError, TypeError):
-            pass
+    """Python's or pandas' values as a column. Mixed types become text."""
+    loose = isinstance(values, list) or values.dtype == object
+    kinds = set(map(type, values)) - {type(None)} if loose else set()
+    if len(kinds) < 2 or kinds == {int, float}:
+        with suppress(pa.ArrowException, ValueError, OverflowError, TypeError):
+            if list not in kinds and dict not in kinds:
+                return whole(pa.array(values, from_pandas=True))
     return pa.array([_text(value) for value in values], pa.string())
 
 
@@ -45,27 +47,36 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def _text(value: Any) -> str | None:
     try:
-        value = plain(value)
-        if isinstance(value, list):  # Tags, spelled as a text file would.
-            value = "".join(f"{tag}|" for tag in value) or None
-        if value is None or isinstance(value, bool | dict) or value != value:
+        if type(value).__name__ in ("NoneType", "NAType", "NaTType"):
             return None
-        return value.decode() if isinstance(value, bytes) else str(value).encode().decode()
-    except (ValueError, TypeError, RecursionError):
-        return None
+        value = plain(value.decode() if isinstance(value, bytes) else value)
+        if isinstance(value, float) and math.isnan(value):
+            return None
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        text.encode()
+    except UNCONVERTIBLE:
+        return MISFIT
+    return text if type(value) in (str, int) else MISFIT + text
 
 
 def texts(column: pa.Array) -> pa.Array:
-    """A column as text, with "" where it has no value or one that text cannot stand for."""
-    kind = column.type
-    if isinstance(kind, pa.BaseExtensionType):
-        column = pa.array([_text(value) for value in column.to_pylist()], pa.string())
-    elif kind != pa.string():
+    """A column as text, with "" where it has no value."""
+    if column.type != pa.string():
         try:
+            if isinstance(column.type, pa.BaseExtensionType):  # Such as UUIDs.
+                raise pa.ArrowNotImplementedError
             column = column.cast(pa.string())
         except pa.ArrowException:
-            column = pa.array([_text(value) for value in column.to_pylist()], pa.string())
+            column = pa.array([_text(value) for value in values_of(column)], pa.string())
     return column.fill_null("") if column.null_count else column
+
+
+def values_of(column: pa.Array) -> list[Any]:
+    """A column's values, with a misfit for each if Python has no type to hold them."""
+    try:
+        return list(column.to_pylist())
+    except (pa.ArrowException, *UNCONVERTIBLE):
+        return [MISFIT] * len(column)
 
 
 def encoded(column: pa.Array) -> pa.DictionaryArray:
@@ -75,7 +86,7 @@ def encoded(column: pa.Array) -> pa.DictionaryArray:
 
 def ids(column: pa.Array) -> pa.DictionaryArray:
     """Each row's id, "" where there is none. 17.0 is "17"; a float that lost digits is no id."""
-    if pa.types.is_nested(column.type) or pa.types.is_boolean(column.type):
+    if pa.types.is_boolean(column.type):
         column = pa.nulls(len(column))
     if pa.types.is_floating(column.type):
         values = column.to_numpy(zero_copy_only=False)
@@ -94,10 +105,10 @@ def id_faults(column: pa.Array, coded: pa.DictionaryArray) -> Iterator[tuple[Mas
     lengths, rows = pc.utf8_length(coded.dictionary).to_numpy(), coded.indices.to_numpy()
     if (lengths > MAX_ID_LENGTH).any():
         yield (lengths > MAX_ID_LENGTH)[rows], f"an id has at most {MAX_ID_LENGTH} characters"
-    if (lengths == 0).any():
+    if (unfit := (lengths == 0) | mask(pc.starts_with(coded.dictionary, MISFIT))).any():
         missing = mask(pc.is_null(column, nan_is_null=True)) | mask(pc.equal(texts(column), ""))
         yield missing, "the id is missing"
-        yield (lengths == 0)[rows] & ~missing, "id {} is neither text nor an exact whole number"
+        yield unfit[rows] & ~missing, "id {} is neither text nor an exact whole number"
 
 
 def filled(rows: Rows, coded: pa.DictionaryArray) -> Mask:
@@ -127,11 +138,11 @@ def equal(coded: pa.DictionaryArray, text: str) -> Mask:
 
 def number(text: str) -> float:
     """The number that a person meant, or NaN."""
-    text = unicodedata.normalize("NFKC", text[:100]).strip().replace("−", "-")
+    text = unicodedata.normalize("NFKC", text[:100]).strip().lstrip(MISFIT).replace("−", "-")
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped[1], "")
     text = text.replace(",", ".")
-    return float(text) if _NUMBER.fullmatch(text) else math.nan
+    return float(text) if len(text) < 99 and _NUMBER.fullmatch(text) else math.nan
 
 
 def is_number(text: str) -> bool:

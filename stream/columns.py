@@ -126,7 +126,7 @@ class Kind:
         if rows.headed:
             found = self._by_name(rows, [role for role in self.names if role not in chosen], free)
         else:
-            found = self.by_place(rows, roles, [index for index in free if rows.sample(index)])
+            found = self.by_place(rows, roles, [index for index in free[:50] if rows.sample(index)])
         roles |= {role: index for role, index in found.items() if role not in chosen}
         if len(rows.lines) and (missing := [role for role in self.required if role not in roles]):
             raise InvalidInput(
@@ -222,7 +222,10 @@ def rating_roles(kind: Kind, rows: Rows) -> Roles:
         return roles
     spare = [index for index in range(len(rows.names)) if index not in roles.values()]
     names = {index: simplified(rows.names[index]) for index in spare}
-    if "time" not in roles and "time" not in kind.given:
+    # A column named "time" may hold only the hour, beside one with the date.
+    if "time" not in kind.given and not (
+        "time" in roles and looks_like_times(rows.sample(roles["time"]))
+    ):
         likely = [i for i in spare if re.search("time|date|(ed|_)(at|on)$", names[i])]
         likely = [i for i in likely if not re.search("birth|release|signup|regist", names[i])]
         if dated := [index for index in likely if looks_like_times(rows.sample(index))]:

@@ -103,7 +103,7 @@ def id_text(value: str | int) -> str:
         if abs(value) >= _TOO_LONG:
             raise InvalidInput(f"an id has at most {MAX_ID_LENGTH} characters")
         return str(value)
-    return value
+    return str.__str__(value)  # Exactly `str`, even of an enum.
 
 
 def seconds(moment: float | str, now: float) -> float:
@@ -155,7 +155,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, str):
-        return str.__str__(value)  # Exactly `str`, even of an enum.
+        return id_text(value)
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value.as_tuple().exponent == 0 else float(value)
     if isinstance(value, Real):

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 MAX_BAD_ROWS = 1000
 SAMPLE_ROWS = 200
+MISFIT = "\uffff"
+"""Starts a cell that spells, as JSON, a value that is neither text nor a whole number."""
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -91,13 +93,24 @@ class Rows:
         """Report rows for their cell in a column; {} in `reason` stands for the cell."""
         column, name = self.column(index), self.names[index] if self.headed else role
         self.faults.add_all(
-            bad, self.lines, name, lambda row: reason.format(shown(str(column[row])))
+            bad, self.lines, name, lambda row: reason.format(shown(cell_text(column, row)))
         )
 
     def sample(self, index: int) -> list[str]:
         """The column's first few values that are not empty, as text."""
-        values = self.column(index)[:SAMPLE_ROWS].to_pylist()
-        return [str(value) for value in values if value not in (None, "")]
+        column = self.column(index)
+        return [
+            text for row in range(min(len(column), SAMPLE_ROWS)) if (text := cell_text(column, row))
+        ]
+
+
+def cell_text(column: pa.Array, row: int) -> str:
+    """One cell, for a person to read."""
+    try:
+        value = column[row].as_py()
+    except (ValueError, OverflowError, KeyError):  # A moment or zone that Python cannot hold.
+        return str(column.type)
+    return "" if value is None else str(value).lstrip(MISFIT)
 
 
 Pending = Callable[[], Rows]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from toprecs.stream import cells
 from toprecs.stream.columns import Kind, Roles, meaning, rating_roles
 from toprecs.stream.ratings import CLICK
-from toprecs.stream.rows import Faults, Floats, Mask, Rows, shown
+from toprecs.stream.rows import Faults, Floats, Mask, Rows, cell_text, shown
 from toprecs.stream.times import read_times
 
 
@@ -72,7 +72,7 @@ def read_run(rows: Rows, kind: Kind, roles: Roles | None, now: float) -> Run:
     if month_first is not day_first:
         for row in np.flatnonzero(sieve.good & (month_first != day_first) & (month_first > 0)):
             if day_first[row] > 0:
-                ambiguous = int(rows.lines[row]), str(sieve.columns["time"][row])
+                ambiguous = int(rows.lines[row]), cell_text(sieve.columns["time"], row)
                 break
     arrays = {"user": user, "item": item, "rating": rating, "line": rows.lines}
     arrays |= {"month-first": month_first, "day-first": day_first}

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from toprecs.stream.blocks import Block
 from toprecs.stream.cells import whole
 from toprecs.stream.rows import numbered
 
+MAX_LINES_IN_A_ROW = 10_000
 COLONS = "\x1f"
 """Stands in for "::", since parsers take one character. Cells between these are never quoted."""
 
@@ -111,15 +112,16 @@ def split_records(
     lines: Iterator[str], separator: str, width: int
 ) -> Iterator[tuple[list[str], str]]:
     """Each record's cells and text. A stray quote costs its own line, not the lines after it."""
-    again: deque[str] = deque()
     taken: list[str] = []
 
-    def feed() -> Iterator[str]:
-        while line := again.popleft() if again else next(lines, ""):
+    def feed(first: list[str]) -> Iterator[str]:
+        for line in chain(first, lines):
             taken.append(line)
+            if len(taken) > MAX_LINES_IN_A_ROW:
+                return
             yield line
 
-    reader = _reader(feed(), separator)
+    reader = _reader(feed([]), separator)
     while True:
         try:
             row = next(reader)
@@ -127,9 +129,11 @@ def split_records(
             return
         except csv.Error:
             row = None
-        if row is None or (len(taken) > 1 and not fits(row, width)):
-            again.extendleft(reversed(taken[1:]))
-            del taken[1:]
-            row, reader = split_line(taken[0], separator), _reader(feed(), separator)
-        yield row, "".join(taken)
+        if row is not None and (len(taken) == 1 or fits(row, width)):
+            yield row, "".join(taken)
+        else:
+            # The line that closed the stray quote may itself open a cell of several lines.
+            again = [taken.pop()] if len(taken) > 1 else []
+            yield from ((split_line(line, separator), line) for line in taken)
+            reader = _reader(feed(again), separator)
         taken.clear()

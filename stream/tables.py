@@ -180,7 +180,7 @@ def _read_frame(frame: Any) -> Iterator[Pending]:
         yield partial(_object_rows, frame, np.arange(len(frame)), Faults("table", "row"))
     else:
         try:
-            table = pa.table(frame.collect() if hasattr(frame, "collect_schema") else frame)
+            table = pa.table(frame.collect() if type(frame).__name__ == "LazyFrame" else frame)
         except (pa.ArrowException, TypeError, ValueError):
             kind = type(frame).__name__
             raise InvalidInput(f"expected a path or a data frame, got {kind}") from None

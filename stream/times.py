@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from toprecs.stream.cells import DECIMAL, each_distinct, floats, mask, number, texts
 from toprecs.stream.events import CLOCK_SKEW, MILLISECONDS_FROM
-from toprecs.stream.rows import Floats
+from toprecs.stream.rows import MISFIT, Floats
 
 DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569  # 1 January 1970, as spreadsheets count days.
@@ -35,43 +36,30 @@ def read_times(column: pa.Array, now: float) -> tuple[Floats, Floats]:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         values = np.nan_to_num(floats(column), nan=0, posinf=math.nan, neginf=math.nan)
         return values, values
-    if not (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
-        column = texts(column)
-    for read in (_stamps, _unix, _iso, _zoned_iso):
-        try:
-            values = read(column)
-        except pa.ArrowException:
-            continue
-        values = values if read is _unix else _not_ahead(values, now)
-        return values, values
-    return _mixed(texts(column), now)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return (values := _not_ahead(_stamps(column), now)), values
+    column = texts(column)
+    with suppress(pa.ArrowInvalid):
+        if np.isfinite(values := floats(_cast(column, pa.float64()))).all():
+            return values, values
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            values = _not_ahead(_stamps(_cast(column, pa.timestamp("us", zone))), now)
+            return values, values
+    return _mixed(column, now)
+
+
+def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    column[:8].cast(kind)  # A cast that fails is slow, so fail early.
+    return column.cast(kind)
 
 
 def _stamps(column: pa.Array) -> Floats:
-    if column.type == pa.string():
-        raise pa.ArrowInvalid
     stamps = column if pa.types.is_timestamp(column.type) else column.cast(pa.timestamp("ms"))
-    per_second = 1000.0 ** ["s", "ms", "us", "ns"].index(stamps.type.unit)
-    whole, part = np.divmod(stamps.cast(pa.int64()).fill_null(0).to_numpy(), int(per_second))
+    per_second = 1000 ** ["s", "ms", "us", "ns"].index(stamps.type.unit)
+    whole, part = np.divmod(stamps.cast(pa.int64()).fill_null(0).to_numpy(), per_second)
     seconds: Floats = whole + part / per_second
     return seconds
-
-
-def _unix(column: pa.Array) -> Floats:
-    floats(column[:8])  # A cast that fails is slow, so fail early.
-    values = floats(column)
-    if not np.isfinite(values).all():
-        raise pa.ArrowInvalid
-    return values
-
-
-def _iso(column: pa.Array, zone: str | None = None) -> Floats:
-    column[:8].cast(pa.timestamp("ns", zone))
-    return _stamps(column.cast(pa.timestamp("us", zone)))
-
-
-def _zoned_iso(column: pa.Array) -> Floats:
-    return _iso(column, "UTC")
 
 
 def _not_ahead(seconds: Floats, now: float) -> Floats:
@@ -79,7 +67,7 @@ def _not_ahead(seconds: Floats, now: float) -> Floats:
 
 
 def _mixed(column: pa.Array, now: float) -> tuple[Floats, Floats]:
-    values = np.zeros((2, len(column)))
+    column, values = pc.utf8_trim(column, f" {MISFIT}"), np.zeros((2, len(column)))
     numeric = mask(pc.match_substring_regex(column, f"^{DECIMAL}$"))
     values[:, numeric] = floats(column.filter(numeric))
     grouped = mask(pc.match_substring_regex(column, r"^\d+,\d+$|^\d{1,3}(\D\d{3}){2,}$"))
@@ -153,7 +141,7 @@ def to_seconds(values: Floats, now: float) -> list[str]:
     sample = sample[sample > 0]
     today = now / DAY + _SPREADSHEET_EPOCH
     units: list[tuple[str, float, float, Callable[[Floats], Floats]]] = [
-        ("spreadsheet days", 32_874, today + 2, lambda days: (days - _SPREADSHEET_EPOCH) * DAY),
+        ("spreadsheet days", 32_874, today + 2, _from_days),
         ("YYYYMMDD", 1970e4, 2100e4, lambda digits: _compact(digits, "%Y%m%d")),
         ("YYYYMMDDhhmmss", 1970e10, 2100e10, lambda digits: _compact(digits, "%Y%m%d%H%M%S")),
         ("Unix microseconds", 3e14, now * 1.01e6, lambda ticks: ticks / 1e6),
@@ -169,6 +157,10 @@ def to_seconds(values: Floats, now: float) -> list[str]:
             break
     np.divide(values, 1000, out=values, where=values >= MILLISECONDS_FROM)
     return notes
+
+
+def _from_days(days: Floats) -> Floats:
+    return np.round((days - _SPREADSHEET_EPOCH) * DAY, 3)
 
 
 def _compact(digits: Floats, spelling: str) -> Floats:
