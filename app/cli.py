@@ -14,8 +14,12 @@ from toprecs.stream.errors import ToprecsError
 
 # Each command is the function of its name in a module of `toprecs.commands`.
 MODULES = {
-    "kafka": ["serve", "record"],
+    "demo": ["demo"],
+    "changes": ["load", "rate", "unrate", "describe", "forget"],
     "queries": ["recommend", "similar", "predict"],
+    "kafka": ["serve", "record"],
+    "replay": ["replay"],
+    "operations": ["status", "export", "verify", "backup", "restore", "purge"],
 }
 _HOMES = {name: module for module, names in MODULES.items() for name in names}
 

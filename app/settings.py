@@ -41,8 +41,9 @@ class Settings(Parameters, frozen=True, kw_only=True, forbid_unknown_fields=True
         str, Meta(min_length=1, description="the HTTP address; all but loopback need a token")
     ] = "127.0.0.1"
     port: Annotated[
-        int, Meta(ge=0, le=65535, description="the HTTP port; 0 takes any free one")
-    ] = 8000
+        Annotated[int, Meta(ge=0, le=65535)] | None,
+        Meta(description="the HTTP port, by default 8000; 0 takes any free one"),
+    ] = None
     token: Annotated[
         Annotated[str, Meta(min_length=1)] | None,
         Meta(description="the bearer token that HTTP requests must carry"),

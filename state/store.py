@@ -21,7 +21,7 @@ from toprecs.state.database import DATABASE, FORMAT, damaged, explained
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
 
-__all__ = ["FORMAT", "Batch", "Position", "Store", "restore"]
+__all__ = ["DATABASE", "FORMAT", "Batch", "Position", "Store", "restore"]
 
 PART_BYTES = 2**20
 _META = b"meta"
@@ -117,9 +117,9 @@ class Store:
         """Store the scale."""
         self._write(replace(self._meta, scale=scale))
 
-    def append(self, batch: Batch, position: Position | None, scale: Scale) -> None:
+    def append(self, batch: Batch, position: Position | None, scale: Scale | None) -> None:
         """Store a batch with the position that it reaches. With no position it is a local write."""
-        meta = replace(self._meta, scale=scale)
+        meta = replace(self._meta, scale=scale or self.scale)
         if position is not None:
             meta = replace(meta, position=replace(position, offsets=dict(position.offsets)))
         elif batch:

@@ -65,7 +65,8 @@ def command(*shows: str) -> Callable[[Callable[..., int | None]], click.Command]
     return click.command(cls=_Command, shows=shows)
 
 
-def _columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+def parse_columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+    """Roles and their columns, from such text as user=customer,item=sku."""
     pairs = [pair.partition("=") for text in given for pair in text.split(",")]
     if not all(role and column for role, _, column in pairs):
         raise click.BadParameter("write it as user=customer,item=sku.")
@@ -75,7 +76,7 @@ def _columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> A
 columns_option = click.option(
     "--columns",
     multiple=True,
-    callback=_columns,
+    callback=parse_columns,
     metavar="ROLE=NAME,...",
     help="Which columns hold the user, item, rating and time, as user=customer,item=sku.",
 )

@@ -1,0 +1,124 @@
+"""Whatever `load`, `replay` and `demo` are given, as one stream of entries."""
+
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from toprecs.stream import files
+from toprecs.stream.columns import Given
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Describe, Rate, Scale, Trust
+from toprecs.stream.ratings import Ratings
+from toprecs.stream.recording import ANY_SCALE, Entry, read_recording
+from toprecs.stream.rows import MAX_BAD_ROWS, BadRow
+
+Item = TypeVar("Item")
+_TICK = 0.01
+
+
+class Source:
+    """Tables of titles and of trust, then a ratings file in time order or a recording as it is.
+
+    A recording is read as it is iterated, so its bad rows are known only after that.
+    """
+
+    def __init__(
+        self,
+        path: Path | None,
+        scale: Scale | None,
+        columns: Given | None = None,
+        *,
+        clamp: bool = True,
+    ) -> None:
+        """With no `scale`, it is inferred. `clamp` is `read_recording`'s."""
+        self.recording = path if path and files.is_recording(path) else None
+        self.ratings = Ratings.of([])
+        self.catalogue: list[Describe | Trust] = []
+        self.notes: list[str] = []
+        """What was decided on the user's behalf, in words for them."""
+        self.bad_rows: list[BadRow] = []
+        self.bad_count = 0
+        self.scale, self.scale_inferred = scale or files.DEFAULT_SCALE, False
+        self._clamp, self._counted = clamp, False
+        if self.recording and columns:
+            raise InvalidInput(f"{path} is a recording of events, which has no columns to name")
+        if self.recording and not scale:
+            self._infer_scale(self.recording)
+        elif path and not self.recording:
+            read = files.read_ratings(path, scale=scale, columns=columns)
+            self.ratings = read.ratings
+            self.scale, self.scale_inferred = read.scale, read.scale_inferred
+            self._report(read, str(path))
+
+    def add_items(self, paths: list[Path], columns: Given | None = None) -> None:
+        """Put titles and tags before the ratings."""
+        read = files.read_items(paths, columns=columns)
+        self.catalogue += read.events
+        self._report(read, " and ".join(map(str, paths)))
+
+    def add_trust(self, path: Path, columns: Given | None = None) -> None:
+        """Put a trust graph before the ratings."""
+        read = files.read_trust(path, columns=columns)
+        self.catalogue += read.events
+        self._report(read, str(path))
+
+    @property
+    def total(self) -> int | None:
+        """How many entries there are, where that is known before they are read."""
+        return None if self.recording else len(self.catalogue) + len(self.ratings)
+
+    def __iter__(self) -> Iterator[Entry]:
+        yield from self.catalogue
+        if len(self.ratings):
+            yield from self.ratings.take(np.argsort(self.ratings.time, kind="stable")).events()
+        if self.recording:
+            for entry in read_recording(self.recording, self.scale, clamp=self._clamp):
+                if not isinstance(entry, BadRow):
+                    yield entry
+                elif not self._counted:
+                    self.bad_count += 1
+                    self.bad_rows += [entry] * (len(self.bad_rows) < MAX_BAD_ROWS)
+            self._counted = True
+
+    def _report(self, read: Any, name: str) -> None:
+        columns = ", ".join(f"{role}={column}" for role, column in read.columns.items())
+        self.notes += [f"columns of {name}: {columns}"] * bool(columns) + read.notes
+        self.bad_rows += read.bad_rows
+        self.bad_count += read.bad_count
+
+    def _infer_scale(self, path: Path) -> None:
+        given = (e.rating for e in read_recording(path, ANY_SCALE) if isinstance(e, Rate))
+        ratings = np.fromiter((rating for rating in given if isinstance(rating, float)), float)
+        if len(ratings):
+            self.scale = files._infer_scale(ratings, np.isfinite(ratings), str(path))
+            self.scale_inferred = True
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Lists of up to `size` items."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        yield batch
+
+
+def paced(
+    entries: Iterable[Entry], *, rate: float | None = None, speed: float | None = None
+) -> Iterator[list[Entry]]:
+    """Batches as they fall due: at most `rate` entries a second, and `speed` times as recorded."""
+    started, origin, flushed = time.monotonic(), 0.0, 0.0
+    batch: list[Entry] = []
+    for count, entry in enumerate(entries):
+        moment = cast(float, entry.time)
+        origin = origin or moment  # Undated entries are due at once.
+        due = max(count / rate if rate else 0.0, (moment - origin) / speed if speed else 0.0)
+        if batch and (due > flushed + _TICK or len(batch) >= 100_000):
+            yield batch
+            time.sleep(max(0.0, started + due - time.monotonic()))
+            batch, flushed = [], time.monotonic() - started
+        batch.append(entry)
+    if batch:
+        yield batch
