@@ -26,7 +26,7 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     """What every model takes. `candidates` is how many of explore's best it orders."""
 
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
-    candidates: Annotated[int, Meta(ge=1, le=100_000)] = 100
+    candidates: Annotated[int, Meta(ge=1, le=2000)] = 100
 
 
 class Model(ABC):
@@ -38,6 +38,7 @@ class Model(ABC):
     """
 
     predicts_ratings: ClassVar[bool] = False
+    follows_trends: ClassVar[bool] = False
 
     options: Options
     users: list[str]
@@ -82,6 +83,11 @@ class Model(ABC):
     def predict(self, profile: Profile, items: Array) -> Array:
         """A rating on the scale for each item, if `predicts_ratings`. An unknown item is -1."""
         raise InvalidInput("this ranker orders items, and predicts no ratings")
+
+    def boosted(self, scores: Array, factors: Array) -> Array:
+        """Scores under the items' trend factors, if `follows_trends`."""
+        boosted: Array = scores * factors ** np.sign(scores)
+        return boosted
 
     @cached_property
     def user_index(self) -> dict[str, int]:

@@ -14,8 +14,21 @@ NO_RANKER = "neighbours"
 # The class `MODELS[name]` lives in the module `toprecs.ranking.<name>`.
 MODELS: dict[str, str] = {
     # Item to item
+    "ease": "EASE",
+    "slim": "SLIM",
     # Rating models
+    "mf": "MF",
+    "svdpp": "SVDpp",
+    "timesvdpp": "TimeSVDpp",
+    "trustsvd": "TrustSVD",
+    "fm": "FM",
+    "ordrec": "OrdRec",
+    "rbm": "RBM",
     # Pairwise and listwise
+    "bpr": "BPR",
+    "eigenrank": "EigenRank",
+    "cofirank": "CoFiRank",
+    "climf": "CLiMF",
     # Co-clustered
 }
 

@@ -21,7 +21,7 @@ def save(model: Model, name: str, path: Path) -> None:
     arrays: dict[str, Any] = {}
     fields = _split(model, "", arrays)
     header = msgspec.json.encode({"format": FORMAT, "ranker": name, "fields": fields})
-    draft = path.with_suffix(".draft")
+    draft = path.with_name(f".{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:

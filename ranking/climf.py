@@ -1,0 +1,42 @@
+"""CLiMF: collaborative less-is-more filtering (Shi et al., 2012)."""
+
+import numpy as np
+
+from toprecs.ranking.listwise import ListModel, ListOptions
+from toprecs.state.jit import Array, fast_kernel
+from toprecs.state.levels import liking
+
+
+class CLiMFOptions(ListOptions, frozen=True):
+    pass
+
+
+class CLiMF(ListModel):
+    """Ascends Σ_j [ln σ(f_j) + Σ_k ln σ(f_j − f_k)], a bound on the reciprocal rank.
+
+    j and k run over a user's relevant items: those with a liking of a half or more.
+    """
+
+    options: CLiMFOptions
+
+    def gains(self, ratings: Array) -> Array:
+        return liking(ratings, self.scale) >= 0.5
+
+    def slopes(self, scores: Array, gains: Array, starts: Array) -> Array:
+        return _slopes(scores, starts)
+
+
+@fast_kernel
+def _slopes(scores: Array, starts: Array) -> Array:
+    odds, slopes = np.empty(len(scores)), np.empty(len(scores))
+    for row in range(len(scores)):
+        odds[row] = np.exp(min(max(scores[row], -300.0), 300.0))
+    for user in range(len(starts) - 1):
+        rivals = odds[starts[user] : starts[user + 1]]
+        for row in range(starts[user], starts[user + 1]):
+            own = odds[row]
+            slope = -1 / (1 + own)
+            for k in range(len(rivals)):
+                slope += (own - rivals[k]) / (own + rivals[k])  # 2σ(f_j − f_k) − 1
+            slopes[row] = slope
+    return slopes

@@ -1,0 +1,58 @@
+"""What the item-to-item models share: the head of the catalogue, and its Gram matrix."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from toprecs.ranking.data import TrainingData, grouped, starts_of
+from toprecs.ranking.model import Options
+from toprecs.ranking.rounds import blocks
+from toprecs.state.jit import Array, kernel
+
+MEMORY_SHARE = 0.25
+"""Of the `memory` setting, for one matrix: the old model serves while the next is trained."""
+
+
+class HeadOptions(Options, frozen=True):
+    """`head` is the most items to model. The `memory` setting may allow fewer."""
+
+    head: Annotated[int, Meta(ge=1)] = 10_000
+
+
+def head_places(data: TrainingData, most: int) -> Array:
+    """Each item's place among the most liked, or -1. Popular items sit together, for the cache."""
+    liked = np.bincount(data.item, data.liking, len(data.items))
+    size = min(most, math.isqrt(int(data.memory * MEMORY_SHARE) // 4), np.count_nonzero(liked))
+    places = np.full(len(data.items), -1, np.int32)
+    places[np.argsort(-liked, kind="stable")[:size]] = np.arange(size)
+    return places
+
+
+def gram(data: TrainingData, places: Array) -> Array:
+    """WᵀW over the head, where W holds each user's liking of each item."""
+    size = int(places.max()) + 1
+    rows = np.flatnonzero((places[data.item] >= 0) & (data.liking > 0))
+    user, item = data.user[rows], places[data.item[rows]]
+    weight = data.liking[rows].astype(np.float32)
+    starts, raters = starts_of(user, len(data.users)), grouped(item, size)
+    columns = raters.starts, user[raters.rows], weight[raters.rows]
+    table = np.zeros((size, size), np.float32)
+    for block in blocks(size, 256):
+        _add_rows(table, block.start, block.stop, columns, (starts, item.view(np.uint32), weight))
+    return table
+
+
+@kernel
+def _add_rows(
+    table: Array, first: int, last: int, by_item: tuple[Array, ...], by_user: tuple[Array, ...]
+) -> None:
+    item_starts, raters, rater_weights = by_item
+    user_starts, items, weights = by_user
+    for item in range(first, last):
+        sums = table[item]
+        for entry in range(item_starts[item], item_starts[item + 1]):
+            user, weight = raters[entry], rater_weights[entry]
+            for row in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
+                sums[items[row]] += weight * weights[row]
