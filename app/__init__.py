@@ -7,12 +7,13 @@ from toprecs.stream.errors import InvalidInput, StoreError, ToprecsError
 from toprecs.stream.queries import Answer, Hit
 
 if TYPE_CHECKING:
+    from toprecs.evaluation import evaluate
     from toprecs.recommender import Recommender
 
-__all__ = ["Answer", "Hit", "InvalidInput", "Recommender", "StoreError", "ToprecsError"]
+__all__ = ["Answer", "Hit", "InvalidInput", "Recommender", "StoreError", "ToprecsError", "evaluate"]
 
 # Imported on first use, so that `toprecs --help` does not wait for numba.
-_HOMES = {"Recommender": "toprecs.recommender"}
+_HOMES = {"Recommender": "toprecs.recommender", "evaluate": "toprecs.evaluation"}
 
 
 def __getattr__(name: str) -> Any:

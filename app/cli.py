@@ -16,6 +16,7 @@ from toprecs.stream.errors import ToprecsError
 MODULES = {
     "demo": ["demo"],
     "changes": ["load", "rate", "unrate", "describe", "forget"],
+    "ranking": ["evaluate", "train"],
     "queries": ["recommend", "similar", "predict"],
     "kafka": ["serve", "record"],
     "replay": ["replay"],

@@ -35,7 +35,7 @@ class EASE(Model):
     def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
         self.places = head_places(data, self.options.head)
         table = gram(data, self.places)
-        penalty = self.options.regularisation or 1 + 0.5 * float(np.trace(table)) ** 0.5
+        penalty = self.options.regularisation or 1 + float(np.trace(table)) ** 0.5
         np.fill_diagonal(table, table.diagonal() + penalty)
         _negated_inverse(table)
         table /= -table.diagonal()

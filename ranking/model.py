@@ -62,6 +62,9 @@ class Model(ABC):
         """Learn from the data. The same data, options and seed give the same model."""
         if not len(data):
             raise InvalidInput("there are no ratings to train on")
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)  # Left from an earlier fit.
         self.users, self.items, self.scale = data.users, data.items, data.scale
         self.trained_on = len(data)
         self.learn(data, np.random.default_rng(self.options.seed))

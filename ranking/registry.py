@@ -1,5 +1,6 @@
 """The rankers by name. Each is imported only when asked for."""
 
+from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -48,3 +49,12 @@ def model_type(name: str) -> "type[Model]":
     check_name(name)
     kind: type[Model] = getattr(import_module(f"toprecs.ranking.{name}"), MODELS[name])
     return kind
+
+
+def parse_options(texts: Iterable[str]) -> dict[str, str]:
+    """A ranker's options from texts such as "factors=8,learning-rate=0.1"."""
+    pairs = [pair.partition("=") for text in texts for pair in text.split(",") if pair]
+    for key, _, value in pairs:
+        if not value:
+            raise InvalidInput(f"the option {key!r} needs a value, as in factors=8")
+    return {key.strip().replace("-", "_"): value.strip() for key, _, value in pairs}

@@ -1,0 +1,122 @@
+"""Commands for learned rankers: compare them, and train one."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from toprecs.commands.folder import writing
+from toprecs.commands.options import ENGINE, FILE, columns_option, command, json_option
+from toprecs.commands.output import counted, report_bad_rows, say, say_json
+from toprecs.ranking.registry import MODELS, check_name, parse_options
+from toprecs.settings import Settings
+
+_TUNABLE = [name for name in ENGINE if name != "ranker"]
+_RANKERS = f"The rankers are {', '.join(MODELS)}."
+
+
+def _rankers(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """Commas part rankers, and also the options of one: ease,mf:factors=8,epochs=5."""
+    rankers: list[str] = []
+    for part in filter(None, map(str.strip, ",".join(given).split(","))):
+        if rankers and "=" in part and ":" not in part:
+            rankers[-1] += f",{part}"
+        else:
+            rankers.append(part)
+    return rankers
+
+
+def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Refuse now what would fail only after the long work."""
+    if path is not None:
+        from toprecs.ranking.results import optional
+
+        kinds = optional("matplotlib.backend_bases", "a plot").FigureCanvasBase.filetypes
+        if path.suffix[1:].lower() not in kinds or not path.parent.is_dir():
+            raise click.BadParameter("name a .png, .svg or .pdf file in a folder that exists.")
+    return path
+
+
+@command(*_TUNABLE)
+@click.argument("file", type=FILE)
+@click.option(
+    "--rankers",
+    "--ranker",
+    multiple=True,
+    callback=_rankers,
+    metavar="NAME,...",
+    help="Which to compare; options go as mf:factors=8.  [default: ease,slim,bpr,mf]",
+)
+@click.option(
+    "--split",
+    type=click.Choice(["time", "random", "test-then-train"]),
+    default="time",
+    show_default=True,
+    help="Test on the newest fifth, on a random fifth, or along the stream.",
+)
+@click.option("-k", "--k", default=10, show_default=True, help="The lists' length.")
+@click.option("--seed", default=0, help="For the split, the samples and the models.")
+@click.option("--relevant", type=float, help="The lowest rating that counts as a hit.")
+@click.option("--logins", default=50_000, show_default=True, help="Sample at most this many tests.")
+@click.option("--refits", default=20, show_default=True, help="Trainings along the stream.")
+@click.option("--items", type=FILE, help="Titles and tags, for the rankers that use tags.")
+@click.option("--trust", type=FILE, help="Who trusts whom, for trustsvd.")
+@columns_option
+@json_option
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_plot,
+    help="Also draw the results in this file.",
+)
+def evaluate(
+    settings: Settings,
+    file: Path,
+    rankers: list[str],
+    as_json: bool,
+    plot: Path | None,
+    **plan: Any,
+) -> int:
+    """Compare rankers on a ratings file. The store is not touched."""
+    from toprecs import evaluation
+
+    tuned = {name: getattr(settings, name) for name in _TUNABLE}
+    given = {name: value for name, value in tuned.items() if value != getattr(Settings(), name)}
+    results = evaluation.evaluate(file, rankers or evaluation.DEFAULT_RANKERS, **plan, **given)
+    if as_json:
+        say_json(results)
+    else:
+        for line in results.lines():
+            say(line)
+    if plot:
+        results.plot(plot)
+    return report_bad_rows(results.bad_rows, results.bad_count)
+
+
+@command("data", "memory")
+@click.argument("name", metavar="RANKER")
+@click.argument("words", nargs=-1, metavar="[OPTION=VALUE]...")
+def train(settings: Settings, name: str, words: tuple[str, ...]) -> None:
+    """Train a ranker on the store's ratings, as in: toprecs train mf factors=64 epochs=20."""
+    check_name(name)
+    options = parse_options(_assignments(words))
+    advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
+    with writing(settings, advice) as engine:
+        started = time.perf_counter()
+        engine.train(name, **options)
+        ratings = counted(engine.rankers.model(name).trained_on, "rating")
+        say(f"Trained {name} on {ratings} in {time.perf_counter() - started:.1f} s.")
+
+
+def _assignments(words: tuple[str, ...]) -> list[str]:
+    """`--factors 64` means factors=64."""
+    rest = iter(words)
+    return [
+        (word if "=" in word or word[0:1] != "-" else f"{word}={next(rest, '')}").lstrip("-")
+        for word in rest
+    ]
+
+
+evaluate.epilog = train.epilog = _RANKERS
+train.context_settings["ignore_unknown_options"] = True

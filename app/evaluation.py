@@ -1,0 +1,166 @@
+"""`toprecs.evaluate`: which ranker suits these ratings?"""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from toprecs.consumers.engine import Engine
+from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending
+from toprecs.ranking.model import Model
+from toprecs.ranking.protocols import Contender, Trial
+from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
+from toprecs.ranking.results import Results
+from toprecs.recommender import Recommender
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import plain
+from toprecs.stream.files import read_items, read_ratings, read_trust
+from toprecs.stream.queries import MAX_K
+from toprecs.stream.ratings import Ratings
+
+DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
+RELEVANT_SHARE = 0.7
+"""Of the scale: 4 of 5 stars are relevant, and 7 of 10."""
+_ALWAYS = {"popular": Popular, "trending": Trending, NO_RANKER: Neighbours}
+
+
+class _Plan(Struct):
+    split: Literal["time", "random", "test-then-train"]
+    k: Annotated[int, Meta(ge=1, le=MAX_K)]
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    relevant: float | None
+    logins: Annotated[int, Meta(ge=1)]
+    refits: Annotated[int, Meta(ge=1)]
+
+
+def evaluate(
+    data: Any,
+    rankers: Iterable[Any] | Mapping[str, Any] = DEFAULT_RANKERS,
+    split: str = "time",
+    k: int = 10,
+    seed: int = 0,
+    *,
+    columns: Mapping[str, str | int] | None = None,
+    items: Any = None,
+    trust: Any = None,
+    relevant: float | None = None,
+    logins: int = 50_000,
+    refits: int = 20,
+    **settings: Any,
+) -> Results:
+    """Compare rankers on a ratings file or table, beside popular, trending and the neighbours.
+
+    A ranker is a name, a name with options as "mf:factors=8,epochs=10", a `Model`, or any object
+    with `fit(rows)` and `recommend(user, k)`. A mapping gives each a label. `split` is "time",
+    "random" or "test-then-train". Other keywords are settings.
+    """
+    plan = _checked(split=split, k=k, seed=seed, relevant=relevant, logins=logins, refits=refits)
+    entrants = _entrants(rankers, plan.seed)
+    if plan.split == "random":
+        settings = {"recency": None, "trend": 0} | settings
+    settings.pop("data", None)  # Never the caller's store.
+    with Recommender(**settings | {"ranker": None}) as rec:
+        engine = rec.engine
+        ratings, notes, bad_rows, bad_count = _read(engine, data, columns, items, trust)
+        if plan.split != "random" and not np.ptp(ratings.time):
+            notes.append("The ratings have no times to go by, so their order is taken as random.")
+            if plan.split == "time":
+                plan.split = "random"
+            else:
+                ratings = ratings.take(np.random.default_rng(plan.seed).permutation(len(ratings)))
+        low, high = engine.scale
+        least = round(low + RELEVANT_SHARE * (high - low), 9) if relevant is None else relevant
+        contenders = _contenders(engine, entrants)
+
+        def feed(more: Ratings) -> None:
+            engine.load(more)
+            for contender in contenders.values():
+                if isinstance(contender, Own):
+                    contender.feed(more)
+
+        trial = Trial(ratings, contenders, feed, plan.k, plan.seed, least, plan.logins)
+        streamed = plan.split == "test-then-train"
+        results = trial.test_then_train(plan.refits) if streamed else trial.holdout(plan.split)
+        results.notes[:0] = [
+            *notes,
+            *engine.advice(),
+            f"Ratings of {least:g} or more are relevant.",
+        ]
+    results.bad_rows, results.bad_count = bad_rows, bad_count
+    return results
+
+
+def _checked(**plan: Any) -> _Plan:
+    if plan["split"] not in ("time", "random", "test-then-train"):
+        raise InvalidInput(f"`split` is time, random or test-then-train, not {plan['split']!r}")
+    try:
+        return msgspec.convert(plain(plan), _Plan)
+    except msgspec.ValidationError as error:
+        raise InvalidInput(str(error)) from None
+
+
+def _entrants(rankers: Any, seed: int) -> dict[str, Any]:
+    """Each ranker by its label. Names become models now, so that a mistake costs no wait."""
+    if isinstance(rankers, str) or hasattr(rankers, "fit"):
+        rankers = [rankers]
+    labelled = rankers.items() if isinstance(rankers, Mapping) else ((None, r) for r in rankers)
+    entrants: dict[str, Any] = {}
+    for label, ranker in labelled:
+        if isinstance(ranker, str):
+            if ranker in _ALWAYS:
+                continue
+            name, _, options = ranker.partition(":")
+            label = label or ranker
+            ranker = model_type(name)(**{"seed": seed} | parse_options([options]))
+        elif isinstance(ranker, type) or not (
+            isinstance(ranker, Model) or (hasattr(ranker, "fit") and hasattr(ranker, "recommend"))
+        ):
+            raise InvalidInput(
+                f"{ranker!r} is no ranker: give a name, or an object with `fit(rows)` and "
+                "`recommend(user, k)`"
+            )
+        label = str(label or getattr(ranker, "name", type(ranker).__name__))
+        if label in entrants or label in _ALWAYS:
+            raise InvalidInput(f"two rankers are called {label!r}; label them in a mapping")
+        entrants[label] = ranker
+    return entrants
+
+
+def _contenders(engine: Engine, entrants: dict[str, Any]) -> dict[str, Contender]:
+    contenders: dict[str, Contender] = {name: kind(engine) for name, kind in _ALWAYS.items()}
+    for label, ranker in entrants.items():
+        is_model = isinstance(ranker, Model)
+        contenders[label] = Learned(engine, label, copy(ranker)) if is_model else Own(ranker)
+    return contenders
+
+
+def _read(
+    engine: Engine, data: Any, columns: Mapping[str, str | int] | None, items: Any, trust: Any
+) -> tuple[Ratings, list[str], list[str], int]:
+    """The ratings, with notes and bad rows. The scale, the items and the trust go to the engine."""
+    files: list[Any] = []
+    if not isinstance(data, Ratings):
+        files.append(read_ratings(data, scale=engine.parameters.scale, columns=columns))
+        engine.set_scale(files[0].scale)
+        data = files[0].ratings
+    if not len(data):
+        raise InvalidInput("there are no ratings to evaluate on")
+    notes = [
+        f"The scale was taken to be {file.scale[0]:g} to {file.scale[1]:g}; set `scale` to choose."
+        for file in files
+        if file.scale_inferred
+    ]
+    for reader, source in ((read_items, items), (read_trust, trust)):
+        if source is not None:
+            files.append(reader(source))
+            engine.apply(files[-1].events)
+    notes += [note for file in files for note in file.notes]
+    bad_rows = [str(row) for file in files for row in file.bad_rows]
+    if bad_count := sum(file.bad_count for file in files):
+        notes.append(f"Bad rows left out: {bad_count:,}. The first is {bad_rows[0]}")
+    ratings = replace(data, rating=np.minimum(data.rating, engine.scale[1]))
+    return ratings, notes, bad_rows, bad_count
