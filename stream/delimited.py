@@ -126,7 +126,8 @@ def _fit(separator: str, rows: list[list[str]], recognise: Recognise) -> tuple[f
     share = sum((len(row) > 1) + (len(row) == width > 1) for row in rows) / max(2 * len(rows), 1)
     headed = any(recognise(row) == 2 for row in rows if separator != " " or len(row) == width)
     unmistakable = separator in (COLONS, "\t") and width > 2
-    return headed, share > 0.5 and separator != " ", round(share, 1), unmistakable, width
+    plausible = (headed or share > 0.5) and separator != " "
+    return headed, plausible, round(share, 1), unmistakable, width
 
 
 def _find_header(table: dict[int, list[str]], recognise: Recognise) -> int:

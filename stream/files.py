@@ -22,7 +22,7 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import CLOCK_SKEW, Scale, off_scale
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import CLICK, Ratings
-from toprecs.stream.rows import BadRow, Faults, Floats, Mask, shown
+from toprecs.stream.rows import BadRow, Faults, Floats, shown
 from toprecs.stream.runs import Run, read_run
 from toprecs.stream.tables import in_parallel, is_recording, read_table
 from toprecs.stream.times import to_seconds
@@ -31,6 +31,7 @@ __all__ = [
     "BadRow",
     "EventsFile",
     "RatingsFile",
+    "infer_scale",
     "is_recording",
     "read_items",
     "read_ratings",
@@ -83,7 +84,9 @@ def read_ratings(
     np.minimum(times, now, out=times, where=times > now)
     rated = good & (rating != CLICK)
     inferred = scale is None and bool(rated.any())
-    bounds = scale or (_infer_scale(rating, rated, faults.source) if inferred else DEFAULT_SCALE)
+    if inferred:
+        scale = infer_scale(rating if rated.all() else rating[rated], faults.source)
+    bounds = scale or DEFAULT_SCALE
     outside = rated & ((rating < bounds[0]) | (rating > bounds[1]))
     faults.add_all(outside, lines, names.get("rating"), lambda row: off_scale(rating[row], bounds))
     good &= ~outside
@@ -162,8 +165,8 @@ def _time_fault(seconds: float) -> str:
     return "the time is more than a day ahead"
 
 
-def _infer_scale(rating: Floats, rated: Mask, source: str) -> Scale:
-    ratings = rating if rated.all() else rating[rated]
+def infer_scale(ratings: Floats, source: str) -> Scale:
+    """The narrowest usual scale that holds 99% of the ratings."""
     for low, high in SCALES:
         if 100 * np.count_nonzero((low <= ratings) & (ratings <= high)) >= 99 * len(ratings):
             return low, high

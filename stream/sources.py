@@ -94,7 +94,7 @@ class Source:
         given = (e.rating for e in read_recording(path, ANY_SCALE) if isinstance(e, Rate))
         ratings = np.fromiter((rating for rating in given if isinstance(rating, float)), float)
         if len(ratings):
-            self.scale = files._infer_scale(ratings, np.isfinite(ratings), str(path))
+            self.scale = files.infer_scale(ratings, str(path))
             self.scale_inferred = True
 
 
