@@ -1,6 +1,7 @@
 """The HTTP routes: thin doors onto the service."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toprecs import openapi
-from toprecs.access import admit
+from toprecs.access import PROBES, admit
 from toprecs.batching import Batcher, call_each
 from toprecs.consumers.service import Service
 from toprecs.dashboard import Dashboard
@@ -44,8 +45,9 @@ class Health(Struct):
 
 
 class Api:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, metrics: Metrics) -> None:
         self._service = service
+        self._metrics = metrics
         self._bodies = Bodies()
         # Apart, so that writes which wait for a disk or a broker hold up no login.
         self._answer = Batcher(service.answer_all)
@@ -104,25 +106,23 @@ class Api:
 
     async def metrics(self, request: Request) -> Response:
         """Metrics in Prometheus's text format."""
-        text = await self._scrape(Metrics(self._service).text)
+        text = await self._scrape(self._metrics.text)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
-        """One durable write for the good requests; a bad one costs only itself."""
-        outcomes: list[Receipt | Exception] = []
-        events: list[Event] = []
-        for body in bodies:
-            try:
-                checked = self._events_in(body)
-            except InvalidInput as error:
-                self._service.stats.reject("HTTP", str(error))
-                outcomes.append(error)
-            else:
-                events += checked
-                outcomes.append(Receipt(len(checked)))
-        if events:
-            self._service.submit(events)
-        return outcomes
+        """One durable write for all the requests; a bad one costs only itself."""
+        checked = call_each([partial(self._events_in, body) for body in bodies])
+        try:
+            if events := [event for each in checked if isinstance(each, list) for event in each]:
+                self._service.submit(events)
+        except InvalidInput as error:  # Such as an event too large for Kafka: find whose.
+            if len(bodies) > 1:
+                return [outcome for body in bodies for outcome in self._write_together([body])]
+            checked = [error]
+        for each in checked:
+            if isinstance(each, InvalidInput):
+                self._service.stats.reject("HTTP", str(each))
+        return [Receipt(len(each)) if isinstance(each, list) else each for each in checked]
 
     def _events_in(self, body: bytes) -> list[Event]:
         try:
@@ -136,34 +136,37 @@ class Api:
 
 def application(service: Service, token: str | None) -> Starlette:
     """The ASGI application of a service."""
-    dashboard = Dashboard(service)
-    operations = [*Api(service).operations, *dashboard.operations]
+    dashboard, metrics = Dashboard(service), Metrics(service)
+    operations = [*Api(service, metrics).operations, *dashboard.operations]
 
     async def document(request: Request) -> Response:
         return reply(openapi.document(operations, needs_token=bool(token)))
 
     async def refuse(request: Request, error: Exception) -> Response:
-        return refusal(error)
+        response = refusal(error)
+        if request.scope["path"] not in PROBES:
+            metrics.refusals.labels(response.status_code).inc()
+        return response
+
+    def gate(app: ASGIApp) -> ASGIApp:
+        async def gated(scope: Scope, receive: Receive, send: Send) -> None:
+            # Route before decoding, so that no part of an id is taken for a part of the path.
+            scope["path"] = scope["raw_path"].decode()
+            try:
+                admit(scope, token)
+            except HTTPException as error:
+                response = await refuse(Request(scope), error)
+                return await response(scope, receive, send)
+            await app(scope, receive, send)
+
+        return gated
 
     routes = [Route(each.path, each.handler, methods=[each.method]) for each in operations]
     errors: dict[Any, Any] = dict.fromkeys([HTTPException, ToprecsError, Exception], refuse)
     app = Starlette(
         routes=[*routes, Route("/openapi.json", document), *dashboard.pages],
-        middleware=[Middleware(_gate, token)],
+        middleware=[Middleware(gate)],
         exception_handlers=errors,
     )
     app.router.redirect_slashes = False
     return app
-
-
-def _gate(app: ASGIApp, token: str | None) -> ASGIApp:
-    async def gated(scope: Scope, receive: Receive, send: Send) -> None:
-        # Route before decoding, so that no part of an id can be taken for a part of the path.
-        scope["path"] = scope["raw_path"].decode()
-        try:
-            admit(scope, token)
-        except HTTPException as error:
-            return await refusal(error)(scope, receive, send)
-        await app(scope, receive, send)
-
-    return gated

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prometheus_client import Metric, generate_latest
+from prometheus_client import Counter, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -12,12 +12,16 @@ from toprecs.consumers.service import Service
 class Metrics(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
+        self.refusals = Counter(
+            "toprecs_http_refusals", "HTTP replies of 400 and above", ["status"], registry=None
+        )
 
     def text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._service.stats.registry.collect()
+        yield from self.refusals.collect()
         status = self._service.engine.status()
         for name, meaning, value in [
             ("ready", "1 if /ready passes", self._service.ready),

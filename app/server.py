@@ -13,8 +13,11 @@ from uvicorn.server import HANDLED_SIGNALS
 from toprecs.access import is_loopback
 from toprecs.api import application
 from toprecs.consumers.service import Service
+from toprecs.protocol import BoundedProtocol
 from toprecs.settings import Settings
 from toprecs.stream.errors import InvalidInput, ToprecsError
+
+DEFAULT_PORT = 8000
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +40,7 @@ def serve(
     """
     check(settings)
     server = _Server(service, settings)
-    with _listen(settings.host, settings.port) as listener, _stopping_on_signals(server):
+    with _listener(settings) as listener, _stopping_on_signals(server):
         host, port = listener.getsockname()[:2]
         url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
         service.start()
@@ -55,6 +58,7 @@ class _Server(uvicorn.Server):
     def __init__(self, service: Service, settings: Settings) -> None:
         config = uvicorn.Config(
             application(service, settings.token),
+            http=BoundedProtocol,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -73,6 +77,17 @@ class _Server(uvicorn.Server):
             return await super().on_tick(counter) or self._service.wait(0)
         except Exception:
             return True  # `serve` raises it once the requests under way have their replies.
+
+
+def _listener(settings: Settings) -> socket.socket:
+    try:
+        return _listen(settings.host, DEFAULT_PORT if settings.port is None else settings.port)
+    except ToprecsError:
+        if settings.port is not None or not settings.kafka.servers:
+            raise
+    # Several instances may share a machine, and their main door is Kafka.
+    log.warning("the default port is taken, so another is used", extra={"port": DEFAULT_PORT})
+    return _listen(settings.host, 0)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -61,7 +61,7 @@ class Wanted(Struct):
     id: Annotated[list[Text], Meta(max_length=1000)]
 
 
-SEARCH, SUBJECT, WANTED = map(QueryString, [Search, Subject, Wanted])
+SEARCH, SUBJECT, WANTED = QueryString(Search), QueryString(Subject), QueryString(Wanted)
 
 
 class Dashboard:

@@ -5,6 +5,7 @@ import {
 
 const HISTORY = 60; // Readings in a tile's chart, a second apart.
 const SMOOTHING = 3; // Readings that a rate is taken over.
+const BARS = 40;
 const readings = [];
 const series = { events: [], lag: [], latency: [], logins: [] };
 
@@ -60,7 +61,19 @@ function drawRejections({ rejected, rejections }) {
   find("#rejected ul").replaceChildren(...(rows.length ? rows : [nothing("None so far.")]));
 }
 
-function drawDistribution({ edges, shares, threshold }) {
+/** The same histogram with neighbouring bins joined, so that at most `BARS` are in use. */
+function coarsened({ edges, shares, threshold }) {
+  const size = Math.ceil((shares.findLastIndex((share) => share > 0) + 1) / BARS) || 1;
+  const starts = [...shares.keys()].filter((bin) => bin % size === 0);
+  return {
+    edges: [...starts.map((bin) => edges[bin]), edges.at(-1)],
+    shares: starts.map((bin) => shares.slice(bin, bin + size).reduce((sum, share) => sum + share)),
+    threshold,
+  };
+}
+
+function drawDistribution(distribution) {
+  const { edges, shares, threshold } = coarsened(distribution);
   const [width, height, left, roof, floor] = [290, 170, 40, 18, 152];
   const chart = find("#distribution svg");
   const last = shares.findLastIndex((share) => share > 0);
@@ -93,7 +106,7 @@ function drawDistribution({ edges, shares, threshold }) {
     shape("line", { class: "threshold", x1: x(threshold), x2: x(threshold), y1: roof - 4, y2: floor }),
     shape("text", { class: "threshold", ...label }, `threshold ${brief(threshold)}`),
   );
-  find("#distribution p").replaceChildren("A typical login probes only the pairs above the threshold.");
+  find("#distribution p").replaceChildren("Logins probe the pairs above the threshold, shown here for the latest one.");
 }
 
 function showState(text, className = "") {
