@@ -69,10 +69,11 @@ function drawList(answer, described, starsFor) {
     return element(
       "li", {},
       span("rank", place + 1),
-      span("what", span("name", itemLink(item), ...tags(item)), span("why", ...reasons(hit, described))),
+      span("name", itemLink(item), ...tags(item)),
       movement(hit.item, place),
-      span("score", brief(hit.score), bar),
+      span("score", hit.score.toPrecision(3), bar),
       starsFor(item),
+      span("why", ...reasons(hit, described)),
     );
   });
   find("#list").replaceChildren(...(rows.length ? rows : [nothing("Nothing to recommend yet.")]));
@@ -112,8 +113,9 @@ async function describe(ids) {
   return (await Promise.all(calls)).flat();
 }
 
-async function look() {
-  const turn = ++latestLook;
+/** Fetch the view and draw it. A `routine` look gives way to anything that the user does. */
+async function look(routine = false) {
+  const turn = routine ? latestLook : ++latestLook;
   const [user, item] = [view.get("user"), view.get("item")];
   if (!user && !item) return openAnyUser();
   const [answer, profile] = await Promise.all([
@@ -126,7 +128,9 @@ async function look() {
     ...(item ? [item] : []),
   ]);
   const items = await describe([...ids]);
-  if (turn !== latestLook) return;
+  // Hold still under the pointer or the keyboard, or a rating could land on the wrong item.
+  const inUse = find(".columns :is(a:hover, button:hover, :focus-visible)");
+  if (turn !== latestLook || (routine && inUse)) return;
 
   const order = answer.items.map((hit) => hit.item);
   const key = String(view);
@@ -180,18 +184,14 @@ find("#search").onsubmit = (event) => {
 find("#search").onkeydown = (event) => {
   const stops = [...document.querySelectorAll("#query, #matches a")];
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-  if (event.key === "Escape") closeSearch();
-  if (!step) return;
+  if (step) stops[stops.indexOf(document.activeElement) + step]?.focus();
+  else if (event.key === "Escape") closeSearch();
+  else return;
   event.preventDefault();
-  stops[stops.indexOf(document.activeElement) + step]?.focus();
 };
 find("#matches").onclick = () => find("#search").reset();
 addEventListener("click", (event) => event.target.id !== "query" && closeSearch());
 addEventListener("hashchange", follow);
 
 view = new URLSearchParams(location.hash.slice(1));
-every(2, () => {
-  // Hold still under the pointer or the keyboard, or a rating could land on the wrong item.
-  const inUse = find(".columns :is(button:hover, :focus-visible)");
-  return inUse ? null : look().catch(report);
-});
+every(2, () => look(true).catch(report));

@@ -1,11 +1,10 @@
 // The tiles, the similarity distribution and the rejected events.
-import {
-  ago, brief, call, counted, element, every, find, nothing, percent, span, whole,
-} from "./common.js";
+import { brief, call, counted, element, every, find, nothing, percent, span, whole } from "./common.js";
 
 const HISTORY = 60; // Readings in a tile's chart, a second apart.
 const SMOOTHING = 3; // Readings that a rate is taken over.
 const BARS = 40;
+const moment = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" }).format;
 const readings = [];
 const series = { events: [], lag: [], latency: [], logins: [] };
 
@@ -24,18 +23,18 @@ function tile(name, value, format, unit, caption) {
   find(`#${name} p`).replaceChildren(caption);
 
   const top = Math.max(...values) || 1;
-  const start = HISTORY - values.length;
-  const points = values.map((each, place) => [start + place, 1 - (0.9 * each) / top]).join(" ");
+  const end = Math.max(values.length - 1, 1);
+  const points = values.map((each, place) => [place, 1 - (0.9 * each) / top]).join(" ");
   const chart = find(`#${name} svg`);
-  chart.setAttribute("viewBox", `0 0 ${HISTORY - 1} 1.05`);
+  chart.setAttribute("viewBox", `0 0 ${end} 1.05`);
   chart.setAttribute("preserveAspectRatio", "none");
   chart.replaceChildren(
-    shape("polygon", { points: `${start},1.05 ${points} ${HISTORY - 1},1.05` }),
+    shape("polygon", { points: `0,1.05 ${points} ${end},1.05` }),
     shape("polyline", { points }),
   );
 }
 
-function drawTiles(stats) {
+function drawTiles(stats, ready) {
   if (readings.push({ ...stats, at: performance.now() / 1000 }) > SMOOTHING + 1) readings.shift();
   const [first, last] = [readings[0], readings.at(-1)];
   const rate = (name) =>
@@ -45,19 +44,25 @@ function drawTiles(stats) {
   const p99 = milliseconds(stats.latency_p99);
 
   tile("events", rate("events"), whole, "", `${whole(stats.events)} since the start`);
-  tile("lag", stats.lag, whole, "records", stats.lag === null ? "not reading from Kafka" : "waiting to be applied");
-  tile("latency", milliseconds(stats.latency_p50), brief, "ms median", p99 === null ? "no logins yet" : `99% within ${brief(p99)} ms`);
-  tile("logins", rate("logins"), whole, "", `${trending} fell back to trending · ${whole(stats.stale)} stale`);
+  if (stats.lag !== null) tile("lag", stats.lag, whole, "records", "in Kafka, not yet applied");
+  else if (ready) tile("lag", 0, whole, "records", "no Kafka: events apply as they arrive");
+  else tile("lag", null, whole, "records", "not known until the service is ready");
+  tile("latency", milliseconds(stats.latency_p50), brief, "ms median",
+    p99 === null ? "no logins yet" : `99% within ${brief(p99)} ms`);
+  tile("logins", rate("logins"), whole, "",
+    `${trending} fell back to trending · ${whole(stats.stale)} stale`);
 }
 
 function drawRejections({ rejected, rejections }) {
+  const total = `${whole(rejected)} in all`;
+  if (find("#rejected .heading span").textContent === total) return; // Keep a selection alive.
   const rows = rejections.map(({ time, place, reason, record }) => element(
     "li", {},
     span("reason", reason),
     ...(record ? [element("span", { className: "record", title: record }, record)] : []),
-    span("why", `${place} · ${ago(time)}`),
+    span("why", `${place} · ${moment(time * 1000)}`),
   ));
-  find("#rejected .heading span").replaceChildren(`${whole(rejected)} in all`);
+  find("#rejected .heading span").replaceChildren(total);
   find("#rejected ul").replaceChildren(...(rows.length ? rows : [nothing("None so far.")]));
 }
 
@@ -119,7 +124,7 @@ every(1, () => call("status").then(({ ready, store, stats }) => {
     counted(store.ratings, "rating"), counted(store.users, "user"), counted(store.items, "item"),
     `${brief(store.memory_bytes / 1e6)} MB in memory`,
   ].join(" · "));
-  drawTiles(stats);
+  drawTiles(stats, ready);
   drawRejections(stats);
 }, () => showState("unreachable", "down")));
 
