@@ -30,7 +30,7 @@ from toprecs.stream.splitting import (
 MAX_COLUMNS = 10_000
 _SEPARATORS = (COLONS, "\t", ";", "|", ",", " ")
 _SAMPLE_LINES = 60
-_IRREGULAR_ROWS = 20_000
+_IRREGULAR_ROWS = 10_000
 _QUOTED_PADDING = re.compile(rb'"(?=(\s[^"]*|[^"]*\s)")')
 _IN_DATA = re.compile(r"\d\d|^(\w\d|nan?|n/a|null|none|inf|\W+)$", re.IGNORECASE)
 
@@ -201,13 +201,12 @@ def _irregular_rows(layout: Layout, blocks: Iterator[Block], limit: int) -> Iter
         run = list(islice(records, limit))
         table, lines, faults = [], [], Faults(layout.source)
         for row, text in run:
-            if _is_blank(row):
-                pass
-            elif fault := _misfit(row, text, layout):
-                faults.add(line, None, fault)
-            else:
+            usual = len(row) == width and not text.count('"') % 2
+            if usual or (row and not (fault := _misfit(row, text, layout))):
                 table.append(row)
                 lines.append(line)
+            elif row and not _is_blank(row):
+                faults.add(line, None, str(fault))
             line += text.count("\n")
         block = Block("".join(text for _, text in run).encode(), 0, 0, min(encodings))
         yield _rows(layout, block, partial(_column, table), np.array(lines, np.uint32), faults)

@@ -6,7 +6,6 @@ the scale, the unit of time, and whether dates put the day first.
 """
 
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,8 +21,8 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import CLOCK_SKEW, Scale, off_scale
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import CLICK, Ratings
-from toprecs.stream.rows import BadRow, Faults, Floats, shown
-from toprecs.stream.runs import Run, read_run
+from toprecs.stream.rows import BadRow, Floats, shown
+from toprecs.stream.runs import Run, merged, read_run
 from toprecs.stream.tables import in_parallel, is_recording, read_table
 from toprecs.stream.times import to_seconds
 
@@ -40,6 +39,7 @@ __all__ = [
 
 SCALES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 5.0), (0.0, 10.0), (-10.0, 10.0))
 DEFAULT_SCALE = (0.0, 5.0)
+_RUNS_MERGED = 32
 _DATE_ORDERS = ("month-first", "day-first")
 
 
@@ -64,18 +64,11 @@ def read_ratings(
     """The ratings of a file or a data frame. With no `scale`, it is inferred from them."""
     now = time.time() if now is None else now
     kind, date_order = _options(columns)
-    runs = _read_runs(source, kind, now)
-    names = {role: name for run in runs for role, name in run.columns.items()}
-    faults = Faults(runs[0].faults.source, runs[0].faults.unit)
-    for run in runs:
-        faults.merge(run.faults)
-    notes = list(dict.fromkeys(note for run in runs for note in run.notes))
-    tally = sum((run.tally for run in runs), Counter[str]())
-    notes += [f"{note}: {count:,}" for note, count in tally.most_common(20)]
-
-    (users, user), (items, item) = _ids(runs, "user", notes), _ids(runs, "item", notes)
-    lines, rating = _joined(runs, "line"), _joined(runs, "rating")
-    times = _times(runs, date_order, faults) if "time" in names else np.zeros(len(rating))
+    run = merged(_read_runs(source, kind, now))
+    names, faults, lines, rating = run.columns, run.faults, run.arrays["line"], run.arrays["rating"]
+    notes = run.notes + [f"{note}: {count:,}" for note, count in run.tally.most_common(20)]
+    (users, user), (items, item) = _ids(run, "user", notes), _ids(run, "item", notes)
+    times = run.arrays[date_order or _date_order(run)]
     notes += to_seconds(times, now)
     pa.default_memory_pool().release_unused()
 
@@ -115,48 +108,43 @@ def _read_runs(source: Any, kind: Kind, now: float) -> list[Run]:
         if len(rows.lines):
             shared = None if rows.absent else roles
             break
+    recent: list[Run] = []
     with progress("reading", unit="rows") as bar:
         for run in in_parallel(lambda parse: read_run(parse(), kind, shared, now), pending):
-            runs.append(run)
             bar.update(len(run.arrays["line"]))
-    return runs
+            recent.append(run)
+            if len(recent) == _RUNS_MERGED:  # Each run has its own copy of the ids.
+                runs.append(merged(recent))
+                recent = []
+    return runs + recent
 
 
-def _joined(runs: list[Run], name: str) -> NDArray[Any]:
-    """One array from the runs' own, which are given up to keep the peak of memory low."""
-    return np.concatenate([run.arrays.pop(name) for run in runs])
-
-
-def _ids(runs: list[Run], role: str, notes: list[str]) -> tuple[list[str], NDArray[np.int32]]:
+def _ids(run: Run, role: str, notes: list[str]) -> tuple[list[str], NDArray[np.int32]]:
     """The distinct ids in order of first appearance, and each row's place among them."""
-    merged = pa.chunked_array([run.arrays.pop(role) for run in runs]).combine_chunks()
-    distinct = merged.dictionary
+    coded = run.arrays.pop(role)
+    distinct = coded.dictionary
     for id_ in distinct.filter(pc.match_substring_regex(distinct, r"^\d+\.(0|\d+E\+\d+)$"))[:1]:
         notes.append(
             f"ids are text, and {role} {shown(id_.as_py())} looks rewritten as a number;"
             " it will not match the id that it once was"
         )
-    return distinct.to_pylist(), merged.indices.to_numpy(zero_copy_only=False, writable=True)
+    pa.default_memory_pool().release_unused()
+    return distinct.to_pylist(), coded.indices.to_numpy().copy()
 
 
-def _times(runs: list[Run], order: str | None, faults: Faults) -> Floats:
-    """The times by the order of day and month that was given, or that the dates themselves show."""
-    if all(run.arrays["month-first"] is run.arrays["day-first"] for run in runs):
-        order = order or "day-first"
-    if order is None:
-        misfits = {
-            each: sum(np.isnan(run.arrays[each]).sum() for run in runs) for each in _DATE_ORDERS
-        }
-        order, other = sorted(_DATE_ORDERS, key=misfits.__getitem__)
-        ambiguous = next((run.ambiguous for run in runs if run.ambiguous), None)
-        if ambiguous and 10 * misfits[order] >= misfits[other]:
-            raise InvalidInput(
-                f"{faults.source}, {faults.unit} {ambiguous[0]}: {shown(ambiguous[1])} reads two"
-                " ways; add dates=day-first or dates=month-first to `columns`"
-            )
-    for run in runs:
-        del run.arrays[_DATE_ORDERS[order == "month-first"]]
-    return _joined(runs, order)
+def _date_order(run: Run) -> str:
+    """Whether the dates put the month or the day first, as those past the 12th show."""
+    if run.arrays["month-first"] is run.arrays["day-first"]:
+        return "day-first"
+    misfits = {order: np.isnan(run.arrays[order]).sum() for order in _DATE_ORDERS}
+    order, other = sorted(_DATE_ORDERS, key=misfits.__getitem__)
+    if run.ambiguous and 10 * misfits[order] >= misfits[other]:
+        line, text = run.ambiguous
+        raise InvalidInput(
+            f"{run.faults.source}, {run.faults.unit} {line}: {shown(text)} reads two ways;"
+            " add dates=day-first or dates=month-first to `columns`"
+        )
+    return order
 
 
 def _time_fault(seconds: float) -> str:

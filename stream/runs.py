@@ -30,6 +30,31 @@ class Run:
     """The line and text of the first date that reads two ways."""
 
 
+def merged(runs: list[Run]) -> Run:
+    """Runs as one. They give up their arrays one by one, to keep the peak of memory low."""
+    first, *others = runs
+    for run in others:
+        first.faults.merge(run.faults)
+    arrays = {}
+    alike = all(run.arrays["month-first"] is run.arrays["day-first"] for run in runs)
+    for name in list(first.arrays):
+        parts = [run.arrays.pop(name) for run in runs]
+        if name == "day-first" and alike:
+            arrays[name] = arrays["month-first"]
+        elif isinstance(parts[0], pa.Array):
+            arrays[name] = pa.chunked_array(parts).combine_chunks()
+        else:
+            arrays[name] = np.concatenate(parts)
+    return Run(
+        arrays,
+        {role: name for run in runs for role, name in run.columns.items()},
+        first.faults,
+        list(dict.fromkeys(note for run in runs for note in run.notes)),
+        sum((run.tally for run in runs), Counter()),
+        next((run.ambiguous for run in runs if run.ambiguous), None),
+    )
+
+
 class _Sieve:
     """Takes rows out of a run, each for the first reason found."""
 

@@ -18,10 +18,11 @@ from toprecs.stream.rows import MISFIT, Floats
 
 DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569  # 1 January 1970, as spreadsheets count days.
-_UNDATED = pa.array(["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N"])
+_UNDATED = ["", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N"]
 _CLOCK = r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
 _PARTS = rf"^(?P<date>[^:]*?)(?:(?:T|,? +|_){_CLOCK}(?P<rest>[^0-9:].*)?)?$"
-_NUMERIC_DATE = re.compile(r"(\d\d?)([-/. ]) ?(\d\d?)[-/., ] ?(\d\d(?:\d\d)?)")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/. 年](\d\d?)[-/. 月](\d\d?)日?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/. ]) ?(\d\d?)[-/., ] ?(\d\d(?:\d\d)?)")
 _ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
 _ZONES |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
 
@@ -72,7 +73,7 @@ def _mixed(column: pa.Array, now: float) -> tuple[Floats, Floats]:
     values[:, numeric] = floats(column.filter(numeric))
     grouped = mask(pc.match_substring_regex(column, r"^\d+,\d+$|^\d{1,3}(\D\d{3}){2,}$"))
     values[:, grouped] = each_distinct(column.filter(grouped), number, np.float64)
-    dated = ~(numeric | grouped | mask(pc.is_in(column, _UNDATED)))
+    dated = ~(numeric | grouped | mask(pc.is_in(column, pa.array(_UNDATED))))
     if dated.any():
         values[:, dated] = _not_ahead(_dates(column.filter(dated)), now)
     if np.array_equal(*values, equal_nan=True):
@@ -98,19 +99,28 @@ def _dates(column: pa.Array) -> Floats:
 def _midnights(text: str) -> tuple[float, float]:
     """When the day starts, or its afternoon, by month first and by day first."""
     date, _, rest = text.partition("\n")
-    if numeric := _NUMERIC_DATE.fullmatch(date):
-        first, mark, second, year = numeric.groups()
-        year = year if len(year) == 4 else ("19" if year >= "70" else "20") + year
-        day_first = _midnight(f"{year}-{second:0>2}-{first:0>2}", rest)
-        month_first = _midnight(f"{year}-{first:0>2}-{second:0>2}", rest)
-        return day_first if mark == "." else month_first, day_first
-    return (moment := _midnight(date, rest)), moment
+    if numeric := _YEAR_FIRST.fullmatch(date):
+        return (moment := _numbered(*map(int, numeric.groups()), rest)), moment
+    if numeric := _YEAR_LAST.fullmatch(date):
+        first, second, year = map(int, numeric.group(1, 3, 4))
+        year += 0 if len(numeric[4]) == 4 else 1900 if year >= 70 else 2000
+        day_first = _numbered(year, second, first, rest)
+        return day_first if numeric[2] == "." else _numbered(year, first, second, rest), day_first
+    return (moment := _in_words(date, rest)), moment
 
 
-def _midnight(date: str, rest: str) -> float:
+def _numbered(year: int, month: int, day: int, rest: str) -> float:
+    try:
+        return datetime(year, month, day, tzinfo=UTC).timestamp() + _in_words("1 Jan 1970", rest)
+    except ValueError:
+        return math.nan
+
+
+@lru_cache(2**8)
+def _in_words(date: str, rest: str) -> float:
     from dateutil import parser
 
-    if len(date + rest) > 100 or not re.search(r"\d{4}|[A-Za-z]{3}.*\d\d$", date + rest):
+    if len(date + rest) > 100 or not re.search(r"(?i)[a-z]{3}|^\d{8}$", date):
         return math.nan
     # "GMT+2" means two hours ahead to everyone but POSIX, and dateutil.
     rest = re.sub(r"(GMT|UTC)(?=[-+])|\(.*\)|\[.*\]", "", rest)
@@ -120,8 +130,6 @@ def _midnight(date: str, rest: str) -> float:
             parser.parse(f"{date} 01:00 {rest}", default=datetime(*default), tzinfos=_zone)
             for default in ((2000, 1, 1), (2004, 3, 3))
         }
-        if (iso := re.match(r"\d{4}\D(\d\d?)\D", date)) and int(iso[1]) != moment.month:
-            return math.nan  # dateutil would swap an impossible month with the day.
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - 3600
     except (ValueError, ArithmeticError):
         return math.nan
