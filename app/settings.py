@@ -94,7 +94,8 @@ def _define(table: type[Struct], prefix: str) -> Iterator[Setting]:
     for field in msgspec.structs.fields(table):
         kind, description = inspect.type_info(field.type), ""
         if isinstance(kind, inspect.Metadata):
-            kind, description = kind.type, (kind.extra_json_schema or {}).get("description", "")
+            description = (kind.extra_json_schema or {}).get("description", "")
+            kind = kind.type
         if isinstance(kind, inspect.StructType):
             yield from _define(kind.cls, f"{field.name}.")
         else:
@@ -141,7 +142,7 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _checked(table: Mapping[str, Any], place: str, prefix: str = "") -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in table.items():
         name = f"{prefix}{key}"
         if name == "kafka" and isinstance(value, Mapping):
@@ -165,8 +166,8 @@ def _unknown(name: str, names: list[str], prefix: str = "") -> str:
 
 def _convert(setting: Setting, value: Any, place: str) -> Any:
     """Flags and variables hold only text, and TOML has no null: read `1,5` and `none`."""
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
+    if isinstance(value, os.PathLike) or (setting.name == "data" and isinstance(value, str)):
+        value = os.path.expanduser(value)  # noqa: PTH111  A Path would turn "" into ".".
     elif isinstance(value, str):
         is_text = setting.takes(inspect.StrType) and setting.name != "ranker"
         if value.lower() == "none" and setting.takes(inspect.NoneType) and not is_text:

@@ -43,7 +43,8 @@ _decode = msgspec.msgpack.Decoder(_Packed).decode
 def pack(batch: Batch) -> bytes:
     """MessagePack that needs no other batch to be understood; columns are raw bytes."""
     rows = batch.ratings
-    raw = list(map(_raw, (rows.user, rows.item, rows.rating, rows.time), _KINDS))
+    columns: list[NDArray[Any]] = [rows.user, rows.item, rows.rating, rows.time]
+    raw = list(map(_raw, columns, _KINDS))
     return _encode(_Packed(rows.users, rows.items, raw, batch.forgets, batch.notes))
 
 

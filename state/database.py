@@ -169,7 +169,7 @@ def scan(
 ) -> Iterator[tuple[bytes, bytes]]:
     """Keys and values in order. rocksdict's own `items` ends silently at a damaged block."""
     options = ReadOptions()
-    options.fill_cache(False)
+    options.fill_cache(False)  # type: ignore[call-arg]
     cursor = database.iter(options)
     try:
         cursor.seek(start)

@@ -96,5 +96,5 @@ def _decode(record: bytes) -> Entry:
             raise
         # As on the topics, a rating or a login need not name its type.
         asks = "rating" not in fields and ("item" not in fields or "k" in fields)
-        entry = msgspec.convert(fields, RecordedLogin if asks else Rate)
+        entry = msgspec.convert(fields, RecordedLogin) if asks else msgspec.convert(fields, Rate)
     return entry

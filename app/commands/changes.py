@@ -70,7 +70,10 @@ def load(settings: Settings, **given: Any) -> int:
 @click.argument("rating", type=float, required=False)
 @_time_option
 def rate(settings: Settings, **fields: Any) -> None:
-    """Rate an item. With no RATING it is a click or a purchase."""
+    """Rate an item. With no RATING it is a click or a purchase.
+
+    Put -- before the arguments if one begins with a dash: toprecs rate -- ann heat -1
+    """
     _submit(settings, {"type": "rate", **fields})
 
 
@@ -101,18 +104,20 @@ def describe(settings: Settings, **fields: Any) -> None:
 @_time_option
 def forget(settings: Settings, users: tuple[str, ...], time: str | None) -> None:
     """Drop all that users have done so far. `purge` then erases it from the files."""
-    _submit(settings, *({"type": "forget", "user": user, "time": time} for user in users))
+    events = ({"type": "forget", "user": user, "time": time} for user in users)
+    dropped = counted(-_submit(settings, *events), "rating")
     if settings.kafka.servers:
         note("Every instance will forget. To erase the files, restart each with `serve --purge`.")
     else:
-        note("Forgotten. To erase the files as well, run `toprecs purge`.")
+        note(f"Forgot {dropped}. To erase the files as well, run `toprecs purge`.")
 
 
-def _submit(settings: Settings, *events: dict[str, Any]) -> None:
-    """To the topic if there is one, so that every instance gets them; or else to the store."""
+def _submit(settings: Settings, *events: dict[str, Any]) -> int:
+    """Send events to the topic if there is one, or store them. Returns the ratings gained here."""
     given = [{key: value for key, value in one.items() if value is not None} for one in events]
     if settings.kafka.servers:
-        return _send(settings, given)
+        _send(settings, given)
+        return 0
     if given[0]["type"] in ("forget", "unrate"):
         require_store(settings)  # In a mistyped folder they would seem to work.
     advice = "use its HTTP API (POST /events, DELETE /users/ID), or --kafka if it follows a topic"
@@ -120,7 +125,9 @@ def _submit(settings: Settings, *events: dict[str, Any]) -> None:
     from toprecs.consumers.engine import Engine
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
+        before = engine.status().ratings
         engine.submit(given)
+        return engine.status().ratings - before
 
 
 def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
@@ -138,7 +145,7 @@ def _local_scale(settings: Settings, if_in_use: str, if_following: str) -> Scale
     """The scale that is given or stored, once the store is known to take a local write."""
     from toprecs.state.store import DATABASE, Store
 
-    if not Path(settings.data, DATABASE).exists():
+    if not Path(settings.data, DATABASE).exists() and not Path(settings.data).is_file():
         return settings.scale
     with advising(if_in_use), Store(Path(settings.data)) as store:
         if store.position:

@@ -1,6 +1,7 @@
 """What commands print. Results go to standard output, and all else to standard error."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -41,9 +42,12 @@ def say_json(value: Any) -> None:
 
 def say_json_lines(lines: bytes) -> None:
     """Print encoded JSON, in UTF-8 whatever the locale."""
-    if not lines.isascii():
+    if not lines.isascii() or b"\x7f" in lines:
         lines = _IN_JSON.sub(lambda control: f"\\u{ord(control[0]):04x}", lines.decode()).encode()
-    click.echo(lines, nl=False)
+    unwritten = memoryview(lines)
+    while unwritten:  # Under PYTHONUNBUFFERED, a write may stop short with no error.
+        unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
+    sys.stdout.buffer.flush()
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), right: str = "") -> str:

@@ -1,7 +1,7 @@
 """Commands that ask: recommend, similar and predict."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ from toprecs.commands.options import ENGINE, command, json_option
 from toprecs.commands.output import note, say, say_json, table
 from toprecs.settings import Settings
 from toprecs.stream.queries import Answer, convert_login
+
+if TYPE_CHECKING:
+    from toprecs.consumers.engine import Engine
 
 ALGORITHMS = ["two-phase", "naive-1", "naive-2", "classic-rated", "classic-candidates"]
 _LISTS = "Repeat an option or part its values by commas; write \\, for a comma inside one."
@@ -110,8 +113,8 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
         if as_json:
             return say_json(answer)
         if answer:
-            click.echo(answer_table(answer, login.offset))
-        if login.user and not login.profile and not engine.profile(login.user):
+            click.echo(_table(answer, login.offset, engine))
+        if login.user and not login.profile and not engine.profile(str(login.user)):
             note(f"User {login.user!r} has no ratings, so trending items stand in.")
         elif not answer:
             note("No item qualifies.")
@@ -119,8 +122,13 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
             note("No neighbour qualifies, so trending items stand in.")
 
 
-def answer_table(answer: Answer, offset: int = 0) -> str:
+def _table(answer: Answer, offset: int, engine: "Engine") -> str:
     """The hits as columns; titles get one only if there are any."""
+
+    def name(item: str) -> str:
+        described = engine.item(item)
+        return (described and described.title) or item
+
     titled = any(hit.title for hit in answer)
     rows = [
         [
@@ -129,7 +137,7 @@ def answer_table(answer: Answer, offset: int = 0) -> str:
             *[hit.title or ""] * titled,
             f"{hit.score:.4f}",
             hit.source,
-            ", ".join(hit.because),
+            "; ".join(map(name, hit.because)),
         ]
         for rank, hit in enumerate(answer, offset + 1)
     ]
