@@ -26,6 +26,8 @@ class Follower:
     def __init__(self, ingest: IngestConsumer, settings: KafkaSettings) -> None:
         self.caught_up = threading.Event()
         """Set once ingest has read all it can for the first time."""
+        self.configuration: dict[str, str] = {}
+        """The topic's, once connected."""
         self._ingest = ingest
         self._engine = ingest.engine
         self._settings = settings
@@ -72,7 +74,7 @@ class Follower:
                     topic = self._look(cluster, topic, look)
                     healthy()
                     if time.monotonic() > next_check:
-                        gaps.check_configuration(cluster, topic.name, advise=False)
+                        self._check_configuration(cluster)
                         next_check = time.monotonic() + CONFIGURATION_SECONDS
         finally:
             with self._lock:
@@ -120,10 +122,15 @@ class Follower:
         cluster.create_missing(
             [settings.ratings, settings.logins, settings.recommendations, settings.rejected]
         )
-        gaps.check_configuration(cluster, settings.ratings, advise=not self._looks_done)
+        self._check_configuration(cluster)
         with self._lock:
             self._looks_wanted = self._looks_begun + 1
         return self._describe(cluster)
+
+    def _check_configuration(self, cluster: Cluster) -> None:
+        name, advise = self._settings.ratings, not self.configuration
+        self.configuration = cluster.configuration(name)
+        gaps.check_configuration(name, self.configuration, advise)
 
     def _describe(self, cluster: Cluster) -> Topic:
         topic = cluster.describe(self._settings.ratings)

@@ -53,9 +53,8 @@ def check_identity(topic: Topic | None, position: Position | None) -> None:
         )
 
 
-def check_configuration(cluster: Cluster, name: str, advise: bool) -> None:
+def check_configuration(name: str, configuration: dict[str, str], advise: bool) -> None:
     """Compaction keeps one record a key, and the key is the user."""
-    configuration = cluster.configuration(name)
     if "compact" in configuration["cleanup.policy"]:
         raise GapError(
             f"{name} is compacted, which drops all but each user's last record; set its "

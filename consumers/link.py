@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from toprecs.consumers import gaps
@@ -12,14 +12,15 @@ from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.query import QueryConsumer
 from toprecs.consumers.responder import respond
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Event
-from toprecs.stream.sender import Sender
+from toprecs.stream.events import Event, Forget
+from toprecs.stream.sender import Sender, pack
 from toprecs.stream.topics import KafkaSettings, KafkaUnavailable
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 REMINDER_SECONDS = 60.0
+MILLISECOND = 0.001
 
 Loop = Callable[[Callable[[], None]], None]
 
@@ -72,8 +73,14 @@ class KafkaLink:
         with self._sending:
             if not self.follower.connected:
                 raise KafkaUnavailable("Kafka is out of reach, so nothing was written")
-            self._sender.send_events(events)
-            self._sender.flush()
+            limit = int(self.follower.configuration["max.message.bytes"])
+            # All is packed first, so that an event that is too large stops its whole call.
+            for records, newest in [(pack(run, limit), _newest(run)) for run in _runs(events)]:
+                # Ingest clamps times to the record's, which has only whole milliseconds.
+                time.sleep(MILLISECOND + min(max(0, newest - time.time()), 0.1))
+                for key, value in records:
+                    self._sender.send(self._settings.ratings, key, value)
+                self._sender.flush()
 
     def _respond(self, healthy: Callable[[], None]) -> None:
         # Joining the group any sooner would take logins from instances that can answer them.
@@ -103,3 +110,19 @@ class KafkaLink:
                     remind_at = time.monotonic() + REMINDER_SECONDS
                 self._stopping.wait(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def _runs(events: list[Event]) -> Iterator[list[Event]]:
+    """Cut where a forgotten user returns: in one record, a slow broker clock would tie the two."""
+    start, forgotten = 0, set[object]()
+    for place, event in enumerate(events):
+        if isinstance(event, Forget):
+            forgotten.add(event.user)
+        elif forgotten and getattr(event, "user", None) in forgotten:
+            yield events[start:place]
+            start, forgotten = place, set()
+    yield events[start:]
+
+
+def _newest(events: list[Event]) -> float:
+    return max((event.time for event in events if isinstance(event.time, float)), default=0.0)

@@ -19,7 +19,6 @@ CONNECT_MS = 4000
 REQUEST_MS = 10_000
 POLL_MS = 100
 _REFUSALS = (
-    errors.AuthorizationError,
     errors.SaslAuthenticationFailedError,
     errors.UnsupportedSaslMechanismError,
     errors.InvalidReplicationFactorError,
@@ -108,6 +107,8 @@ def explained(task: str) -> Iterator[None]:
     """Raise kafka-python's errors as either a refusal or something to wait out."""
     try:
         yield
+    except errors.AuthorizationError as error:
+        raise KafkaRefused(f"Kafka refused to {task}: {error}; check the ACLs") from error
     except _REFUSALS as error:
         raise KafkaRefused(f"Kafka refused to {task}: {error}") from error
     except errors.KafkaError as error:

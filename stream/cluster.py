@@ -1,7 +1,8 @@
 """Asks the brokers about topics, and creates the missing ones."""
 
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -79,12 +80,14 @@ class Cluster:
 
     def _ask(self, question: Any, topic: Topic) -> Offsets:
         partitions = [TopicPartition(topic.name, number) for number in topic.partitions]
-        with explained(f"list the offsets of {topic.name}"):
-            try:
+        deadline = time.monotonic() + OFFSETS_MS / 1000
+        while time.monotonic() < deadline:
+            # kafka-python raises KeyError while it knows only some of the partitions' leaders.
+            with suppress(KeyError), explained(f"list the offsets of {topic.name}"):
                 found = question(partitions, timeout_ms=OFFSETS_MS)
-            except KeyError:  # What kafka-python raises when it knows only some of the leaders.
-                raise errors.LeaderNotAvailableError() from None
-        return {partition.partition: offset for partition, offset in found.items()}
+                return {partition.partition: offset for partition, offset in found.items()}
+            time.sleep(0.02)
+        raise KafkaUnavailable(f"a partition of {topic.name} has no leader")
 
     def create_missing(self, names: Iterable[str]) -> None:
         """Create those of the topics that do not exist. Another instance may be doing the same."""

@@ -53,7 +53,10 @@ class Reader:
             self._advance(found)
         except KafkaUnavailable as error:
             if isinstance(error.__cause__, errors.LogTruncationError):
-                raise GapError(f"{self._topic} lost records that were already read") from None
+                reason = (
+                    f"{self._topic} was truncated or re-created, and has lost records read before"
+                )
+                raise GapError(reason) from None
             raise
         return list(chain.from_iterable(found.values()))
 

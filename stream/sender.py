@@ -10,6 +10,7 @@ from kafka import KafkaProducer, errors
 
 from toprecs.stream.clients import REQUEST_MS, connect, explained
 from toprecs.stream.cluster import MAX_MESSAGE_BYTES
+from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Describe, Event
 from toprecs.stream.queries import Login
 from toprecs.stream.records import Rejection
@@ -18,6 +19,7 @@ from toprecs.stream.topics import KafkaSettings
 MAX_QUEUED_RECORDS = 5000
 MAX_QUEUED_BYTES = 16 * 2**20
 PACKED_BYTES = 2**18
+_OVERHEAD_BYTES = 4096  # The longest key, and the headers of a record and its batch.
 
 _encode = msgspec.json.Encoder().encode
 
@@ -68,13 +70,9 @@ class Sender:
         self._queued_bytes += len(value)
 
     def send_events(self, events: Iterable[Event]) -> None:
-        """Queue checked events. Those with one key share a record, and keep their order."""
-        by_key: dict[Any, list[Event]] = defaultdict(list)
-        for event in events:
-            by_key[event.item if isinstance(event, Describe) else event.user].append(event)
-        for key, group in by_key.items():
-            for value in _packed(group):
-                self.send(self._settings.ratings, key, value)
+        """Queue checked events, packed."""
+        for key, value in pack(events):
+            self.send(self._settings.ratings, key, value)
 
     def send_entries(self, entries: Iterable[Event | Login]) -> None:
         """Queue events and logins, so that no login overtakes an event before it."""
@@ -131,10 +129,21 @@ class Sender:
                 raise
 
 
-def _packed(events: Sequence[Event]) -> Iterator[bytes]:
+def pack(events: Iterable[Event], limit: int = MAX_MESSAGE_BYTES) -> list[tuple[str, bytes]]:
+    """Keys and values for a topic with that limit. One key's events share records, in order."""
+    by_key: dict[Any, list[Event]] = defaultdict(list)
+    for event in events:
+        by_key[event.item if isinstance(event, Describe) else event.user].append(event)
+    room = min(limit, MAX_MESSAGE_BYTES) - _OVERHEAD_BYTES
+    return [(key, value) for key, group in by_key.items() for value in _values(group, room)]
+
+
+def _values(events: Sequence[Event], room: int) -> Iterator[bytes]:
     value = _encode(events[0] if len(events) == 1 else events)
-    if len(value) <= PACKED_BYTES or len(events) == 1:
-        yield value
+    if len(events) > 1 and len(value) > min(room, PACKED_BYTES):
+        yield from _values(events[: len(events) // 2], room)
+        yield from _values(events[len(events) // 2 :], room)
+    elif len(value) > room:
+        raise InvalidInput(f"an event of {len(value)} bytes is too large; the topic takes {room}")
     else:
-        yield from _packed(events[: len(events) // 2])
-        yield from _packed(events[len(events) // 2 :])
+        yield value
