@@ -12,8 +12,10 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import MAX_RECORD_BYTES
 
 BLOCK_BYTES = 2**20
-MAX_UTF16_BYTES = 2**28
+MAX_WHOLE_BYTES = 2**28
 PARQUET = b"PAR1"
+# No single byte ends a line of UTF-16, and a JSON array is often one long line.
+_UNCUT = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"[{")
 _NOT_TEXT = {
     b"PK\3\4": "a zip archive or a workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
@@ -77,11 +79,10 @@ def _pieces(path: Path) -> Iterator[bytes]:
 
 def _cut_at_line_ends(stream: IO[bytes]) -> Iterator[bytes]:
     held = stream.read(2)
-    if held in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        # No single byte ends a line of UTF-16, so it cannot be cut.
-        held += stream.read(MAX_UTF16_BYTES)
-        if stream.read(1):
-            raise InvalidInput(f"past {MAX_UTF16_BYTES} bytes, UTF-16 must be saved as UTF-8")
+    if held in _UNCUT:
+        held += stream.read(MAX_WHOLE_BYTES) if held != b"[{" else stream.readline(MAX_WHOLE_BYTES)
+        if len(held) > MAX_WHOLE_BYTES:
+            raise InvalidInput(f"past {MAX_WHOLE_BYTES} bytes, write UTF-8 with one row a line")
     while fresh := stream.read(BLOCK_BYTES):
         held += fresh
         if end := held.rfind(b"\n") + 1 or held.rfind(b"\r", 0, -2) + 1:

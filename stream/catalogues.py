@@ -95,8 +95,8 @@ def _events(
         rows = parse()
         if len(rows.lines):
             roles = kind.roles(rows) if rows.absent or not roles else roles
-            read.columns |= {role: rows.names[index] for role, index in roles.items()}
             yield from _checked(rows, roles, kind, event, other_fields(rows, roles, kind))
+            read.columns |= {role: rows.names[index] for role, index in roles.items()}
         read.bad_rows = (read.bad_rows + rows.faults.first)[:MAX_BAD_ROWS]
         read.bad_count += rows.faults.count
         read.notes += [note for note in rows.notes if note not in read.notes]
@@ -139,6 +139,7 @@ def _item_fields(rows: Rows, roles: Roles, kind: Kind) -> dict[str, list[Any]]:
     if "hidden" in roles:
         fields["hidden"] = [_HIDDEN.get(t.lower(), t) for t in _strings(rows, roles["hidden"])]
     if "tags" not in kind.given and not rows.headed and len(rows.names) == 5 + len(_FLAGGED_GENRES):
+        roles["tags"] = 5
         flags = np.array([cells.numbers(rows.column(i)) == 1 for i in range(5, len(rows.names))])
         fields["tags"] = [np.compress(row, _FLAGGED_GENRES).tolist() for row in flags.T]
     elif "tags" in roles:

@@ -24,6 +24,8 @@ _GROUPED = re.compile(r"\d{1,3}([,. '’])\d{3}(\1\d{3})+")
 
 def column_of(values: Any) -> pa.Array:
     """Python's or pandas' values as a column. Mixed types become text."""
+    if str(getattr(values, "dtype", "")).startswith("period"):
+        values = values.dt.to_timestamp()  # Arrow would hold only each period's number.
     loose = isinstance(values, list) or values.dtype == object
     kinds = set(map(type, values)) - {type(None)} if loose else set()
     if len(kinds) < 2 or kinds == {int, float}:
@@ -162,7 +164,7 @@ def numbers(column: pa.Array) -> Floats:
         values = np.array([FLAGS.get(text.lower(), math.nan) for text in spellings], np.float64)
         if np.isnan(values[[bool(text) for text in spellings]]).any():
             values = np.array([number(text) for text in spellings], np.float64)
-    return values.take(coded.indices.to_numpy())
+    return np.asarray(values.take(coded.indices.to_numpy()))
 
 
 def floats(column: pa.Array) -> Floats:
@@ -175,4 +177,4 @@ def each_distinct(column: pa.Array, read: Callable[[str], Any], dtype: Any) -> N
     """`read` of each row's text, called once for each distinct value."""
     coded = encoded(column)
     values = np.array([read(text) for text in coded.dictionary.to_pylist()], dtype)
-    return values[coded.indices.to_numpy()]
+    return np.asarray(values[coded.indices.to_numpy()])

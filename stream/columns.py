@@ -58,6 +58,7 @@ _NOT_A_RATING = re.compile(
 )
 
 
+_NOT_A_TIME = re.compile("birth|release|signup|regist|spent|watchtime|playtime")
 COMMANDS = ("unrate", "forget", "item", "trust", "login")
 _AGAINST = re.compile(
     r"remov|refund|return|cancel|dislike|down$|^un(lik|fav|sav|fol|sub|wish)|delet|skip|dismiss|"
@@ -215,21 +216,30 @@ def _ratings_by_place(rows: Rows, taken: Roles, free: list[int]) -> Roles:
     return roles | _in_order(["time"], roles | taken, numeric)
 
 
+def _time_roles(rows: Rows, roles: Roles) -> Roles:
+    """A column of dates under an unusual name, and the hours if they follow in the next one."""
+    found = {"time": roles["time"]} if "time" in roles else {}
+    if not (found and looks_like_times(rows.sample(found["time"]))):
+        for index, name in enumerate(map(simplified, rows.names)):
+            named = re.search("time|date|ed(at|on)$", name) and not _NOT_A_TIME.search(name)
+            if named and index not in roles.values() and looks_like_times(rows.sample(index)):
+                found["time"] = index
+                break
+    if found and (after := found["time"] + 1) < len(rows.names):
+        hours = _share(rows.sample(after), re.compile(r"\d\d?:\d\d").match) > 0.5
+        named = not rows.headed or simplified(rows.names[after]) in ("time", "hour", "timeofday")
+        if hours and named and all(len(date) <= 12 for date in rows.sample(found["time"])):
+            found["hour"] = after
+    return found
+
+
 def rating_roles(kind: Kind, rows: Rows) -> Roles:
     """The roles of a table of ratings, refusing to take for clicks what may be ratings."""
     roles = kind.roles(rows)
-    if not rows.headed:
-        return roles
+    if "time" not in kind.given:
+        roles |= _time_roles(rows, roles)
     spare = [index for index in range(len(rows.names)) if index not in roles.values()]
-    names = {index: simplified(rows.names[index]) for index in spare}
-    # A column named "time" may hold only the hour, beside one with the date.
-    if "time" not in kind.given and not (
-        "time" in roles and looks_like_times(rows.sample(roles["time"]))
-    ):
-        likely = [i for i in spare if re.search("time|date|(ed|_)(at|on)$", names[i])]
-        likely = [i for i in likely if not re.search("birth|release|signup|regist", names[i])]
-        if dated := [index for index in likely if looks_like_times(rows.sample(index))]:
-            roles["time"] = dated[0]
+    names = {index: simplified(rows.names[index]) for index in spare if rows.headed}
     if "rating" not in roles and "rating" not in kind.given:
         for index, name in names.items():
             doubtful = re.search("rating|stars|score", name) or not _NOT_A_RATING.search(name)
@@ -266,8 +276,8 @@ ITEMS = Kind(
 )
 TRUST = Kind(
     {
-        "user": [*_id_names("truster trustor follower source from", "user1 src"), *USER],
-        "trusted": _id_names("trusted trustee friend followee followed target to", "user2 dst"),
+        "user": [*_id_names("truster trustor follower source from", "src"), *USER],
+        "trusted": _id_names("trusted trustee friend followee followed target to", "dst"),
         "weight": ["weight", "trust", "trustvalue", "value", "strength", "score", "rating"],
     },
     ("user", "trusted"),

@@ -67,7 +67,7 @@ def read_delimited(source: str, blocks: Iterator[Block], recognise: Recognise) -
             yield partial(_given, rows)
         else:
             # A quoted cell may run on into the next block, so the rest is read as one.
-            for rows in _irregular_rows(layout, chain([block], tidied), _IRREGULAR_ROWS):
+            for rows in _irregular_rows(layout, chain([block], tidied)):
                 yield partial(_given, rows)
 
 
@@ -158,14 +158,29 @@ def _mostly_numeric(column: tuple[str, ...]) -> bool:
     return sum(is_number(cell.strip()[:4]) for cell in column) > 0.6 * len(column)
 
 
-def _unquoted_rows(layout: Layout, block: Block) -> Rows:
-    return _regular_rows(layout, block) or next(_irregular_rows(layout, iter([block]), block.lines))
-
-
 def _regular_rows(layout: Layout, block: Block) -> Rows | None:
     columns = split_regular(block, layout.separator, len(layout.names))
     lines = np.arange(block.line, block.line + block.lines, dtype=np.uint32)
     return _rows(layout, block, columns, lines, Faults(layout.source)) if columns else None
+
+
+def _unquoted_rows(layout: Layout, block: Block) -> Rows:
+    if rows := _regular_rows(layout, block):
+        return rows
+    # Mend or drop the lines of another width, and the rest is regular.
+    separator, width, faults = layout.separator, len(layout.names), Faults(layout.source)
+    kept = {}
+    for line, text in enumerate(block.text.decode().split("\n"), block.line):
+        if text.count(separator) == width - 1:
+            kept[line] = text
+        elif text and fits(row := text.split(separator), width):
+            kept[line] = separator.join(row[:width])
+        elif text and not _is_blank(row):
+            faults.add(line, None, str(_misfit(row, text, layout)))
+    mended = block._replace(text="\n".join([*kept.values(), ""]).encode(), lines=len(kept))
+    columns = split_regular(mended, separator, width)
+    assert columns
+    return _rows(layout, mended, columns, np.fromiter(kept, np.uint32), faults)
 
 
 def _rows(
@@ -186,7 +201,7 @@ def _rows(
     return Rows(layout.names, unpadded, lines, faults, bool(layout.header_line), notes=notes)
 
 
-def _irregular_rows(layout: Layout, blocks: Iterator[Block], limit: int) -> Iterator[Rows]:
+def _irregular_rows(layout: Layout, blocks: Iterator[Block]) -> Iterator[Rows]:
     first = next(blocks)
     encodings = {"utf-8"}
 
@@ -198,7 +213,7 @@ def _irregular_rows(layout: Layout, blocks: Iterator[Block], limit: int) -> Iter
     width, line = len(layout.names), first.line
     records = split_records(each_line(), layout.separator, width)
     while True:
-        run = list(islice(records, limit))
+        run = list(islice(records, _IRREGULAR_ROWS))
         table, lines, faults = [], [], Faults(layout.source)
         for row, text in run:
             usual = len(row) == width and not text.count('"') % 2
@@ -210,7 +225,7 @@ def _irregular_rows(layout: Layout, blocks: Iterator[Block], limit: int) -> Iter
             line += text.count("\n")
         block = Block("".join(text for _, text in run).encode(), 0, 0, min(encodings))
         yield _rows(layout, block, partial(_column, table), np.array(lines, np.uint32), faults)
-        if len(run) < limit:
+        if len(run) < _IRREGULAR_ROWS:
             return
 
 

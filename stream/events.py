@@ -270,7 +270,8 @@ def _decode_one_by_one(record: bytes, scale: Scale, now: float) -> tuple[list[Ev
         texts = elements(record) if record.lstrip().startswith(b"[") else [msgspec.Raw(record)]
     except UNDECODABLE as error:
         return [], [Fault(0, undecodable(error))]
-    events, faults = [], []
+    events: list[Event] = []
+    faults: list[Fault] = []
     for place, text in enumerate(texts):
         try:
             event = _decode_typed(text) if _decode_type(text).type else _decode_rating(text)

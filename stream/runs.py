@@ -35,7 +35,7 @@ def merged(runs: list[Run]) -> Run:
     first, *others = runs
     for run in others:
         first.faults.merge(run.faults)
-    arrays = {}
+    arrays: dict[str, Any] = {}
     alike = all(run.arrays["month-first"] is run.arrays["day-first"] for run in runs)
     for name in list(first.arrays):
         parts = [run.arrays.pop(name) for run in runs]
@@ -97,7 +97,7 @@ def read_run(rows: Rows, kind: Kind, roles: Roles | None, now: float) -> Run:
     if month_first is not day_first:
         for row in np.flatnonzero(sieve.good & (month_first != day_first) & (month_first > 0)):
             if day_first[row] > 0:
-                ambiguous = int(rows.lines[row]), cell_text(sieve.columns["time"], row)
+                ambiguous = int(rows.lines[row]), cell_text(sieve.columns["time"], int(row))
                 break
     arrays = {"user": user, "item": item, "rating": rating, "line": rows.lines}
     arrays |= {"month-first": month_first, "day-first": day_first}
@@ -161,7 +161,11 @@ def _ratings(sieve: _Sieve, actions: Any) -> Floats:
 def _times(sieve: _Sieve, now: float) -> tuple[Floats, Floats]:
     if "time" not in sieve.columns:
         return (undated := np.broadcast_to(0.0, len(sieve.good))), undated
-    month_first, day_first = read_times(sieve.columns["time"], now)
+    column = sieve.columns["time"]
+    if "hour" in sieve.columns:
+        parts = cells.texts(column), cells.texts(sieve.columns["hour"])
+        column = pc.binary_join_element_wise(*parts, " ")
+    month_first, day_first = read_times(column, now)
     earlier = np.fmin(month_first, day_first)
     sieve.refuse("time", np.isnan(earlier), "time {} is neither Unix time nor a date")
     sieve.refuse("time", earlier < 0, "time {} is not a moment since 1970")

@@ -13,16 +13,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from toprecs.stream.blocks import PARQUET, Block, blocks
+from toprecs.stream.blocks import MAX_WHOLE_BYTES, PARQUET, Block, blocks
 from toprecs.stream.cells import column_of, whole
 from toprecs.stream.columns import COMMANDS
 from toprecs.stream.delimited import MAX_COLUMNS, Recognise, read_delimited
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import UNDECODABLE, decode_json, elements, undecodable
 from toprecs.stream.queries import Login
-from toprecs.stream.rows import Faults, Pending, Rows, numbered
+from toprecs.stream.rows import Faults, Pending, Rows, numbered, shown
 
-MAX_ARRAY_BYTES = 2**28
 _BATCH_ROWS = 2**17
 _THREADS = min(4, os.cpu_count() or 1)
 _JSON_ARRAY = re.compile(rb"\s*\[\s*[{\]]")
@@ -121,8 +120,8 @@ def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Pending]:
     document = bytearray()
     for block in text:
         document += block.text
-        if len(document) > MAX_ARRAY_BYTES:
-            raise InvalidInput(f"{source}: past {MAX_ARRAY_BYTES} bytes, write one object a line")
+        if len(document) > MAX_WHOLE_BYTES:
+            raise InvalidInput(f"{source}: past {MAX_WHOLE_BYTES} bytes, write one object a line")
     try:
         records = elements(document)
     except UNDECODABLE as error:
@@ -181,9 +180,9 @@ def _read_frame(frame: Any) -> Iterator[Pending]:
     else:
         try:
             table = pa.table(frame.collect() if type(frame).__name__ == "LazyFrame" else frame)
-        except (pa.ArrowException, TypeError, ValueError):
-            kind = type(frame).__name__
-            raise InvalidInput(f"expected a path or a data frame, got {kind}") from None
+        except (pa.ArrowException, TypeError, ValueError) as error:
+            got = f"{type(frame).__name__}: {shown(str(error))}"
+            raise InvalidInput(f"expected a path or a data frame, got {got}") from None
         yield from _batches("table", table.schema, table.to_batches(_BATCH_ROWS))
 
 

@@ -76,7 +76,7 @@ def _mixed(column: pa.Array, now: float) -> tuple[Floats, Floats]:
     dated = ~(numeric | grouped | mask(pc.is_in(column, pa.array(_UNDATED))))
     if dated.any():
         values[:, dated] = _not_ahead(_dates(column.filter(dated)), now)
-    if np.array_equal(*values, equal_nan=True):
+    if np.array_equal(values[0], values[1], equal_nan=True):
         return (first := values[0].copy()), first
     return values[0], values[1]
 
@@ -100,7 +100,8 @@ def _midnights(text: str) -> tuple[float, float]:
     """When the day starts, or its afternoon, by month first and by day first."""
     date, _, rest = text.partition("\n")
     if numeric := _YEAR_FIRST.fullmatch(date):
-        return (moment := _numbered(*map(int, numeric.groups()), rest)), moment
+        year, month, day = map(int, numeric.groups())
+        return (moment := _numbered(year, month, day, rest)), moment
     if numeric := _YEAR_LAST.fullmatch(date):
         first, second, year = map(int, numeric.group(1, 3, 4))
         year += 0 if len(numeric[4]) == 4 else 1900 if year >= 70 else 2000

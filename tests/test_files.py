@@ -87,6 +87,9 @@ SPELLINGS = {
     '"1" "ann" "A" 4.5 1700000000\n"2" "bob" "B" 3 1700000100\n',
     "time before rating": "ann,A,1700000000,4.5\nbob,B,1700000100,3\n",
     "date first": "2023-11-14 22:13:20,ann,A,4.5\n2023-11-14 22:15:00,bob,B,3\n",
+    "date and hour apart": "user,item,rating,date,time\n"
+    "ann,A,4.5,2023-11-14,22:13:20\nbob,B,3,14.11.2023,10:15 PM\n",
+    "date and hour apart, no header": "ann A 4.5 2023-11-14 22:13:20\nbob B 3 2023-11-14 22:15\n",
     "reviews of several lines": 'user,item,rating,time,text\nann,A,4.5,1700000000,"So,\n""so""\n"\n'
     'bob,B,3,1700000100,a 12" record\n',
     "JSON Lines": "\n\n".join(map(json.dumps, OBJECTS)),
@@ -258,6 +261,7 @@ def test_the_narrowest_scale_is_inferred(read, ratings, scale):
         *("11/14/2023 10:13:20 PM", "14/11/23 22:13:20", "14.11.2023 22:13:20", "20231114221320"),
         *("Nov 14, 2023, 10:13:20 pm", "14-Nov-23 22:13:20", "Tue Nov 14 22:13:20 +0000 2023"),
         *("Tue, 14 Nov 2023 22:13:20 GMT", "1,700,000,000", "45244.925925926"),
+        pd.Period("2023-11-14 22:13:20", "s"),
         *(datetime(2023, 11, 14, 22, 13, 20), pd.Timestamp("2023-11-14 23:13:20", tz="CET")),
     ],
     ids=str,

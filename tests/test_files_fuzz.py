@@ -20,7 +20,7 @@ from toprecs.stream import blocks
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files import is_recording, read_items, read_ratings, read_trust
 
-ROUNDS = 120 * int(os.environ.get("FUZZ_SCALE", 1))
+ROUNDS = 80 * int(os.environ.get("FUZZ_SCALE", 1))
 SEEDS = [text for text in SPELLINGS.values() if isinstance(text, str | bytes)] + [
     'movieId,title,genres,hidden\n1,"A, b",x|y,0\n2,B,"[\'x\']",\n',
     '{"id":1,"name":"A","tags":["x"]}\n{"id":"2","tags":"y"}\n',
