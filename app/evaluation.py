@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from toprecs.consumers.engine import Engine
 from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending
+from toprecs.ranking.metrics import lowest_relevant
 from toprecs.ranking.model import Model
 from toprecs.ranking.protocols import Contender, Trial
 from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
@@ -23,8 +24,6 @@ from toprecs.stream.queries import MAX_K
 from toprecs.stream.ratings import Ratings
 
 DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
-RELEVANT_SHARE = 0.7
-"""Of the scale: 4 of 5 stars are relevant, and 7 of 10."""
 _ALWAYS = {"popular": Popular, "trending": Trending, NO_RANKER: Neighbours}
 
 
@@ -72,8 +71,7 @@ def evaluate(
                 plan.split = "random"
             else:
                 ratings = ratings.take(np.random.default_rng(plan.seed).permutation(len(ratings)))
-        low, high = engine.scale
-        least = round(low + RELEVANT_SHARE * (high - low), 9) if relevant is None else relevant
+        least = lowest_relevant(engine.scale) if plan.relevant is None else plan.relevant
         contenders = _contenders(engine, entrants)
 
         def feed(more: Ratings) -> None:

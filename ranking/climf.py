@@ -2,25 +2,32 @@
 
 import numpy as np
 
-from toprecs.ranking.listwise import ListModel, ListOptions
+from toprecs.ranking.listwise import Length, ListModel, ListOptions
+from toprecs.ranking.metrics import lowest_relevant
+from toprecs.ranking.model import Factors, LearningRate, Penalty
 from toprecs.state.jit import Array, fast_kernel
-from toprecs.state.levels import liking
 
 
 class CLiMFOptions(ListOptions, frozen=True):
-    pass
+    factors: Factors = 32
+    learning_rate: LearningRate = 0.004
+    regularisation: Penalty = 0.01
+    length: Length = 50
 
 
 class CLiMF(ListModel):
     """Ascends Σ_j [ln σ(f_j) + Σ_k ln σ(f_j − f_k)], a bound on the reciprocal rank.
 
-    j and k run over a user's relevant items: those with a liking of a half or more.
+    j and k run over a user's relevant items.
     """
+
+    fold_in_steps = 2
+    fold_in_rate = 1.0
 
     options: CLiMFOptions
 
     def gains(self, ratings: Array) -> Array:
-        return liking(ratings, self.scale) >= 0.5
+        return ratings >= lowest_relevant(self.scale)
 
     def slopes(self, scores: Array, gains: Array, starts: Array) -> Array:
         return _slopes(scores, starts)

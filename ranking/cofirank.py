@@ -24,6 +24,9 @@ class CoFiRank(ListModel):
     linear assignment of items to places. Gains are 2^stars − 1, on the scale stretched to 1 to 5.
     """
 
+    fold_in_steps = 10
+    fold_in_rate = 0.4
+
     options: CoFiRankOptions
 
     def gains(self, ratings: Array) -> Array:

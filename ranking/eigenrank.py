@@ -18,7 +18,8 @@ WALK_STEPS = 40
 
 
 class EigenRankOptions(Options, frozen=True):
-    """A similarity over c items is shrunk by c / (c + `shrinkage`).
+    """A similarity over c items is shrunk by c / (c + `shrinkage`), and a preference backed by
+    similarities that sum to s by s / (s + `support`).
 
     The `order` is `greedy`, or that of a `walk` which follows a preference with chance `damping`
     and otherwise restarts at one of the user's own items.
@@ -26,9 +27,9 @@ class EigenRankOptions(Options, frozen=True):
 
     order: Literal["walk", "greedy"] = "walk"
     neighbours: Annotated[int, Meta(ge=1, le=10_000)] = 100
-    shrinkage: Penalty = 25.0
+    shrinkage: Penalty = 100.0
+    support: Penalty = 3.0
     damping: Annotated[float, Meta(ge=0, le=1)] = 0.8
-    support: Penalty = 0.0
 
 
 class Graded(NamedTuple):
@@ -108,7 +109,7 @@ class EigenRank(Model):
 
 
 def walk(preferences: Array, restart: Array, damping: float) -> Array:
-    """How often each item is visited by a walk that moves from i to j in proportion to e^Ψ(j, i)."""
+    """Each item's share of a walk that moves from i to j in proportion to e^Ψ(j, i)."""
     moves = np.exp(preferences, dtype=np.float64)
     moves *= damping / moves.sum(axis=0)
     visits, arrivals = restart, (1 - damping) * restart

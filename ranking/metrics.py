@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+from toprecs.stream.events import Scale
+
 
 class Quality(NamedTuple):
     """One list's metrics, or their means over many lists."""
@@ -13,6 +15,11 @@ class Quality(NamedTuple):
     precision: float
     map: float
     mrr: float
+
+
+def lowest_relevant(scale: Scale) -> float:
+    """Seven tenths up the scale: 4 of 5 stars are relevant, and 7 of 10."""
+    return round(0.3 * scale[0] + 0.7 * scale[1], 9)
 
 
 def quality(items: Sequence[str], relevant: Set[str], k: int) -> Quality:

@@ -22,7 +22,7 @@ class SLIMOptions(HeadOptions, frozen=True):
 
     regularisation: Penalty | None = None
     sparsity: Penalty | None = None
-    neighbours: Annotated[int, Meta(ge=1, le=10_000)] = 200
+    neighbours: Annotated[int, Meta(ge=1, le=2000)] = 200
     epochs: Epochs = 30
 
 
@@ -45,7 +45,7 @@ class SLIM(Model):
         self.places = head_places(data, options.head)
         table = gram(data, self.places)
         size, mass = len(table), float(np.trace(table))
-        ridge = 0.3 * mass**0.5 if options.regularisation is None else options.regularisation
+        ridge = 0.4 * mass**0.5 if options.regularisation is None else options.regularisation
         lasso = 0.002 * mass**0.5 if options.sparsity is None else options.sparsity
         width = min(options.neighbours, size)
         nearest, weights = np.zeros((size, width), np.uint32), np.zeros((size, width), np.float32)
