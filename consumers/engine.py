@@ -248,7 +248,6 @@ class Engine:
     def backup(self, folder: Path) -> None:
         with self._writing:
             self._store.backup(folder)
-        self.rankers.backup(folder)
 
     def warm_up(self) -> None:
         """Compile, or load from the cache, all that events and logins will need."""

@@ -94,7 +94,8 @@ class Profile(NamedTuple):
     """A user as they are now, in one model's numbering: their ratings of items it knows.
 
     The ratings run oldest first, and there may be none. `user` is -1 for a visitor, a new user or
-    a forgotten one. `weights` is each rating's liking, faded by the `recency` setting.
+    a forgotten one. For a model that follows trends, `weights` is each rating's liking, faded by
+    the `recency` setting.
     """
 
     items: Array

@@ -5,45 +5,43 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import Profile, TrainingData
-from toprecs.ranking.gram import HeadOptions, gram, head_places
-from toprecs.ranking.model import Model
+from toprecs.ranking.item_model import ItemModel, ItemOptions
 from toprecs.ranking.rounds import blocks
-from toprecs.state.jit import Array, kernel
+from toprecs.state.jit import Array, fast_kernel
 
 BLOCK = 384
+FAINT = 1e-20
+"""A rating that has faded below this is skipped: float32 would turn subnormal, and slow."""
 
 
-class EASEOptions(HeadOptions, frozen=True):
+class EASEOptions(ItemOptions, frozen=True):
     """`regularisation` is λ. By default it grows with the data."""
 
     regularisation: Annotated[float, Meta(gt=0, le=1e12)] | None = None
 
 
-class EASE(Model):
+class EASE(ItemModel):
     """B minimises ‖W − WB‖² + λ‖B‖² with a zero diagonal, and a user's scores are wB.
 
-    With P = (WᵀW + λI)⁻¹, B_ij = −P_ij / P_jj.
+    With P = (WᵀW + λI)⁻¹, B_ij = −P_ij / P_jj. It is kept as 16-bit multiples of `unit`, since a
+    login's time goes on reading it.
     """
 
-    follows_trends = True
-
     options: EASEOptions
-    places: Array
     weights: Array
+    unit: float
 
-    def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
-        self.places = head_places(data, self.options.head)
-        table = gram(data, self.places)
-        penalty = self.options.regularisation or 1 + float(np.trace(table)) ** 0.5
-        np.fill_diagonal(table, table.diagonal() + penalty)
+    def solve(self, table: Array, norm: float) -> None:
+        np.fill_diagonal(table, table.diagonal() + (self.options.regularisation or 1 + norm))
         _negated_inverse(table)
         table /= -table.diagonal()
         np.fill_diagonal(table, 0)
-        self.weights = table
+        self.unit = float(max(table.max(initial=1e-9), -table.min(initial=0))) / 32_000
+        table /= self.unit
+        self.weights = np.rint(table, out=table).astype(np.int16)
 
-    def score(self, profile: Profile, items: Array) -> Array:
-        return _scores(self.weights, self.places, profile.items, profile.weights, items)
+    def spread(self, rows: Array, weights: Array) -> Array:
+        return _spread(self.weights, self.unit, rows, weights)
 
 
 def _negated_inverse(table: Array) -> None:
@@ -66,16 +64,12 @@ def _negated_inverse(table: Array) -> None:
         table[: band.start, band] = table[band, : band.start].T
 
 
-@kernel
-def _scores(table: Array, places: Array, rated: Array, weights: Array, items: Array) -> Array:
-    scores, columns = np.empty(len(items)), np.empty(len(items), np.uint32)
-    for slot in range(len(items)):
-        scores[slot] = 0 if places[items[slot]] >= 0 else np.nan
-        columns[slot] = max(places[items[slot]], 0)
-    for entry in range(len(rated)):
-        place, weight = places[rated[entry]], weights[entry]
-        if place >= 0 and weight > 0:
-            row = table[place]
-            for slot in range(len(items)):
-                scores[slot] += weight * row[columns[slot]]
+@fast_kernel
+def _spread(table: Array, unit: float, rows: Array, weights: Array) -> Array:
+    scores = np.zeros(len(table), np.float32)
+    for entry in range(len(rows)):
+        if rows[entry] >= 0 and weights[entry] > FAINT:
+            row, weight = table[rows[entry]], np.float32(weights[entry] * unit)
+            for place in range(len(scores)):
+                scores[place] += weight * np.float32(row[place])
     return scores

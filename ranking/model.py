@@ -16,6 +16,7 @@ from toprecs.state.levels import liking
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Scale, plain
 
+Candidates = Annotated[int, Meta(ge=1, le=2000)]
 Factors = Annotated[int, Meta(ge=1, le=2048)]
 Epochs = Annotated[int, Meta(ge=1, le=100_000)]
 LearningRate = Annotated[float, Meta(gt=0, le=100)]
@@ -23,10 +24,10 @@ Penalty = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class Options(Struct, frozen=True, forbid_unknown_fields=True):
-    """What every model takes. `candidates` is how many of explore's best it orders."""
+    """What every model takes. `candidates` is how many items it orders at a time."""
 
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
-    candidates: Annotated[int, Meta(ge=1, le=2000)] = 100
+    candidates: Candidates = 40
 
 
 class Model(ABC):
@@ -39,6 +40,7 @@ class Model(ABC):
 
     predicts_ratings: ClassVar[bool] = False
     follows_trends: ClassVar[bool] = False
+    """Whether `recency` and `trend` apply, through a profile's weights and `boosted`."""
 
     options: Options
     users: list[str]
@@ -114,7 +116,7 @@ class Model(ABC):
         """The profile of ratings given oldest first, with -1 for items that the model lacks."""
         now = float(times[-1]) if len(times) else 0.0
         if weights is None:
-            weights = liking(ratings, self.scale)
+            weights = liking(ratings, self.scale) if self.follows_trends else ratings
         if len(items) and items.min() < 0:
             known = items >= 0
             items, ratings, times, weights = (a[known] for a in (items, ratings, times, weights))

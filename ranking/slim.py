@@ -5,16 +5,16 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import Profile, TrainingData, starts_of
-from toprecs.ranking.gram import HeadOptions, gram, head_places
-from toprecs.ranking.model import Epochs, Model, Penalty
+from toprecs.ranking.data import grouped
+from toprecs.ranking.item_model import ItemModel, ItemOptions
+from toprecs.ranking.model import Epochs, Penalty
 from toprecs.ranking.rounds import blocks
 from toprecs.state.jit import Array, fast_kernel
 
 TOLERANCE = 1e-5
 
 
-class SLIMOptions(HeadOptions, frozen=True):
+class SLIMOptions(ItemOptions, frozen=True):
     """`regularisation` is λ₂ and `sparsity` is λ₁. By default both grow with the data.
 
     An item draws on at most `neighbours` others, the nearest by cosine.
@@ -26,27 +26,21 @@ class SLIMOptions(HeadOptions, frozen=True):
     epochs: Epochs = 30
 
 
-class SLIM(Model):
+class SLIM(ItemModel):
     """B ≥ 0 minimises ½‖W − WB‖² + ½λ₂‖B‖² + λ₁‖B‖₁ with a zero diagonal; scores are wB.
 
-    Column j of B is `weights[starts[j] : starts[j + 1]]`, on the rows in `sources`.
+    Row i of B is `weights[starts[i] : starts[i + 1]]`, in the columns that `targets` names.
     """
 
-    follows_trends = True
-
     options: SLIMOptions
-    places: Array
     starts: Array
-    sources: Array
+    targets: Array
     weights: Array
 
-    def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
-        options = self.options
-        self.places = head_places(data, options.head)
-        table = gram(data, self.places)
-        size, mass = len(table), float(np.trace(table))
-        ridge = 0.4 * mass**0.5 if options.regularisation is None else options.regularisation
-        lasso = 0.002 * mass**0.5 if options.sparsity is None else options.sparsity
+    def solve(self, table: Array, norm: float) -> None:
+        options, size = self.options, len(table)
+        ridge = 0.4 * norm if options.regularisation is None else options.regularisation
+        lasso = 0.002 * norm if options.sparsity is None else options.sparsity
         width = min(options.neighbours, size)
         nearest, weights = np.zeros((size, width), np.uint32), np.zeros((size, width), np.float32)
         inverse_norms = table.diagonal() ** -0.5
@@ -58,12 +52,14 @@ class SLIM(Model):
                 table, block.start, nearest[block], weights[block], ridge, lasso, options.epochs
             )
         columns, slots = np.nonzero(weights)
-        self.starts = starts_of(columns, size)
-        self.sources, self.weights = nearest[columns, slots], weights[columns, slots]
+        self.starts, order = grouped(nearest[columns, slots], size)
+        self.targets, self.weights = (
+            columns[order].astype(np.uint32),
+            weights[columns, slots][order],
+        )
 
-    def score(self, profile: Profile, items: Array) -> Array:
-        columns = self.starts, self.sources, self.weights
-        return _scores(columns, self.places, profile.items, profile.weights, items)
+    def spread(self, rows: Array, weights: Array) -> Array:
+        return _spread(self.starts, self.targets, self.weights, rows, weights)
 
 
 @fast_kernel
@@ -105,19 +101,11 @@ def _descend(
 
 
 @fast_kernel
-def _scores(
-    columns: tuple[Array, ...], places: Array, rated: Array, liked: Array, items: Array
-) -> Array:
-    starts, sources, weights = columns
-    taste, scores = np.zeros(len(starts)), np.empty(len(items))
-    for entry in range(len(rated)):
-        taste[places[rated[entry]]] = liked[entry]  # Items outside the head land on a spare slot.
-    for slot in range(len(items)):
-        column, total = places[items[slot]], 0.0
-        if column < 0:
-            scores[slot] = np.nan
-            continue
-        for entry in range(np.uint64(starts[column]), np.uint64(starts[column + 1])):
-            total += weights[entry] * taste[sources[entry]]
-        scores[slot] = total
+def _spread(starts: Array, targets: Array, values: Array, rows: Array, weights: Array) -> Array:
+    scores = np.zeros(len(starts) - 1, np.float32)
+    for entry in range(len(rows)):
+        row, weight = rows[entry], np.float32(weights[entry])
+        if row >= 0 and weight > 0:
+            for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                scores[targets[cell]] += weight * values[cell]
     return scores

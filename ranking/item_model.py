@@ -1,13 +1,14 @@
 """What the item-to-item models share: the head of the catalogue, and its Gram matrix."""
 
 import math
+from abc import abstractmethod
 from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import TrainingData, grouped, starts_of
-from toprecs.ranking.model import Options
+from toprecs.ranking.data import Profile, TrainingData, grouped, starts_of
+from toprecs.ranking.model import Candidates, Model, Options
 from toprecs.ranking.rounds import blocks
 from toprecs.state.jit import Array, kernel
 
@@ -15,14 +16,52 @@ MEMORY_SHARE = 0.25
 """Of the `memory` setting, for one matrix: the old model serves while the next is trained."""
 
 
-class HeadOptions(Options, frozen=True):
+class ItemOptions(Options, frozen=True):
     """`head` is the most items to model. The `memory` setting may allow fewer."""
 
-    head: Annotated[int, Meta(ge=1)] = 10_000
+    candidates: Candidates = 100
+    head: Annotated[int, Meta(ge=1)] = 8192
+
+
+class ItemModel(Model):
+    """Scores are wB: the profile's weights, times a matrix over the most liked items.
+
+    `places` holds each item's place in that head, or -1.
+    """
+
+    follows_trends = True
+
+    options: ItemOptions
+    places: Array
+    head_size: int
+
+    def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
+        self.places = head_places(data, self.options.head)
+        self.head_size = int(self.places.max()) + 1
+        table = gram(data, self.places)
+        self.solve(table, float(np.trace(table)) ** 0.5)
+
+    @abstractmethod
+    def solve(self, table: Array, norm: float) -> None:
+        """Learn B from WᵀW, which may be overwritten. Default penalties follow `norm`, ‖W‖."""
+
+    @abstractmethod
+    def spread(self, rows: Array, weights: Array) -> Array:
+        """The weighted sum of rows of B, in float32. Row -1 is skipped."""
+
+    def scan(self, profile: Profile) -> Array:
+        """The score of every place in the head. A rated item gets 0."""
+        rows = self.places[profile.items]
+        scores = self.spread(rows, profile.weights)
+        scores[rows[rows >= 0]] = 0
+        return scores
+
+    def score(self, profile: Profile, items: Array) -> Array:
+        return np.append(self.scan(profile), np.float64(np.nan))[self.places[items]]
 
 
 def head_places(data: TrainingData, most: int) -> Array:
-    """Each item's place among the most liked, or -1. Popular items sit together, for the cache."""
+    """Each item's place among the most liked, or -1."""
     liked = np.bincount(data.item, data.liking, len(data.items))
     size = min(most, math.isqrt(int(data.memory * MEMORY_SHARE) // 4), np.count_nonzero(liked))
     places = np.full(len(data.items), -1, np.int32)

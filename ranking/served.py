@@ -1,0 +1,154 @@
+"""One model on the live state: from a login's query to its list."""
+
+import numpy as np
+
+from toprecs.ranking.data import Profile
+from toprecs.ranking.item_model import ItemModel
+from toprecs.ranking.model import Model
+from toprecs.state.jit import Array, kernel
+from toprecs.state.state import State
+from toprecs.stream.queries import MAX_K
+from toprecs.topk.query import Query
+from toprecs.topk.search import Found, Search
+
+
+class Served:
+    """Candidates are ordered a block at a time, so that a later page agrees with an earlier one."""
+
+    def __init__(self, model: Model, state: State, search: Search) -> None:
+        self.model, self._state, self._search = model, state, search
+        self._block = model.options.candidates
+        # The model's number for each of the state's items; the last -1 stands for all newer ones.
+        numbers = [model.item_index.get(name, -1) for name in state.items.names[:]]
+        self._numbers = np.array([*numbers, -1], np.int32)
+        # Compile now, and not under the lock at the first login.
+        first = np.zeros(1, np.int32)
+        profile = model.profile(first, np.full(1, float(model.scale[1])), np.zeros(1), "")
+        _order(np.asarray(model.score(profile, first), np.float64), 1, 1)
+        if model.predicts_ratings:
+            model.predict(profile, first)
+
+    def profile(self, query: Query) -> Profile:
+        """The live profile. What the model learned about a forgotten user is not used for them."""
+        state, user = self._state, query.user
+        trusted = state.trusted(user) if user else None
+        if user and state.forgotten_at(user) is not None:
+            user = None
+        items = self._numbers.take(query.items, mode="clip")
+        weights = query.weights if self.model.follows_trends else None
+        return self.model.profile(items, query.ratings, query.times, user, trusted, weights)
+
+    def rank(self, query: Query, count: int) -> Found:
+        """The best of explore's candidates, in the model's order."""
+        found = self._search.top(query, self._depth(count))
+        numbers, profile = self._numbers.take(found.items, mode="clip"), self.profile(query)
+        scores = np.empty(len(numbers))
+        for start in range(0, len(numbers), self._block):
+            block = slice(start, start + self._block)
+            if numbers[block].min() >= 0:
+                scores[block] = self.model.score(profile, numbers[block])
+                continue
+            scores[block], known = np.nan, numbers[block] >= 0
+            if known.any():
+                scores[block][known] = self.model.score(profile, numbers[block][known])
+        order, scores = _order(self._trended(scores, found.items), self._block, count)
+        return Found(found.items[order], scores, found.because.take(order, axis=0))
+
+    def _depth(self, count: int) -> int:
+        return min(count + -count % self._block, 2 * MAX_K)
+
+    def _trended(self, scores: Array, items: Array) -> Array:
+        if self.model.follows_trends and self._state.parameters.trend:
+            return self.model.boosted(scores, self._search.boosts(items))
+        return scores
+
+
+class ServedHead(Served):
+    """An item-to-item model scores its whole head for less than a deep explore would cost.
+
+    So it names its own candidates. Explore adds the items that it lacks, and fills a short list.
+    """
+
+    model: ItemModel
+
+    def __init__(self, model: Model, state: State, search: Search) -> None:
+        super().__init__(model, state, search)
+        self._places = np.append(self.model.places, np.int32(-1))[self._numbers]
+        self._head = np.full(self.model.head_size, -1, np.int32)
+        self._head[self._places[self._places >= 0]] = np.flatnonzero(self._places >= 0)
+        self._absent = np.flatnonzero(self._head < 0)
+        _best(np.zeros(1, np.float32), 1)
+
+    def rank(self, query: Query, count: int) -> Found:
+        items, scores = self._nominate(query, self._depth(count))
+        order, scores = _order(self._trended(scores, items), self._block, count)
+        items, explored = items[order], self._search.top(query, count).items
+        lacking = self._places.take(explored, mode="clip") < 0
+        if lacking.any() or len(items) < len(explored):
+            items, scores = _merged(items, scores, explored, lacking, count)
+        return Found(items, scores, self._search.reasons(query, items))
+
+    def _nominate(self, query: Query, depth: int) -> tuple[Array, Array]:
+        """The eligible items with the highest positive scores, best first."""
+        scores = self.model.scan(self.profile(query))
+        scores[self._absent] = 0
+        places = _best(scores, depth)
+        if not self._search.eligible(query, self._head[places]).all():
+            places = _best(scores * self._search.eligible(query, self._head), depth)
+        return self._head[places], scores[places].astype(np.float64)
+
+
+def _merged(
+    items: Array, scores: Array, explored: Array, lacking: Array, count: int
+) -> tuple[Array, Array]:
+    """The model's list, with each item that it lacks at its place in explore's list."""
+    own = dict(zip(items.tolist(), scores.tolist(), strict=True))
+    merged = [*own, *(item for item in explored[~lacking].tolist() if item not in own)]
+    for place in np.flatnonzero(lacking).tolist():
+        merged.insert(place, explored[place].item())
+    merged = merged[:count]
+    borrowed = [own.get(item, np.inf) for item in merged]
+    borrowed[0] = scores[0] if len(scores) else 0.0
+    return np.array(merged, np.int32), np.minimum.accumulate(borrowed)
+
+
+@kernel
+def _best(scores: Array, count: int) -> Array:
+    """The places of the `count` highest positive scores, best first, and earliest among equals."""
+    places, size, floor = np.empty(count + 1, np.int64), 0, 0.0
+    for place in range(len(scores)):
+        if scores[place] > floor:
+            slot = size
+            while slot and scores[places[slot - 1]] < scores[place]:
+                places[slot] = places[slot - 1]
+                slot -= 1
+            places[slot], size = place, min(size + 1, count)
+            floor = scores[places[count - 1]] if size == count else 0.0
+    return places[:size]
+
+
+@kernel
+def _order(scores: Array, block: int, count: int) -> tuple[Array, Array]:
+    """The first `count` candidates once each block is sorted, and their scores.
+
+    Ties keep explore's order. An item with no score (NaN) keeps its place, and borrows the score
+    before it. No score exceeds the one before it.
+    """
+    count = min(count, len(scores))
+    order, falling = np.empty(count, np.int64), np.empty(count)
+    taken, ceiling = np.zeros(len(scores), np.bool_), np.inf
+    for place in range(count):
+        best, start = -1, place - place % block
+        for slot in range(start, min(start + block, len(scores))):
+            if not (taken[slot] or np.isnan(scores[slot])) and (
+                best < 0 or scores[slot] > scores[best]
+            ):
+                best = slot
+        if np.isnan(scores[place]):
+            order[place] = place
+            if place == 0:
+                ceiling = scores[best] if best >= 0 else 0.0
+        else:
+            order[place], taken[best], ceiling = best, True, min(ceiling, scores[best])
+        falling[place] = ceiling
+    return order, falling
