@@ -10,7 +10,7 @@ import numpy as np
 
 from toprecs.state.heat import reference, reheat, settle_total
 from toprecs.state.ids import Spellings
-from toprecs.state.index import ITEM, TAIL, TOTALS, Head, Index, Rules, Scratch
+from toprecs.state.index import EDGES, ITEM, TAIL, TOTALS, Head, Index, Rules, Scratch
 from toprecs.state.jit import Array, kernel
 from toprecs.state.levels import levels
 from toprecs.state.machine import Box, boxed
@@ -23,7 +23,7 @@ from toprecs.state.neighbours import (
     typical_scale,
 )
 from toprecs.state.pairs import MOMENTS, add_moments, clear_row, pair_of, strength_of, walk_row
-from toprecs.state.queues import empty_queues
+from toprecs.state.queues import MOVE, empty_queues
 from toprecs.state.rows import Rows, allocate, cells_of, copy_cell, write_cell
 from toprecs.state.update import ERASED, tally
 from toprecs.stream.progress import progress
@@ -51,7 +51,7 @@ class Triangle(NamedTuple):
 
 def head_capacity(rules: Rules, budget: int, items: int, ratings: int) -> int:
     """How many slots the budget allows and the data deserves."""
-    per_pair, per_slot = 4 + 4 * MOMENTS * rules.pearson, 16 * LIST_DEPTH
+    per_pair, per_slot = 4 + 4 * MOMENTS * rules.pearson, 12 * LIST_DEPTH
     affordable = (math.sqrt(per_slot**2 + 4 * per_pair * budget) - per_slot) / (2 * per_pair)
     deserved = max(math.sqrt(_CELLS_PER_RATING * ratings), 1024)
     return int(min(affordable, deserved, items * 1.1 + 64))
@@ -60,7 +60,7 @@ def head_capacity(rules: Rules, budget: int, items: int, ratings: int) -> int:
 def scratch_for(rules: Rules, users: int, items: int) -> Scratch:
     sums = np.zeros((items, MOMENTS if rules.pearson else 1), np.int64)
     touched, keys = np.zeros(items + 1, np.uint32), np.zeros(items + 1, np.int64)
-    return Scratch(sums, touched, keys, np.zeros(users, np.int32))
+    return Scratch(sums, touched, keys, np.zeros(2 * items, MOVE), np.zeros(users, np.int32))
 
 
 def build_rows(rules: Rules, columns: Columns, users: int, items: int) -> tuple[Rows, Rows]:
@@ -83,19 +83,22 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     capacity = head_capacity(rules, budget, np.count_nonzero(lengths), int(lengths.sum()))
     head = Head(
         slots=np.full(items, TAIL, np.int32),
+        item_scales=np.ones(items, np.float32),
         members=np.zeros(capacity, np.int32),
         scales=np.zeros(capacity, np.float32),
         factors=np.zeros((2, capacity), np.float32),
         strengths=np.zeros((capacity, capacity), np.int32),
         moments=np.zeros((capacity * capacity // 2 * rules.pearson, MOMENTS), np.int64),
-        near=empty_queues(capacity, LIST_DEPTH),
-        far=empty_queues(capacity, LIST_DEPTH),
+        near=empty_queues(capacity, LIST_DEPTH, np.int32),
+        far=empty_queues(capacity, LIST_DEPTH, np.int64),
     )
     records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
     totals["items"] = items
     totals["tombstones"] = profiles.spans["unrates"].sum()
     scratch = scratch_for(rules, users, items)
-    index = Index(rules, profiles, raters, records, totals, head, scratch, ids)
+    index = Index(
+        rules, profiles, raters, records, totals, np.zeros(len(EDGES)), head, scratch, ids
+    )
     box = boxed(index)
     _measure_items(box)
 
@@ -176,7 +179,7 @@ def _measure_items(box: Box) -> None:
     for number in range(totals.items):
         item = index.items[number]
         measure(index, number)
-        item.scale = tail_scale(item) if item.norm else 1.0
+        index.head.item_scales[number] = tail_scale(item) if item.norm else 1.0
 
 
 @kernel
@@ -226,7 +229,9 @@ def _scale_head(box: Box) -> None:
     for slot in range(members):
         item = index.items[head.members[slot]]
         pearson = index.rules.pearson
-        item.scale = typical_scale(head.strengths[slot, :members]) if pearson else item.norm
+        head.item_scales[head.members[slot]] = (
+            typical_scale(head, index.items, members, slot) if pearson else item.norm
+        )
         item.scaled_at = item.supporters
         set_factors(head, slot, item)
 
@@ -239,5 +244,5 @@ def _fill_lists(box: Box, scratch: Scratch, start: int, stop: int) -> None:
         refill_near(head, totals.members, slot, scratch.keys)
         if totals.supported > totals.members and not pearson:
             touched = walk_row(pearson, index.profiles, index.raters, scratch, head.members[slot])
-            refill_far(head, index.items, slot, scratch, touched)
+            refill_far(head, slot, scratch, touched)
             clear_row(scratch, touched)

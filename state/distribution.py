@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from toprecs.state.index import Index
+from toprecs.state.index import EDGES, Index
 from toprecs.state.jit import Array
 
-EDGES = np.linspace(0, 1, 201)
 _SAMPLED_ROWS = 48
 
 
@@ -13,22 +12,17 @@ class Distribution:
     """A histogram over a sample of rows, taken again once the data has changed by a fiftieth.
 
     Rows are sampled by popularity, as profiles hold them. Under `rating` a similarity is
-    relative to its candidate's typical one, which counts as 0.1: thresholds are in that unit.
+    relative to its candidate's typical one, which counts as 0.2: thresholds are in that unit.
     """
 
     def __init__(self) -> None:
         self.shares: Array = np.zeros(len(EDGES) - 1)
-        self.version = 0
         self._changes = 0
 
     def note(self, index: Index, changes: int) -> None:
         self._changes += changes
         if self._changes > max(index.totals["ratings"][0] // 50, 100) or not self.shares.any():
             self._estimate(index)
-
-    def exceeding(self) -> Array:
-        """For each edge, the share of all pairs whose similarity is above it."""
-        return np.append(np.cumsum(self.shares[::-1])[::-1], 0.0)
 
     def _estimate(self, index: Index) -> None:
         head, size = index.head, int(index.totals["members"][0])
@@ -47,4 +41,5 @@ class Distribution:
         bins = len(self.shares)
         places = np.minimum(np.ceil(similarities * bins), bins).astype(np.intp)
         self.shares = np.bincount(places.ravel(), minlength=bins + 1)[1:] / places.size
-        self._changes, self.version = 0, self.version + 1
+        index.exceeding[:-1] = np.cumsum(self.shares[::-1])[::-1]
+        self._changes = 0

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from toprecs.state.ids import Spellings
-from toprecs.state.jit import Array
+from toprecs.state.jit import Array, inline_step
 from toprecs.state.queues import Queues
 from toprecs.state.rows import Rows
 
 TAIL = -1
+EDGES = np.linspace(0, 1, 201)
 
 
 class Rules(NamedTuple):
@@ -30,9 +31,8 @@ ITEM = np.dtype(
     [
         ("norm", np.float64),  # a cosine is the pair's strength times both items' norms
         ("lift", np.float32),  # the trend factor, as of the last sweep's reference
-        ("scale", np.float32),  # see `Head`
         ("supporters", np.int32),  # raters whose level is above 0
-        ("scaled_at", np.int32),  # supporters when the scale was chosen
+        ("scaled_at", np.int64),  # supporters when the scale was chosen
         ("level_sum", np.int64),
         ("square_sum", np.int64),
         ("rating_sum", np.int64),  # in fixed point
@@ -75,8 +75,9 @@ class Head(NamedTuple):
     """
 
     slots: Array  # by item: its slot, or TAIL
+    item_scales: Array
     members: Array  # by slot: its item
-    scales: Array
+    scales: Array  # by slot
     factors: Array  # row 0 without trend, row 1 with it
     strengths: Array  # slots × slots, symmetric, zero on the diagonal
     moments: Array  # the lower triangle, flattened
@@ -90,6 +91,7 @@ class Scratch(NamedTuple):
     sums: Array  # by item: one pair sum, or six
     touched: Array
     keys: Array
+    moves: Array
     levels: Array  # by user
 
 
@@ -101,6 +103,13 @@ class Index(NamedTuple):
     raters: Rows  # by item, in any order; live ratings only
     items: Array
     totals: Array  # one record
+    exceeding: Array  # the share of similarities above each of `EDGES`
     head: Head
     scratch: Scratch
     spellings: Spellings
+
+
+@inline_step
+def has_tail(index: Index) -> bool:
+    """While a slot is free, every item with a supporter has one."""
+    return bool(index.totals[0].members == len(index.head.members))

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
+
+from toprecs.stream.progress import progress
 
 Array = NDArray[Any]
 Record = Any  # One element of a structured array; kernels read and write its fields in place.
@@ -25,6 +28,33 @@ _STEP = {
     "no_cfunc_wrapper": True,
     "error_model": "numpy",
 }
+
+
+def _is_ours(compilation: Any) -> bool:
+    return str(compilation.data["dispatcher"].py_func.__module__).startswith("toprecs.")
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    """Shows that a first run is compiling, and not stuck."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+
+    def on_start(self, started: Any) -> None:
+        if _is_ours(started):
+            if not self._depth:
+                self._bar = progress("compiling, on the first run only", unit="kernels")
+            self._depth += 1
+            self._bar.update()
+
+    def on_end(self, ended: Any) -> None:
+        if _is_ours(ended):
+            self._depth -= 1
+            if not self._depth:
+                self._bar.close()
+
+
+event.register("numba:compile", _Compiling())
 
 
 @cache

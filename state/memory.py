@@ -44,6 +44,10 @@ class Memory:
             return
         self.cover_new_ids()
         rules, done = self._rules, 0
+        if len(rows.item) > 1:
+            # Neighbouring slots share cache lines. Only the order within one item matters.
+            order = np.argsort(self.index.head.slots[rows.item], kind="stable")
+            rows = Columns(*(column[order] for column in rows))
         user, item, rating, time = rows
         level = levels(rating, (rules.low, rules.high), rules.pearson)
         while (done := apply_rows(self.box, user, item, level, rating, time, done)) < len(user):
@@ -66,12 +70,12 @@ class Memory:
             scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
             index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
         if items > len(index.items):
-            slots = grown(index.head.slots, items)
-            slots[len(index.items) :] = TAIL
+            slots, scales = grown(index.head.slots, items), grown(index.head.item_scales, items)
+            slots[len(index.items) :], scales[len(index.items) :] = TAIL, 1
             index = index._replace(
                 raters=index.raters._replace(spans=grown(index.raters.spans, items)),
                 items=grown(index.items, items),
-                head=index.head._replace(slots=slots),
+                head=index.head._replace(slots=slots, item_scales=scales),
                 scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
             )
         if index.spellings is not self._items.spellings:

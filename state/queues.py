@@ -10,8 +10,10 @@ from toprecs.state.keys import partition, sort_descending
 # Bounds are rounded up to a grid of 16 steps an octave. A list is touched only when a pair
 # crosses a grid line; a finer grid prunes better, but crosses more often.
 _GRID = (1 << 19) - 1
+GRID_STEP = 1 + 1 / 16  # the most that a bound overstates
 
 EXTENT = np.dtype([("floor", np.int64), ("length", np.int64)])
+MOVE = np.dtype([(field, np.int64) for field in ("row", "old", "new", "place", "span")])
 
 
 class Queues(NamedTuple):
@@ -21,49 +23,106 @@ class Queues(NamedTuple):
     extents: Array
 
 
-def empty_queues(lists: int, depth: int) -> Queues:
-    return Queues(np.zeros((lists, depth), np.int64), np.zeros(lists, EXTENT))
+def empty_queues(lists: int, depth: int, entry_type: type) -> Queues:
+    """Entries of 32 bits, which halve the cache misses, have room for a slot but not an item."""
+    return Queues(np.zeros((lists, depth), entry_type), np.zeros(lists, EXTENT))
 
 
 @inline_step
-def entry_of(strength: int, scale: float, neighbour: int) -> int:
-    """A pair's key in a list, or 0 where the pair has no similarity."""
+def _shift(queues: Queues) -> int:
+    return 8 * (queues.entries.itemsize - 4)
+
+
+@inline_step
+def entry_of(queues: Queues, strength: int, scale: float, neighbour: int) -> int:
+    """A pair's place in a list: the bits of its bound, then the neighbour. 0 for no similarity."""
     bits = np.float32(np.float32(strength) * np.float32(scale)).view(np.int32)
     bound = (np.int64(bits) + _GRID) & ~_GRID
-    return (bound << 32) | neighbour if bound else 0  # type: ignore[return-value]
+    return (bound << _shift(queues)) | neighbour if bound else 0  # type: ignore[return-value]
 
 
 @inline_step
-def update(queues: Queues, row: int, old: int, new: int) -> None:
-    """Follow a change of one pair's entry."""
-    if (old != new) & (max(old, new) > queues.extents[row].floor):
-        _move(queues.entries[row], queues.extents[row], old, new)
+def bound_in(queues: Queues, entry: int) -> float:
+    return np.int32((entry >> _shift(queues)) & ~_GRID).view(np.float32)  # type: ignore[return-value]
+
+
+@inline_step
+def neighbour_in(queues: Queues, entry: int) -> int:
+    return np.uint32(entry if _shift(queues) else entry & _GRID)  # type: ignore[return-value]
+
+
+@inline_step
+def on_grid(threshold: float) -> float:
+    """The grid line at or below a threshold. A bound exceeds it only if its pair does."""
+    return np.int32(np.float32(threshold).view(np.int32) & ~_GRID).view(np.float32)  # type: ignore[return-value]
+
+
+@inline_step
+def defer(
+    queues: Queues, moves: Array, count: int, row: int, neighbour: int,
+    strengths: tuple[int, int], scales: tuple[float, float],
+) -> int:  # fmt: skip
+    """Note a pair's change from old to new, if its list will feel it. Returns the new count."""
+    old = entry_of(queues, strengths[0], scales[0], neighbour)
+    new = entry_of(queues, strengths[1], scales[1], neighbour)
+    extent = queues.extents[row]
+    if (old != new) & (max(old, new) > extent.floor):
+        move = moves[np.uint64(count)]
+        move.row, move.old, move.new = row, old, new
+        move.place, move.span = 0, extent.length
+        return count + 1
+    return count
 
 
 @step
-def _move(entries: Array, extent: Record, old: int, new: int) -> None:
-    size = extent.length
+def carry_out(queues: Queues, moves: Array, count: int) -> None:
+    """Make the noted changes.
+
+    Their binary searches advance in lockstep, so that the cache misses overlap.
+    """
+    entries, depth = queues.entries, queues.entries.shape[1]
+    for first in range(0, count, 32):
+        group, width = moves[first : min(first + 32, count)], depth
+        while width > 1:
+            width = (width + 1) >> 1
+            for at in range(len(group)):
+                move = group[at]
+                half = move.span >> 1
+                middle = entries[np.uint64(move.row), np.uint64(move.place + half)]
+                move.place += half * (middle >= move.old)
+                move.span -= half
+        for at in range(len(group)):
+            move = group[at]
+            _move(entries[move.row], queues.extents[move.row], move.old, move.new, move.place)
+
+
+@inline_step
+def _move(entries: Array, extent: Record, old: int, new: int, near: int) -> None:
+    """`near` is where the old entry was, before any earlier moves in the same list."""
+    size, one = extent.length, np.uint64(1)
     if old > extent.floor:
-        place, span = 0, size
-        while span > 1:
-            half = span >> 1
-            place += half * (entries[np.uint64(place + half)] >= old)
-            span -= half
+        place = np.uint64(min(near, size - 1))
+        while entries[place] > old:
+            place += one
+        while entries[place] < old:
+            place -= one
+    elif new <= extent.floor:
+        return
     elif size < len(entries):
-        place = size
+        place = np.uint64(size)
         size += 1
     elif new < entries[size - 1]:
         extent.floor = new
         return
     else:
-        place = size - 1
+        place = np.uint64(size - 1)
         extent.floor = entries[place]
-    while place > 0 and entries[np.uint64(place - 1)] < new:
-        entries[np.uint64(place)] = entries[np.uint64(place - 1)]
-        place -= 1
-    while place + 1 < size and entries[np.uint64(place + 1)] > new:
-        entries[np.uint64(place)] = entries[np.uint64(place + 1)]
-        place += 1
+    while place and entries[place - one] < new:
+        entries[place] = entries[place - one]
+        place -= one
+    while place + one < np.uint64(size) and entries[place + one] > new:
+        entries[place] = entries[place + one]
+        place += one
     entries[place] = new
     extent.length = size - (new <= extent.floor)
 
@@ -81,7 +140,7 @@ def refill(queues: Queues, row: int, keys: Array, count: int) -> None:
     queues.extents[row].floor = keys[depth] if count > depth else 0
 
 
-@step
+@inline_step
 def is_drained(queues: Queues, row: int, share: float) -> bool:
     """Whether a list is down to `share` of its depth, though there are more neighbours."""
     extent = queues.extents[row]

@@ -18,7 +18,7 @@ from toprecs.state.memory import Memory, joined
 from toprecs.state.parameters import DAY, DEFAULT_SCALE, Parameters, size_in_bytes
 from toprecs.state.store import Batch, Position, Store
 from toprecs.state.update import ERASED
-from toprecs.stream.errors import InvalidInput
+from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import Describe, Event, Forget, Rate, Scale, Trust, Unrate, off_scale
 from toprecs.stream.ratings import Ratings
 
@@ -99,6 +99,12 @@ class State:
         notes: list[Describe | Trust],
         position: Position | None,
     ) -> None:
+        if position is None and self.store.position:
+            raise StoreError(
+                f"the store in {self.store.folder} follows the topic {self.store.position.topic}, "
+                "and a local write would part it from the other instances; send it to the topic"
+            )
+
         # 1. Leave out what is forgotten, so that a replay cannot put a purged id back on disk.
         newly: dict[bytes, float] = {}
         for forget in forgets:

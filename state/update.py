@@ -7,16 +7,18 @@ import numpy as np
 from toprecs.state.heat import follow
 from toprecs.state.index import TAIL, Head, Index, Rules
 from toprecs.state.jit import Array, Record, inline_step, kernel, step
+from toprecs.state.keys import number_of
 from toprecs.state.levels import LOVED
 from toprecs.state.machine import Box, prefetch
 from toprecs.state.neighbours import admit, settle
-from toprecs.state.pairs import add_moments, clear_row, pair_of, strength_of, walk_row
-from toprecs.state.queues import entry_of, update
-from toprecs.state.rows import Rows, append, cells_of, copy_cell, find, has_room, write_cell
+from toprecs.state.pairs import MOMENTS, add_moments, clear_row, pair_of, strength_of, walk_row
+from toprecs.state.queues import carry_out, defer, entry_of
+from toprecs.state.rows import append, cells_of, copy_cell, find, has_room, write_cell
 
 ERASED = -math.inf
 """As a rating: remove the cell, and leave no tombstone."""
 RATING_UNIT = 2.0**30
+_AHEAD = 24  # pairs whose cache lines are on their way
 
 
 @inline_step
@@ -35,59 +37,62 @@ def tally(rules: Rules, totals: Record, item: Record, level: int, rating: float,
 
 
 @inline_step
-def _set_strength(head: Head, slot: int, other: int, new: int) -> None:
-    old, scales = head.strengths[slot, other], head.scales
+def _set_strength(head: Head, moves: Array, count: int, slot: int, other: int, new: int) -> int:
+    old, scale, own = np.int64(head.strengths[slot, other]), head.scales[other], head.scales[slot]
     head.strengths[slot, other] = head.strengths[other, slot] = new
-    scale = scales[other]
-    update(head.near, slot, entry_of(old, scale, other), entry_of(new, scale, other))
-    scale = scales[slot]
-    update(head.near, other, entry_of(old, scale, slot), entry_of(new, scale, slot))
+    count = defer(head.near, moves, count, slot, other, (old, new), (scale, scale))
+    return defer(head.near, moves, count, other, slot, (old, new), (own, own))
 
 
 @step
-def _shift_cosines(head: Head, profiles: Rows, user: int, slot: int, change: int) -> bool:
+def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
     """Update a head item's pairs with a profile's head items. Are there tail items too?"""
-    width, has_tail = len(head.members), False
-    for cell in cells_of(profiles, user):
-        other = head.slots[profiles.links[cell].id]
-        if other != TAIL:
-            prefetch(head.strengths, slot * width + other)
+    rules, head, profiles, scratch = index.rules, index.head, index.profiles, index.scratch
+    partners, count, has_tail = scratch.keys, 0, False
     for cell in cells_of(profiles, user):
         link = profiles.links[cell]
-        other = head.slots[link.id]
-        if link.level and other != TAIL:
-            here, there = np.uint32(slot), np.uint32(other)
-            _set_strength(head, here, there, head.strengths[here, there] + change * link.level)  # type: ignore[arg-type]
+        other = np.int64(head.slots[link.id])
+        partners[np.uint64(count)] = np.int64(link.level) << 32 | np.uint32(other)
+        count += (link.level > 0) & (other != TAIL)
         has_tail |= other == TAIL
-    return has_tail
 
-
-@step
-def _shift_correlations(index: Index, user: int, slot: int, old: int, new: int) -> None:
-    head = index.head
-    for cell in cells_of(index.profiles, user):
-        link = index.profiles.links[cell]
-        other = head.slots[link.id]
-        if link.level and other != TAIL:
-            pair = pair_of(slot, other)
-            for level, sign in ((old, -1), (new, 1)):
-                if level:
-                    x, y = (level, link.level) if slot > other else (link.level, level)
+    here, width, moved = np.uint32(slot), len(head.members), 0
+    for at in range(-_AHEAD, count):
+        if at + _AHEAD < count:
+            soon = np.int64(number_of(partners[np.uint64(at + _AHEAD)]))
+            prefetch(head.strengths, slot * width + soon)
+            prefetch(head.strengths, soon * width + slot)
+            if rules.pearson:
+                prefetch(head.moments, pair_of(slot, soon) * MOMENTS)
+                prefetch(head.moments, pair_of(slot, soon) * MOMENTS + MOMENTS - 1)
+        if at < 0:
+            continue
+        there, level = number_of(partners[np.uint64(at)]), partners[np.uint64(at)] >> 32
+        if rules.pearson:
+            pair = pair_of(slot, np.int64(there))
+            for own, sign in ((old, -1), (new, 1)):
+                if own:
+                    x, y = (own, level) if here > there else (level, own)
                     add_moments(head.moments, pair, x, y, sign)
-            _set_strength(head, slot, other, strength_of(index.rules, head.moments, pair))
+            strength = strength_of(rules, head.moments, pair)
+        else:
+            strength = head.strengths[here, there] + (new - old) * level
+        moved = _set_strength(head, scratch.moves, moved, here, there, strength)
+    carry_out(head.near, scratch.moves, moved)
+    return has_tail
 
 
 @step
 def _shift_tail_partners(index: Index, user: int, number: int, change: int) -> None:
     """Update a head item's list for a profile's tail items, whose dot products are not kept."""
     head, raters, levels = index.head, index.raters, index.scratch.levels
-    slot, marked = head.slots[number], False
+    slot, moves, moved, marked = head.slots[number], index.scratch.moves, 0, False
     for cell in cells_of(index.profiles, user):
         link = index.profiles.links[cell]
         if link.level == 0 or head.slots[link.id] != TAIL:
             continue
-        partner = index.items[link.id]
-        at_most = entry_of(LOVED * partner.level_sum, partner.scale, link.id)
+        scale = head.item_scales[link.id]
+        at_most = entry_of(head.far, LOVED * index.items[link.id].level_sum, scale, link.id)
         if at_most <= head.far.extents[slot].floor:
             continue
         if not marked:
@@ -97,8 +102,9 @@ def _shift_tail_partners(index: Index, user: int, number: int, change: int) -> N
         dot = 0
         for rater in cells_of(raters, link.id):
             dot += levels[raters.links[rater].id] * raters.links[rater].level
-        new = entry_of(dot + change * link.level, partner.scale, link.id)
-        update(head.far, slot, entry_of(dot, partner.scale, link.id), new)
+        dots = dot, dot + change * link.level
+        moved = defer(head.far, moves, moved, slot, link.id, dots, (scale, scale))
+    carry_out(head.far, moves, moved)
     if marked:
         for rater in cells_of(raters, number):
             levels[raters.links[rater].id] = 0
@@ -107,14 +113,15 @@ def _shift_tail_partners(index: Index, user: int, number: int, change: int) -> N
 @step
 def _shift_tail_item(index: Index, user: int, number: int, change: int) -> None:
     """Move a tail item in the lists of a profile's head items."""
-    head, scale = index.head, index.items[number].scale
+    head, scale, moves, moved = index.head, index.head.item_scales[number], index.scratch.moves, 0
     touched = walk_row(index.rules.pearson, index.profiles, index.raters, index.scratch, number)
     for cell in cells_of(index.profiles, user):
         link = index.profiles.links[cell]
         if link.level and head.slots[link.id] != TAIL:
-            dot = index.scratch.sums[link.id, 0]
-            new = entry_of(dot + change * link.level, scale, number)
-            update(head.far, head.slots[link.id], entry_of(dot, scale, number), new)
+            slot, dot = head.slots[link.id], index.scratch.sums[link.id, 0]
+            dots = dot, dot + change * link.level
+            moved = defer(head.far, moves, moved, slot, number, dots, (scale, scale))
+    carry_out(head.far, moves, moved)
     clear_row(index.scratch, touched)
 
 
@@ -123,18 +130,15 @@ def _shift_pairs(index: Index, user: int, number: int, old: int, new: int) -> No
     """Update the pairs of an item with the rest of a profile, before `raters` changes."""
     rules, head, totals, item = index.rules, index.head, index.totals[0], index.items[number]
     if head.slots[number] == TAIL and item.supporters == 0:
-        item.scale = 1 / math.sqrt(new * new + rules.damping)
+        head.item_scales[number] = 1 / math.sqrt(new * new + rules.damping)
         if totals.members < len(head.members):
             totals.members += 1
             admit(index, number, totals.members - 1)
     slot = head.slots[number]
-    if rules.pearson:
-        if slot != TAIL:
-            _shift_correlations(index, user, slot, old, new)
-    elif slot != TAIL:
-        if _shift_cosines(head, index.profiles, user, slot, new - old):
+    if slot != TAIL:
+        if _shift_head(index, user, np.int64(slot), old, new) and not rules.pearson:
             _shift_tail_partners(index, user, number, new - old)
-    elif totals.members:
+    elif totals.members and not rules.pearson:
         _shift_tail_item(index, user, number, new - old)
 
 

@@ -76,12 +76,12 @@ def _slot_agrees(live_box: Box, fresh_box: Box, slot: int) -> bool:
     for other in range(live.totals[0].members):
         strength = strength_of(live.rules, scratch.sums, head.members[other])
         agrees &= strength == head.strengths[slot, other]
-        entry = entry_of(strength, head.scales[other], other)
+        entry = entry_of(head.near, strength, head.scales[other], other)
         if entry > head.near.extents[slot].floor:
             agrees &= _is_listed(head.near, slot, entry)
             unlisted -= 1
     for other in scratch.touched[: 0 if pearson else touched]:
-        entry = entry_of(scratch.sums[other, 0], live.items[other].scale, other)
+        entry = entry_of(head.far, scratch.sums[other, 0], head.item_scales[other], other)
         if head.slots[other] == TAIL and entry > head.far.extents[slot].floor:
             agrees &= _is_listed(head.far, slot, entry)
             unlisted -= 1

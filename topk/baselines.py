@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.state.index import TAIL, Index
+from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, inline_step, kernel, step
 from toprecs.state.keys import pack, partition, value_of
 from toprecs.state.machine import Box
@@ -72,7 +72,7 @@ def _row(box: Box, item: int, neighbours: Array, similarities: Array) -> int:
     index = box.value
     rules, head, scratch, members = index.rules, index.head, index.scratch, index.totals[0].members
     slot, size = head.slots[item], 0
-    if slot != TAIL and members < len(head.members):
+    if slot != TAIL and not has_tail(index):
         for other in range(members):
             strength = float(head.strengths[slot, other])
             if strength and rules.pearson:
@@ -135,7 +135,7 @@ def _read_own(
     while depth < stop and not _is_complete(
         seen, item, heaviest * lists.similarities[start + depth]
     ):
-        position = work.walk.marks[lists.neighbours[start + depth]].position
+        position = work.walk.positions[lists.neighbours[start + depth]]
         if position > 0:
             _see(index, work, seen, item, position - 1, lists.similarities[start + depth])
         depth += 1
@@ -224,5 +224,5 @@ def read_sorted(
     walk_tail(index, work)
     explore(index, work, alive)
     for item in seen.alive[:alive]:
-        work.walk.marks[item].position = 0
+        work.walk.marks[item].walked = 0
     return end(index, work, user, excluded)

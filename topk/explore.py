@@ -12,10 +12,11 @@ from toprecs.state.ids import Spellings, sorts_before
 from toprecs.state.index import TAIL, Index
 from toprecs.state.jit import Array, Record, fast_step, inline_step, step
 from toprecs.state.keys import number_of, partition, sort_descending, value_of
-from toprecs.state.pairs import PEARSON_UNIT, correlation, pair_of, rounded, strength_of
+from toprecs.state.machine import prefetch
+from toprecs.state.pairs import MOMENTS, PEARSON_UNIT, correlation, pair_of, rounded, strength_of
 from toprecs.topk.hits import beats, push, sort_hits
 from toprecs.topk.walk import co_rater, sum_with_all, sum_with_tail
-from toprecs.topk.work import BLOCKED, Profile, Work, clear
+from toprecs.topk.work import Profile, Work, clear
 
 _REJECTED = -1.0
 _SLACK = 1 + 1e-9
@@ -26,10 +27,13 @@ def _gather(index: Index, work: Work, item: int, slot: int) -> None:
     """Each position's contribution: before the candidate's own norm, or as a strength."""
     rules, run, profile = index.rules, work.run[0], work.profile
     values, kept = profile.values, 0 if slot == TAIL else run.heads
-    row = index.head.strengths[max(slot, 0)]
-    for position in range(kept):
-        strength = row[profile.slots[position]]
-        values[position] = strength if rules.pearson else profile.gains[position] * strength
+    strengths, own = index.head.strengths, np.uint32(slot)
+    if rules.pearson:  # Many candidates, in slot order: down a column, they share cache lines.
+        for position in range(kept):
+            values[position] = strengths[profile.slots[position], own]
+    else:
+        for position in range(kept):
+            values[position] = profile.gains[position] * strengths[own, profile.slots[position]]
     if kept < run.positions:
         for moment in range(profile.sums.shape[1]):
             for position in range(kept, run.positions):
@@ -117,22 +121,26 @@ def keep_nearest(
 
 
 @step
-def _choose(index: Index, work: Work, slot: int, cut: float) -> int:
+def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool) -> int:
     """Sort the N largest contributions above the cut into `nearest`, and count them."""
     rules, run, profile = index.rules, work.run[0], work.profile
     values, nearest_values, picked, size = profile.values, profile.nearest_values, 0, 0
     for position in range(run.positions):
         profile.picked[np.uint64(picked)] = position
         picked += values[position] > cut
+    for at in range(picked if from_moments and slot != TAIL else 0):
+        if profile.picked[at] < run.heads:
+            pair = pair_of(slot, np.int64(profile.slots[profile.picked[at]]))
+            prefetch(index.head.moments, pair * MOMENTS)
     for at in range(picked):
         position = profile.picked[at]
         value = values[position]
         if size == rules.neighbours and value < nearest_values[size - 1]:
             continue
-        if rules.pearson and slot != TAIL and position < run.heads:
+        if from_moments and slot != TAIL and position < run.heads:
             pair = pair_of(slot, np.int64(profile.slots[position]))  # type: ignore[arg-type]
             value = correlation(index.head.moments, pair, rules.shrinkage) * PEARSON_UNIT
-        elif rules.pearson:
+        elif from_moments:
             value = correlation(profile.sums, position, rules.shrinkage) * PEARSON_UNIT
         size = keep_nearest(
             index.spellings, profile.items, nearest_values, profile.nearest, size,
@@ -148,12 +156,15 @@ def nearest_of(index: Index, work: Work, item: int, need: float, prune: bool) ->
     run.finished += 1
     _gather(index, work, item, slot)
     if prune:
-        scale = index.items[item].scale
+        scale = index.head.item_scales[item]
         cut = _narrow(work.profile, run, index.rules.neighbours, need, run.cut / scale)
         if cut == _REJECTED:
             return 0
         run.cut = cut * scale
-    return _choose(index, work, slot, cut)
+    elif index.rules.pearson:  # Strengths pick the N, so that only their moments are read.
+        size = _choose(index, work, slot, cut, np.bool_(False))
+        cut = work.profile.nearest_values[size - 1] - 0.5 if size else 0.0
+    return _choose(index, work, slot, cut, index.rules.pearson)
 
 
 @step
@@ -242,12 +253,15 @@ def finish(index: Index, work: Work, item: int, prune: bool) -> None:
 @step
 def finish_keys(index: Index, work: Work, start: int, stop: int) -> None:
     """Finish those of `keys[start:stop]` whose bound still reaches the bar, and close them."""
+    for at in range(start, min(stop, start + 64)):
+        prefetch(index.items, number_of(work.keys[at]))
+        prefetch(index.raters.spans, number_of(work.keys[at]))
     for at in range(start, stop):
         if value_of(work.keys[at]) >= work.run[0].bar:
             item = np.int64(number_of(work.keys[at]))
             finish(index, work, item, np.bool_(True))  # type: ignore[arg-type]
             if index.head.slots[item] == TAIL:
-                work.walk.marks[item].position = BLOCKED
+                work.walk.marks[item].walked = -math.inf  # No later credit revives it.
             else:
                 work.open[index.head.slots[item]] = 0
 
@@ -270,7 +284,7 @@ def explore(index: Index, work: Work, count: int) -> None:
 
 @inline_step
 def is_open(work: Work, allowed: Array, item: int) -> bool:
-    return bool(work.walk.marks[item].position == 0 and (len(allowed) == 0 or allowed[item]))
+    return bool(work.walk.positions[item] == 0 and (len(allowed) == 0 or allowed[item]))
 
 
 @step

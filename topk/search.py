@@ -27,7 +27,6 @@ from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
 from toprecs.topk.probe_rating import two_phase_rating
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
-from toprecs.topk.threshold import Thresholds
 from toprecs.topk.work import REASONS, RECOMMEND, VISITOR, work_for
 
 _SORTED_ACCESS = {
@@ -36,7 +35,7 @@ _SORTED_ACCESS = {
     "classic-candidates": CLASSIC_CANDIDATES,
 }
 ALGORITHMS = ("two-phase", "naive-1", *_SORTED_ACCESS)
-PILOT_SHARE = 0.75
+BY_COST = -1.0
 
 
 class Found(NamedTuple):
@@ -60,7 +59,6 @@ class Search:
     def __init__(self, state: State) -> None:
         self._state = state
         self._filters = Filters(state)
-        self._thresholds = Thresholds(state.parameters.neighbours)
         self._ready_for: weakref.ref[Box] | None = None
         self._sorted: tuple[object, SortedLists] | None = None
 
@@ -68,7 +66,7 @@ class Search:
         return Query(self._state, login, self._filters.allowed(login))
 
     def top(
-        self, query: Query, count: int, algorithm: str = "two-phase", threshold: float | None = None
+        self, query: Query, count: int, algorithm: str = "two-phase", threshold: float = BY_COST
     ) -> Found:
         """The exact best. `threshold` overrides the probe's own choice, to measure its cost."""
         memory, few = self._state.memory, query.allowed.items
@@ -79,18 +77,12 @@ class Search:
         elif few is not None and len(few) <= 100 + 4 * count + self._slots // 50:
             size = score_each(*task, few, True)
         elif not pearson:
-            size = two_phase_ranking(*task, PILOT_SHARE if threshold is None else threshold)
+            size = two_phase_ranking(*task, threshold)
         elif query.mode == RECOMMEND:
-            if threshold is None:
-                threshold = self.threshold(len(query.items))
             size = two_phase_rating(*task, threshold)
         else:
             size = score_each(*task, self._every_item(), True)
         return self._found(size)
-
-    def threshold(self, profile_size: int) -> float:
-        """The similarity down to which the probe reads, under the `rating` objective."""
-        return self._thresholds.choose(self._state.memory.distribution, profile_size)
 
     def effort(self) -> Effort:
         run = self._work.run[0] if self._ready_for else dict.fromkeys(Effort._fields, np.int64(0))

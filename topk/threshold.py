@@ -1,14 +1,66 @@
-"""Chooses the probe's threshold under the `rating` objective, by its expected cost."""
+"""Chooses the probe's threshold by its expected cost. Any choice gives the same answer."""
 
-import numpy as np
+import math
 
-from toprecs.state.distribution import EDGES, Distribution
+from toprecs.state.index import Index
+from toprecs.state.jit import step
+
+# Costs, in the time that it takes to read one list entry.
+_FINISHING = 200  # a candidate, besides its rescan
+_RESCAN = 2.5  # each item of the profile
+_ROW = 0.4  # each cell of a whole row, which is read in order
+
+_SHARES = tuple(share / 20 for share in range(4, 18))
+_CROWDING = 14  # How steeply candidates multiply as the base nears the k-th score.
+_SPREAD = 0.4  # Among candidates, the deviation of the logarithm of the entries they get.
 
 
-class Thresholds:
-    def __init__(self, neighbours: int) -> None:
-        self._neighbours = neighbours
+@step
+def _exceeding(index: Index, similarity: float) -> float:
+    shares = index.exceeding
+    place = min(similarity, 1.0) * (len(shares) - 1)
+    below = min(int(place), len(shares) - 2)
+    return float(shares[below] + (place - below) * (shares[below + 1] - shares[below]))
 
-    def choose(self, distribution: Distribution, profile_size: int) -> float:
-        share = 0.4 * self._neighbours / max(profile_size, 1)
-        return float(np.interp(-share, -distribution.exceeding(), EDGES))
+
+@step
+def _reading(index: Index, share: float) -> float:
+    """What a list costs, down to where `share` of the similarities lie above.
+
+    The longer the read, the likelier that the list ends first and the whole row is needed.
+    """
+    members = index.totals[0].members
+    entries = share * members
+    ends_first = min((entries / index.head.near.entries.shape[1]) ** 2 / 2, 1.0)
+    return float((1 - ends_first) * entries + ends_first * _ROW * members)
+
+
+@step
+def sum_threshold(index: Index, lists: float, profile: int, k: int, ceiling: float) -> float:
+    """Under `ranking`. At the `ceiling` the base equals the k-th score, and nothing is ruled out."""
+    best, least = 0.0, math.inf
+    for share in _SHARES:
+        finished = k * (2 + 4 * share**2 + (share / 0.72) ** _CROWDING)
+        cost = lists * _reading(index, _exceeding(index, share * ceiling))
+        cost += finished * (_FINISHING + _RESCAN * profile)
+        if cost < least:
+            best, least = share * ceiling, cost
+    return best
+
+
+@step
+def mean_threshold(index: Index, profile: int) -> float:
+    """Under `rating`. A candidate is rescanned if it gets over N entries, or under a third of N."""
+    wanted, shares = index.rules.neighbours, index.exceeding
+    best, least = 0.0, math.inf
+    for edge in range(len(shares) - 1):
+        expected = max(shares[edge] * profile, 1e-9)
+        too_many = math.erfc(math.log(wanted / expected) / _SPREAD / math.sqrt(2)) / 2
+        too_few = (
+            math.erfc(math.log(3 * expected / min(wanted, profile)) / _SPREAD / math.sqrt(2)) / 2
+        )
+        rescans = (too_few + too_many * (profile > wanted)) * index.totals[0].members
+        cost = profile * _reading(index, shares[edge]) + rescans * (_FINISHING + _RESCAN * profile)
+        if cost < least:
+            best, least = edge / (len(shares) - 1), cost
+    return best

@@ -1,10 +1,13 @@
 """Pairs that the head does not keep are found at login, by walking the users who share them."""
 
-from toprecs.state.index import Index
+import numpy as np
+
+from toprecs.state.index import Index, has_tail
 from toprecs.state.jit import Array, Record, inline_step, step
+from toprecs.state.machine import prefetch
 from toprecs.state.pairs import add_rater
 from toprecs.state.rows import cells_of
-from toprecs.topk.work import Walk, Work
+from toprecs.topk.work import TINY, Walk, Work
 
 
 @inline_step
@@ -12,7 +15,7 @@ def co_rater(walk: Walk, run: Record, user: int) -> Record:
     record = walk.co_raters[user]
     if record.stamp != run.stamp:
         record.stamp, record.weight, record.alone_level = run.stamp, 0.0, 0
-        record.tail_chain, record.chain = 0, -1
+        record.tail_chain, record.head_chain, record.scanned = 0, 0, 0
     return record
 
 
@@ -30,7 +33,7 @@ def credit(walk: Walk, run: Record, item: int, amount: float) -> None:
     mark = walk.marks[item]
     walk.touched[run.touched] = item
     run.touched += mark.walked == 0
-    mark.walked += amount
+    mark.walked += max(amount, TINY)
 
 
 @step
@@ -53,24 +56,35 @@ def queue_raters(index: Index, work: Work, position: int) -> None:
 def walk_queue(index: Index, work: Work, chained: bool) -> None:
     """Credit every item that the queued users rated; if `chained`, note who did."""
     run, walk, profiles = work.run[0], work.walk, index.profiles
+    touched, nodes = np.uint64(run.touched), np.uint64(run.nodes)  # In registers, for speed.
     for at in range(run.queued):
         user = walk.queue[at]
-        weight, walk.co_raters[user].weight = walk.co_raters[user].weight, 0.0
+        weight = np.float32(max(walk.co_raters[user].weight, TINY))
+        walk.co_raters[user].weight = 0.0
         run.entries_read += profiles.spans[user].length
+        if at + 2 < run.queued:
+            prefetch(profiles.links, profiles.spans[walk.queue[at + 2]].start)
         for cell in cells_of(profiles, user):
-            link = profiles.links[cell]
-            if link.level:
-                credit(walk, run, link.id, weight * link.level)
-                if chained:
-                    mark = walk.marks[link.id]
-                    mark.chain = _prepend(walk.nodes, run, mark.chain, user, link.level)
-    run.queued = 0
+            item, level = profiles.links[cell].id, profiles.links[cell].level
+            mark = walk.marks[item]
+            walk.touched[touched] = item
+            touched += np.uint64((mark.walked == 0) & (level > 0))
+            mark.walked += weight * np.float32(level)
+            if chained:
+                node = walk.nodes[nodes]
+                node.next, node.id, node.level = mark.chain, user, level
+                mark.chain = nodes if level else np.uint64(mark.chain)
+                nodes += np.uint64(1)
+    run.margin += 1.2e-7 * run.queued
+    run.touched, run.nodes, run.queued = touched, nodes, 0
 
 
 @step
 def walk_tail(index: Index, work: Work) -> None:
     """Walk from the profile's tail items."""
     run = work.run[0]
+    for position in range(run.heads if has_tail(index) else 0):
+        run.scan_budget += 2 * index.raters.spans[work.profile.items[position]].length
     for position in range(run.heads, run.positions):
         queue_raters(index, work, position)
     walk_queue(index, work, run.positions > run.heads)
@@ -95,20 +109,48 @@ def sum_with_tail(index: Index, work: Work, item: int) -> None:
 
 
 @step
+def _link_head(index: Index, work: Work) -> None:
+    """Give every user their chain of the profile's head items, by reading those items' raters."""
+    run, walk, raters = work.run[0], work.walk, index.raters
+    for position in range(run.heads):
+        run.entries_read += raters.spans[work.profile.items[position]].length
+        for cell in cells_of(raters, work.profile.items[position]):
+            link = raters.links[cell]
+            rater = co_rater(walk, run, link.id)
+            if link.level and not rater.scanned:
+                rater.head_chain = _prepend(walk.nodes, run, rater.head_chain, position, link.level)
+    run.scan_budget = -1
+
+
+@step
+def _scan_profile(index: Index, work: Work, user: int) -> None:
+    """Give one user their chain of the profile's head items, by reading that user's profile."""
+    run, walk, profiles, chain = work.run[0], work.walk, index.profiles, 0
+    for cell in cells_of(profiles, user):
+        link = profiles.links[cell]
+        position = walk.positions[link.id]
+        if 0 < position <= run.heads and link.level:
+            chain = _prepend(walk.nodes, run, chain, position - 1, link.level)
+    walk.co_raters[user].head_chain, walk.co_raters[user].scanned = chain, True
+    run.entries_read += profiles.spans[user].length
+    run.scan_budget -= profiles.spans[user].length
+
+
+@step
 def sum_with_all(index: Index, work: Work, item: int) -> None:
-    """A tail candidate's pair sums with the whole profile, from its few raters."""
-    run, walk, profiles = work.run[0], work.walk, index.profiles
-    for rater_cell in cells_of(index.raters, item):
-        link = index.raters.links[rater_cell]
+    """A tail candidate's pair sums with the whole profile, from its few raters.
+
+    Their profiles are scanned one by one, until linking everyone at once would have been cheaper.
+    """
+    run, walk, sums, pearson = work.run[0], work.walk, work.profile.sums, index.rules.pearson
+    for cell in cells_of(index.raters, item):
+        link = index.raters.links[cell]
         if link.level == 0:
             continue
         rater = co_rater(walk, run, link.id)
-        if rater.chain < 0:
-            rater.chain = 0
-            run.entries_read += profiles.spans[link.id].length
-            for cell in cells_of(profiles, link.id):
-                theirs = profiles.links[cell]
-                position = walk.marks[theirs.id].position
-                if position > 0 and theirs.level:
-                    rater.chain = _prepend(walk.nodes, run, rater.chain, position - 1, theirs.level)
-        _add_chain(index.rules.pearson, walk.nodes, work.profile.sums, rater.chain, link.level)
+        if not rater.scanned and run.scan_budget >= index.profiles.spans[link.id].length:
+            _scan_profile(index, work, link.id)
+        elif not rater.scanned and run.scan_budget >= 0:
+            _link_head(index, work)
+        _add_chain(pearson, walk.nodes, sums, rater.head_chain, link.level)
+        _add_chain(pearson, walk.nodes, sums, rater.tail_chain, link.level)

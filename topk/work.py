@@ -12,6 +12,7 @@ from toprecs.state.levels import LOVED
 from toprecs.state.rows import Rows, allocate, cells_of
 
 REASONS = 3
+TINY = 1e-20  # Keeps a positive amount positive in float32.
 VISITOR = -1  # as a user: the profile in `Work.visitor`
 BLOCKED = -1  # as a position: neither in the profile nor a candidate
 
@@ -38,6 +39,7 @@ RUN = np.dtype(
         ("touched", np.int64),
         ("queued", np.int64),
         ("nodes", np.int64),
+        ("scan_budget", np.int64),  # cells of profiles left to scan before linking pays; -1 after
         ("entries_read", np.int64),
         ("rows_read", np.int64),
         ("finished", np.int64),
@@ -47,14 +49,15 @@ FOUND = np.dtype(
     [("score", np.float64), ("item", np.int32)]
     + [(reason, np.int32) for reason in ("first", "second", "third")]
 )
-MARK = np.dtype([("walked", np.float64), ("chain", np.int32), ("position", np.int32)])
+MARK = np.dtype([("walked", np.float32), ("chain", np.int32)])
 CO_RATER = np.dtype(
     [
         ("stamp", np.int64),  # the record is blank unless this is the run's
         ("weight", np.float64),
         ("tail_chain", np.int32),  # their ratings of the profile's tail items
-        ("chain", np.int32),  # their ratings of all its items; -1 until looked for
-        ("alone_level", np.int64),
+        ("head_chain", np.int32),  # and of its head items
+        ("scanned", np.int32),
+        ("alone_level", np.int32),
         ("alone_sum", np.float64),  # of any item that they alone rated, at that level
     ]
 )
@@ -79,7 +82,8 @@ class Profile(NamedTuple):
 class Walk(NamedTuple):
     """What walking co-raters leaves. A chain is a linked list of nodes, ended by 0."""
 
-    marks: Array  # by item; `position` counts from 1; all zero between logins
+    positions: Array  # by item, counting from 1; like `marks`, all zero between logins
+    marks: Array  # by item
     touched: Array
     co_raters: Array
     queue: Array
@@ -110,11 +114,12 @@ def work_for(index: Index, most_hits: int) -> Work:
         nearest=np.zeros(items, np.uint32),
     )
     walk = Walk(
+        positions=np.zeros(items, np.int32),
         marks=np.zeros(items, MARK),
         touched=np.zeros(items, np.uint32),
         co_raters=np.zeros(users, CO_RATER),
         queue=np.zeros(users, np.uint32),
-        nodes=np.zeros(3 * len(index.raters.links), NODE),
+        nodes=np.zeros(4 * len(index.raters.links), NODE),
     )
     return Work(
         run=np.zeros(1, RUN),
@@ -152,7 +157,7 @@ def _place(index: Index, work: Work, rows: Rows, row: int, mode: int, in_head: b
         profile.gains[at] = weight * index.items[link.id].norm
         profile.deficits[at] = min(fact.rating, rules.high)
         position += weight > 0
-        work.walk.marks[link.id].position = position if weight > 0 else BLOCKED
+        work.walk.positions[link.id] = position if weight > 0 else BLOCKED
         if in_head:
             work.open[np.uint64(slot)] = 0
     run.positions = position
@@ -169,7 +174,7 @@ def begin(
     run.averaged = rules.pearson and mode == RECOMMEND
     run.trended = not rules.pearson and mode == RECOMMEND and rules.trend > 0
     run.unit, run.ratio = reference(rules, index.totals[0])
-    run.k, run.nodes, run.bar, run.cut = k, 1, 0.0, 0.0
+    run.k, run.nodes, run.bar, run.cut, run.scan_budget = k, 1, 0.0, 0.0, 0
     run.positions = run.found = run.touched = run.queued = 0
     run.entries_read = run.rows_read = run.finished = 0
 
@@ -179,7 +184,7 @@ def begin(
     for slot in range(members if len(allowed) else 0):
         open_factors[slot] *= allowed[np.uint32(head.members[slot])]
     for item in excluded:
-        work.walk.marks[item].position = BLOCKED
+        work.walk.positions[item] = BLOCKED
         if head.slots[item] != TAIL:
             open_factors[head.slots[item]] = 0
 
@@ -199,12 +204,12 @@ def begin(
 
 @step
 def clear(index: Index, work: Work, user: int, excluded: Array) -> None:
-    marks = work.walk.marks
+    walk = work.walk
     for at in range(work.run[0].touched):
-        mark = marks[work.walk.touched[at]]
-        mark.walked, mark.chain, mark.position = 0.0, 0, 0
+        mark = walk.marks[walk.touched[at]]
+        mark.walked, mark.chain = 0.0, 0
     rows, row = (work.visitor, 0) if user == VISITOR else (index.profiles, user)
     for cell in cells_of(rows, row):
-        marks[rows.links[cell].id].position = 0
+        walk.positions[rows.links[cell].id] = 0
     for item in excluded:
-        marks[item].position = 0
+        walk.positions[item] = 0
