@@ -18,7 +18,7 @@ from toprecs.stream.events import Event, Scale
 from toprecs.stream.queries import Answer, Login, convert_login
 
 if TYPE_CHECKING:
-    from toprecs.stream.files import BadRow
+    from toprecs.stream.rows import BadRow
 
 Id = str | int
 Moment = Any  # Unix seconds or milliseconds, ISO 8601 text, or a datetime
@@ -31,7 +31,7 @@ _log = logging.getLogger("toprecs")
 class LoadReport:
     """What `load` took. `bad_rows` holds the first thousand of each file's."""
 
-    ratings: int
+    events: int
     columns: dict[str, str]
     scale: Scale
     scale_inferred: bool
@@ -79,40 +79,35 @@ class Recommender:
 
     def load(
         self,
-        source: Any,
+        source: Any = None,
         *,
         items: Any = None,
         trust: Any = None,
         columns: Mapping[str, str | int] | None = None,
     ) -> LoadReport:
-        """Take ratings from a file or a table; and `items`' titles and tags, and a `trust` graph.
+        """Take a ratings file, a table or a recording; titles and tags; and a trust graph.
 
         Bad rows are left out, logged and counted in the report.
         """
-        from toprecs.stream.files import read_items, read_ratings, read_trust
+        from toprecs.stream.sources import Source
 
         engine = self.engine
-        scale = engine.scale if engine.scale_is_set else None
-        read = read_ratings(source, scale=scale, columns=columns)
-        extras = [
-            reader(given)
-            for reader, given in ((read_items, items), (read_trust, trust))
-            if given is not None
-        ]
-        if len(read.ratings) and scale is None:
-            engine.set_scale(read.scale)
-        engine.load(read.ratings)
-        if extras:
-            engine.apply([event for extra in extras for event in extra.events])
-        files = [read, *extras]
+        read = Source(source, engine.scale if engine.scale_is_set else None, columns)
+        if items is not None:
+            read.add_items(items if isinstance(items, list) else [items])
+        if trust is not None:
+            read.add_trust(trust)
+        if read.total == 0 and read.bad_count:
+            raise InvalidInput(f"no row could be taken; the first fault is {read.bad_rows[0]}")
+        taken, advice = engine.load_source(read), engine.advice()
         report = LoadReport(
-            ratings=len(read.ratings),
+            events=taken,
             columns=read.columns,
             scale=engine.scale,
             scale_inferred=read.scale_inferred,
-            bad_rows=[row for file in files for row in file.bad_rows],
-            bad_count=sum(file.bad_count for file in files),
-            notes=[note for file in files for note in file.notes] + engine.advice(),
+            bad_rows=read.bad_rows,
+            bad_count=read.bad_count,
+            notes=read.notes + advice,
         )
         _log_report(report)
         return report
@@ -217,6 +212,6 @@ def _log_report(report: LoadReport) -> None:
     if report.scale_inferred:
         _log.warning("took the scale to be %g to %g; set `scale` to choose", *report.scale)
     for note in report.notes:
-        _log.warning("%s", note)
+        _log.log(logging.INFO if note.startswith("columns of") else logging.WARNING, "%s", note)
     if report.bad_count:
         _log.warning("left out %d bad rows; the first is %s", report.bad_count, report.bad_rows[0])

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from msgspec import Struct
 
-from toprecs.state.distribution import EDGES
 from toprecs.state.ids import Ids
+from toprecs.state.index import EDGES
 from toprecs.state.jit import Array
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
@@ -18,12 +18,14 @@ from toprecs.state.store import FORMAT, Position, Store
 from toprecs.state.verify import verify
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Clock, Describe, Event, Rate, Scale, convert_events
+from toprecs.stream.progress import progress
 from toprecs.stream.queries import Answer, Hit, Login
 from toprecs.stream.ratings import Ratings
 from toprecs.topk.search import Found, Search
 
 if TYPE_CHECKING:
     from toprecs.ranking.serving import Rankers
+    from toprecs.stream.sources import Source
 
 
 class Status(Struct):
@@ -92,7 +94,24 @@ class Engine:
     def load(self, ratings: Ratings) -> None:
         """`apply`, for checked ratings in columns."""
         with self._writing:
-            self.state.load(ratings)
+            self.state.load(ratings, [])
+
+    def load_source(self, source: "Source") -> int:
+        """Take all that a file or table holds, besides logins, and count it."""
+        from toprecs.stream.sources import batched
+
+        with self._writing:
+            before = self.state.events
+            if source.scale_inferred:
+                self.set_scale(source.scale)
+            if not source.recording:
+                self.state.load(source.ratings, source.catalogue)
+                return self.state.events - before
+            with progress("loading") as bar:
+                for batch in batched(source, 200_000):
+                    self.apply([entry for entry in batch if not isinstance(entry, Login)])
+                    bar.update(len(batch))
+            return self.state.events - before
 
     def answer(self, login: Login, algorithm: str = "two-phase") -> Answer:
         """Probe and explore, or a ranker on top of that; trending items fill a short list."""

@@ -26,7 +26,7 @@ MAX_USERS = 2**31 // LOVED**2  # More could overflow a pair's dot product.
 
 
 class Facts(NamedTuple):
-    """A copy of what rankers train on: live ratings by user, oldest first, with clicks as the top."""
+    """What rankers train on: live ratings by user, oldest first, with clicks as the top."""
 
     ratings: Ratings
     scale: Scale
@@ -56,8 +56,8 @@ class State:
         notes = [event for event in others if isinstance(event, Describe | Trust)]
         self._commit(Ratings.of(ratings), forgets, notes, position)
 
-    def load(self, ratings: Ratings) -> None:
-        self._commit(ratings, [], [], None)
+    def load(self, ratings: Ratings, notes: list[Describe | Trust]) -> None:
+        self._commit(ratings, [], notes, None)
 
     def set_scale(self, scale: Scale) -> None:
         """Change the scale to one that holds every stored rating."""

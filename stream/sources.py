@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -28,14 +29,19 @@ class Source:
 
     def __init__(
         self,
-        path: Path | None,
+        path: Any,
         scale: Scale | None,
         columns: Given | None = None,
         *,
         clamp: bool = True,
     ) -> None:
-        """With no `scale`, it is inferred. `clamp` is `read_recording`'s."""
-        self.recording = path if path and files.is_recording(path) else None
+        """`path` may be a table, or None. With no `scale`, it is inferred.
+
+        `clamp` is `read_recording`'s.
+        """
+        is_recording = isinstance(path, str | PathLike) and files.is_recording(path)
+        self.recording = Path(path) if is_recording else None
+        self.columns: dict[str, str] = {}
         self.ratings = Ratings.of([])
         self.catalogue: list[Describe | Trust] = []
         self.notes: list[str] = []
@@ -48,23 +54,23 @@ class Source:
             raise InvalidInput(f"{path} is a recording of events, which has no columns to name")
         if self.recording and not scale:
             self._infer_scale(self.recording)
-        elif path and not self.recording:
+        elif path is not None and not self.recording:
             read = files.read_ratings(path, scale=scale, columns=columns)
-            self.ratings = read.ratings
+            self.ratings, self.columns = read.ratings, read.columns
             self.scale, self.scale_inferred = read.scale, read.scale_inferred
-            self._report(read, str(path))
+            self._report(read, [path])
 
-    def add_items(self, paths: list[Path], columns: Given | None = None) -> None:
+    def add_items(self, paths: list[Any], columns: Given | None = None) -> None:
         """Put titles and tags before the ratings."""
         read = files.read_items(paths, columns=columns)
         self.catalogue += read.events
-        self._report(read, " and ".join(map(str, paths)))
+        self._report(read, paths)
 
-    def add_trust(self, path: Path, columns: Given | None = None) -> None:
+    def add_trust(self, path: Any, columns: Given | None = None) -> None:
         """Put a trust graph before the ratings."""
         read = files.read_trust(path, columns=columns)
         self.catalogue += read.events
-        self._report(read, str(path))
+        self._report(read, [path])
 
     @property
     def total(self) -> int | None:
@@ -84,7 +90,8 @@ class Source:
                     self.bad_rows += [entry] * (len(self.bad_rows) < MAX_BAD_ROWS)
             self._counted = True
 
-    def _report(self, read: Any, name: str) -> None:
+    def _report(self, read: Any, paths: list[Any]) -> None:
+        name = " and ".join(str(p) if isinstance(p, str | PathLike) else "the table" for p in paths)
         columns = ", ".join(f"{role}={column}" for role, column in read.columns.items())
         self.notes += [f"columns of {name}: {columns}"] * bool(columns) + read.notes
         self.bad_rows += read.bad_rows

@@ -66,14 +66,15 @@ def check_lists(rec, oracle):
             floor, length = queues.extents[slot].item()
             entries = np.append(queues.entries[slot, :length], floor)
             assert (np.diff(entries) < 0).all()
-            *bounds, unlisted = (entries >> 32).astype(np.int32).view(np.float32)
-            ids = entries[:-1] & 0xFFFFFFFF
+            shift = 0 if in_head else 32
+            *bounds, unlisted = (entries >> shift >> 19 << 19).astype(np.int32).view(np.float32)
+            ids = entries[:-1] % 2**19
             listed = dict(zip(head.members[ids] if in_head else ids, bounds, strict=True))
             for name, similarity in truth.items():
                 other = state.items.index[name]
                 if (head.slots[other] >= 0) == in_head:
                     unit = 2.0**-30 if pearson else norms[item] * norms[other]
-                    key = similarity / unit * index.items["scale"][other]
+                    key = similarity / unit * head.item_scales[other]
                     assert key <= listed.get(other, unlisted) * (1 + 1e-5)
                     assert listed.pop(other, key) <= key * 1.07
             assert not listed

@@ -17,7 +17,6 @@ from toprecs.topk.threshold import mean_threshold
 from toprecs.topk.walk import walk_tail
 from toprecs.topk.work import Work, begin
 
-
 _COUNT, _WEIGHT, _DEFICIT = range(3)  # rows of `Work.sums`
 
 

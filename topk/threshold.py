@@ -37,7 +37,7 @@ def _reading(index: Index, share: float) -> float:
 
 @step
 def sum_threshold(index: Index, lists: float, profile: int, k: int, ceiling: float) -> float:
-    """Under `ranking`. At the `ceiling` the base equals the k-th score, and nothing is ruled out."""
+    """Under `ranking`. At the `ceiling` the base is the k-th score, and nothing is ruled out."""
     best, least = 0.0, math.inf
     for share in _SHARES:
         finished = k * (2 + 4 * share**2 + (share / 0.72) ** _CROWDING)

@@ -14,7 +14,6 @@ from toprecs.commands.queries import listed
 from toprecs.settings import Settings
 from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import Scale, convert_events
-from toprecs.stream.queries import Login
 
 _IMPORT = "`toprecs replay FILE --kafka HOST:PORT`"
 _time_option = click.option("--time", help="When it happened, in Unix time or ISO 8601; or now.")
@@ -39,20 +38,9 @@ def load(settings: Settings, **given: Any) -> int:
         raise InvalidInput("no row could be taken, so nothing was loaded")
 
     from toprecs.consumers.engine import Engine
-    from toprecs.stream.progress import progress
-    from toprecs.stream.sources import batched
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
-        if source.scale_inferred:
-            engine.set_scale(source.scale)
-        if source.recording:
-            with progress("loading") as bar:
-                for batch in batched(source, 200_000):
-                    engine.apply([entry for entry in batch if not isinstance(entry, Login)])
-                    bar.update(len(batch))
-        else:
-            engine.load(source.ratings)
-            engine.apply(source.catalogue)
+        engine.load_source(source)
         held, remarks = engine.status(), engine.advice()
     say(
         f"Loaded {counted(held.events, 'row')}. {settings.data} now holds "
