@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import click
 import msgspec
+import numpy as np
 from msgspec import UNSET
 
 from toprecs import sample
@@ -22,10 +23,12 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Forget, Rate
 from toprecs.stream.progress import progress
 from toprecs.stream.queries import Answer, Login, Refusal
+from toprecs.stream.ratings import Ratings
 from toprecs.stream.sources import Source, batched
 
 K = 5
 HISTORY = 30_000
+MOST_STREAMED = 100_000
 RATINGS_A_TICK, LOGINS_A_TICK, TICK = 40, 4, 0.1
 
 
@@ -37,6 +40,11 @@ class Stage:
         self._user, self._pause = user, pause
         self._shown: list[str] | None = None
 
+    def load(self, ratings: Ratings) -> None:
+        """Take in the start of a long history the quick way."""
+        self._engine.load(ratings)
+        say(f"Loaded the first {counted(len(ratings), 'row')} in bulk; the others are streamed.")
+
     def stream(self, events: Iterable[Event], total: int | None) -> None:
         """Take in the history, and say what it came to."""
         self._engine.warm_up()
@@ -46,8 +54,8 @@ class Stage:
                 bar.update(len(batch))
         held = self._engine.status()
         say(
-            f"Streamed {counted(held.ratings, 'rating')} by {counted(held.users, 'user')} "
-            f"of {counted(held.items, 'item')} into a temporary store."
+            f"A temporary store now holds {counted(held.ratings, 'rating')} "
+            f"by {counted(held.users, 'user')} of {counted(held.items, 'item')}."
         )
         for remark in self._engine.advice():
             note(f"Note: {remark}.")
@@ -121,6 +129,7 @@ class FilmStory:
             return Rate(user, item, 5.0, time=next(clock))
 
         say("The films and viewers are generated. A viewer favours one or two of six genres.")
+        say(f"Streaming {HISTORY:,} of their ratings through the consumers, with no broker.")
         stage.stream([*self._sample.catalogue(), *self._sample.history(HISTORY, now - 60)], None)
         stage.step("Ann logs in. She has rated nothing, so she gets what is trending.")
         first = films["sci-fi"][3]
@@ -151,13 +160,17 @@ class FileStory:
 
     def __init__(self, source: Source, user: str | None) -> None:
         self._source = source
-        counts, forgotten = Counter[str](), set()
-        for entry in source:
+        low, high = source.scale
+        self._liked_from = low + 0.7 * (high - low)
+        rows = source.ratings
+        liked = np.bincount(rows.user[rows.rating >= self._liked_from], minlength=len(rows.users))
+        counts, forgotten = Counter(dict(zip(rows.users, liked.tolist(), strict=True))), set()
+        for entry in source if source.recording else ():
             if isinstance(entry, Rate):
                 counts[str(entry.user)] += self._is_liked(entry)
             elif isinstance(entry, Forget):
                 forgotten.add(entry.user)
-        likes = {name: liked for name, liked in counts.items() if name not in forgotten}
+        likes = {name: total for name, total in counts.items() if name not in forgotten}
         if user is not None and user not in likes:
             raise InvalidInput(f"the file has no rating by user {user!r}")
         if not likes:
@@ -175,6 +188,11 @@ class FileStory:
                 elif not isinstance(entry, Login):
                     yield entry
 
+        if len(rows := self._source.ratings) > 2 * MOST_STREAMED:
+            early = rows.user != rows.users.index(self.user)
+            early[-MOST_STREAMED:] = False
+            stage.load(rows.take(early))
+            self._source.ratings = rows.take(~early)
         stage.stream(others(), self._source.total)
         stage.step(f"User {self.user} logs in. Their ratings are held back, so this is trending.")
         singly = ([rate for rate in own if self._is_liked(rate)] or own)[:3]
@@ -191,8 +209,7 @@ class FileStory:
             yield msgspec.structs.replace(rate, time=time.time())
 
     def _is_liked(self, rate: Rate) -> bool:
-        low, high = self._source.scale
-        return rate.rating is UNSET or rate.rating >= low + 0.7 * (high - low)
+        return rate.rating is UNSET or rate.rating >= self._liked_from
 
 
 def serve(playback: Playback, story: Story, settings: Settings, browser: bool) -> None:

@@ -45,6 +45,14 @@ def test_the_demo_follows_a_user_of_the_given_file():
     assert after[0][-2:] == ["Aliens", "because of alien"]
 
 
+def test_loading_a_long_files_start_in_bulk_changes_no_list(monkeypatch):
+    write_lines("r.jsonl", [event for event in films() if "user" in event])
+    streamed = ok("demo", "r.jsonl").out
+    monkeypatch.setattr("toprecs.demo.MOST_STREAMED", 5)
+    loaded = ok("demo", "r.jsonl").out
+    assert "in bulk" in loaded and steps(loaded) == steps(streamed)
+
+
 @pytest.mark.parametrize("events", [films(), [{"type": "rate", "user": "a", "item": "b"}]])
 def test_the_demo_takes_a_recording_however_small(events):
     assert len(steps(ok("demo", write_lines("day.jsonl", events)).out)) >= 2
