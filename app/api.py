@@ -19,7 +19,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from toprecs import openapi
 from toprecs.access import PROBES, admit
 from toprecs.batching import Batcher, call_each
+from toprecs.consumers.engine import Status
 from toprecs.consumers.service import Service
+from toprecs.consumers.stats import Snapshot
 from toprecs.dashboard import Dashboard
 from toprecs.exchange import Bodies, QueryString, path_id, refusal, reply
 from toprecs.metrics import Metrics
@@ -44,6 +46,14 @@ class Health(Struct):
     ok: bool
 
 
+class Overview(Struct):
+    """One instance: what it holds, and what it has done since it started."""
+
+    ready: bool
+    store: Status
+    stats: Snapshot
+
+
 class Api:
     def __init__(self, service: Service, metrics: Metrics) -> None:
         self._service = service
@@ -52,7 +62,7 @@ class Api:
         # Apart, so that writes which wait for a disk or a broker hold up no login.
         self._answer = Batcher(service.answer_all)
         self._write = Batcher(self._write_together)
-        self._scrape: Batcher[Callable[[], bytes], bytes] = Batcher(call_each)
+        self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
         self.operations = [
             Operation(
                 "GET", "/users/{id:path}/recommendations", self.recommend, Answer, OPTIONS.fields
@@ -64,6 +74,7 @@ class Api:
             Operation("GET", "/health", self.health, Health),
             Operation("GET", "/ready", self.ready, Health),
             Operation("GET", "/metrics", self.metrics, str),
+            Operation("GET", "/status", self.status, Overview),
         ]
 
     async def recommend(self, request: Request) -> Response:
@@ -106,8 +117,13 @@ class Api:
 
     async def metrics(self, request: Request) -> Response:
         """Metrics in Prometheus's text format."""
-        text = await self._scrape(self._metrics.text)
+        text = await self._observe(self._metrics.text)
         return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def status(self, request: Request) -> Response:
+        """The store's size, the service's counters and its latest rejections."""
+        store = await self._observe(self._metrics.status)
+        return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
 
     def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
         """One durable write for all the requests; a bad one costs only itself."""
@@ -136,7 +152,8 @@ class Api:
 
 def application(service: Service, token: str | None) -> Starlette:
     """The ASGI application of a service."""
-    dashboard, metrics = Dashboard(service), Metrics(service)
+    metrics = Metrics(service)
+    dashboard = Dashboard(service.engine)
     operations = [*Api(service, metrics).operations, *dashboard.operations]
 
     async def document(request: Request) -> Response:
@@ -145,7 +162,7 @@ def application(service: Service, token: str | None) -> Starlette:
     async def refuse(request: Request, error: Exception) -> Response:
         response = refusal(error)
         if request.scope["path"] not in PROBES:
-            metrics.refusals.labels(response.status_code).inc()
+            metrics.refusals[response.status_code] += 1
         return response
 
     def gate(app: ASGIApp) -> ASGIApp:

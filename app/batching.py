@@ -1,6 +1,7 @@
 """Takes blocking work off the event loop, at the price of one thread hop for a whole batch."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from toprecs.stream.errors import ToprecsError
 
 MAX_WAITING = 2048
 MAX_DELAY = 5.0
+SMALL_BATCH = 16
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -23,7 +25,7 @@ class Overloaded(ToprecsError):
 
 
 class Batcher(Generic[Job, Result]):
-    """Gives `work`, on one thread, all the jobs that arrived while it was busy.
+    """Gives `work`, on one thread, the jobs that arrived while it was busy.
 
     So a lone job starts at once, and under load many share one hop, one disk sync or one wait
     for Kafka. `work` returns a result or an exception for each job; if it raises, they all fail.
@@ -32,38 +34,49 @@ class Batcher(Generic[Job, Result]):
     def __init__(self, work: Callable[[list[Job]], Sequence[Result | Exception]]) -> None:
         self._work = work
         self._thread = ThreadPoolExecutor(1, "toprecs-http")
-        self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
-        self._waiting_since = 0.0
-        self._draining: asyncio.Task[None] | None = None
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[Job, asyncio.Future[Result], float]] = []
+        self._draining = False
 
     def __call__(self, job: Job) -> asyncio.Future[Result]:
-        now = time.monotonic()
-        if not self._waiting:
-            self._waiting_since = now
-        if len(self._waiting) >= MAX_WAITING or now - self._waiting_since > MAX_DELAY:
-            raise Overloaded
-        future: asyncio.Future[Result] = asyncio.Future()
-        self._waiting.append((job, future))
-        self._draining = self._draining or asyncio.create_task(self._drain())
+        loop, now, waiting = asyncio.get_running_loop(), time.monotonic(), self._waiting
+        with self._lock:
+            if waiting and (len(waiting) >= MAX_WAITING or now - waiting[0][2] > MAX_DELAY):
+                raise Overloaded
+            waiting.append((job, future := loop.create_future(), now))
+            if not self._draining:
+                self._draining = True
+                self._thread.submit(self._drain, loop)
         return future
 
-    async def _drain(self) -> None:
-        loop = asyncio.get_running_loop()
-        while self._waiting:
-            batch, self._waiting = self._waiting, []
-            jobs = [job for job, _ in batch]
+    def _drain(self, loop: asyncio.AbstractEventLoop) -> None:
+        while batch := self._take():
+            jobs, futures, _ = zip(*batch, strict=True)
             try:
-                outcomes = await loop.run_in_executor(self._thread, self._work, jobs)
+                outcomes = self._work(list(jobs))
             except Exception as error:
-                outcomes = [error] * len(batch)
-            for (_, future), outcome in zip(batch, outcomes, strict=True):
-                if future.cancelled():
-                    continue
-                if isinstance(outcome, Exception):
-                    future.set_exception(outcome)
-                else:
-                    future.set_result(outcome)
-        self._draining = None
+                outcomes = [error] * len(jobs)
+            loop.call_soon_threadsafe(_settle, futures, outcomes)
+
+    def _take(self) -> list[tuple[Job, asyncio.Future[Result], float]]:
+        """Half of a long queue, so that the loop sends one batch's replies during the next."""
+        with self._lock:
+            batch = self._waiting[: max(SMALL_BATCH, len(self._waiting) // 2)]
+            del self._waiting[: len(batch)]
+            self._draining = bool(batch)
+        return batch
+
+
+def _settle(
+    futures: Sequence[asyncio.Future[Result]], outcomes: Sequence[Result | Exception]
+) -> None:
+    for future, outcome in zip(futures, outcomes, strict=True):
+        if future.cancelled():
+            continue
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
 
 
 def call_each(calls: list[Callable[[], Result]]) -> list[Result | Exception]:

@@ -29,7 +29,8 @@ class JsonLines(logging.Formatter):
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
-        return json.dumps(_fields(record) | entry, default=str)
+        fields = {name: value for name, value in _fields(record).items() if name not in entry}
+        return json.dumps(entry | fields, default=str)
 
 
 class Text(logging.Formatter):

@@ -1,33 +1,51 @@
 """The text of /metrics: the service's counters, and what its engine holds."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client import Counter, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from toprecs.consumers.engine import Status
 from toprecs.consumers.service import Service
+
+PATIENCE = 0.5
 
 
 class Metrics(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
-        self.refusals = Counter(
-            "toprecs_http_refusals", "HTTP replies of 400 and above", ["status"], registry=None
-        )
+        self._status = service.engine.status()
+        self.refusals = Counter({400: 0, 503: 0})
+
+    def status(self) -> Status:
+        """The engine's status, or its last one while it is busy for long, as when it compiles."""
+        engine = self._service.engine
+        if engine.state.lock.acquire(timeout=PATIENCE):
+            try:
+                self._status = engine.status()
+            finally:
+                engine.state.lock.release()
+        return self._status
 
     def text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         yield from self._service.stats.registry.collect()
-        yield from self.refusals.collect()
-        status = self._service.engine.status()
+        refusals = CounterMetricFamily(
+            "toprecs_http_refusals", "HTTP replies of 400 and above", labels=["status"]
+        )
+        for code, count in sorted(self.refusals.items()):
+            refusals.add_metric([str(code)], count)
+        yield refusals
+        status = self.status()
         for name, meaning, value in [
             ("ready", "1 if /ready passes", self._service.ready),
             ("ratings", "Live ratings", status.ratings),
-            ("users", "Users", status.users),
-            ("items", "Items", status.items),
+            ("users", "Users with a rating", status.users),
+            ("items", "Items with a rating", status.items),
             ("memory_bytes", "Memory held by the engine's arrays", status.memory_bytes),
         ]:
             yield GaugeMetricFamily(f"toprecs_{name}", meaning, value)

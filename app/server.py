@@ -71,8 +71,12 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
         self._service = service
+        self._was_ready = False
 
     async def on_tick(self, counter: int) -> bool:
+        if (ready := self._service.ready) != self._was_ready:
+            self._was_ready = ready
+            log.info("ready" if ready else "not ready")
         try:
             return await super().on_tick(counter) or self._service.wait(0)
         except Exception:

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -265,22 +266,14 @@ def test_a_bad_request_costs_only_itself_among_many(web, monkeypatch):
     assert len(web.service.engine.profile("bob")) == 30
 
 
-def test_probes_answer_while_the_engine_is_busy(web, monkeypatch):
-    entered, release, answer = threading.Event(), threading.Event(), web.service.engine.answer
-
-    def slow(login):
-        entered.set()
-        release.wait(120)
-        return answer(login)
-
-    monkeypatch.setattr(web.service.engine, "answer", slow)
+def test_probes_and_metrics_answer_while_the_engine_is_busy(web):
     with ThreadPoolExecutor(1) as client:
-        login = client.submit(web.get, "/users/ann/recommendations")
-        entered.wait(120)
-        assert web.get("/health").json() == web.get("/ready").json() == {"ok": True}
-        assert not login.done()
-        release.set()
-    assert items(login.result())
+        with web.service.engine.state.lock:
+            login = client.submit(web.get, "/users/ann/recommendations")
+            assert "toprecs_ready 1" in web.get("/metrics").text
+            assert web.get("/health").json() == web.get("/ready").json() == {"ok": True}
+            assert not login.done()
+        assert items(login.result())
 
 
 def failing(*_):
@@ -310,7 +303,9 @@ def test_metrics_count_what_happened(web):
     web.get("/users/nobody/recommendations")
     web.post("/events", json={"user": "bob"})
     families = text_string_to_metric_families(web.get("/metrics").text)
-    found = {sample.name: sample.value for family in families for sample in family.samples}
+    found = Counter()
+    for sample in (sample for family in families for sample in family.samples):
+        found[sample.name] += sample.value
     expected = {
         "toprecs_events_total": len(films()),
         "toprecs_rejected_total": 1,
@@ -322,7 +317,7 @@ def test_metrics_count_what_happened(web):
         "toprecs_users": 13,
         "toprecs_ready": 1,
     }
-    assert {name: found[name] for name in expected} == expected
+    assert expected.items() <= found.items()
     assert found["toprecs_memory_bytes"] > 0
 
 

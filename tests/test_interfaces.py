@@ -7,7 +7,7 @@ import msgspec
 import pytest
 from oracle import Oracle
 
-from toprecs import Recommender
+from toprecs import Recommender, server
 from toprecs.cli import main
 
 SCALE = (1, 5)
@@ -108,7 +108,7 @@ def test_http(serving, expected):
 def instance(topics, serving):
     """Starts another instance on the test's topics."""
     kafka = {"servers": topics.settings.servers, "prefix": topics.settings.prefix, "partitions": 3}
-    return lambda: serving(kafka=kafka)
+    return lambda **settings: serving(kafka=kafka, **settings)
 
 
 def test_kafka_and_http_on_top_of_it(topics, instance, expected):
@@ -119,8 +119,12 @@ def test_kafka_and_http_on_top_of_it(topics, instance, expected):
     check_http(web, expected)
 
 
-def test_a_write_to_one_instance_is_seen_by_the_next_read_of_another(instance, expected):
-    one, other = instance(), instance()
+def test_a_write_to_one_instance_is_seen_by_the_next_read_of_another(
+    instance, expected, monkeypatch
+):
+    one = instance()
+    monkeypatch.setattr(server, "DEFAULT_PORT", one.base_url.port)
+    other = instance(port=None)  # It finds the default port taken, and takes another.
     one.post("/events", json=history()).raise_for_status()
     check_http(other, expected)
 

@@ -10,9 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from toprecs.batching import Batcher, call_each
-from toprecs.consumers.engine import Distribution, Status
-from toprecs.consumers.service import Service
-from toprecs.consumers.stats import Snapshot
+from toprecs.consumers.engine import Distribution, Engine
 from toprecs.exchange import QueryString, reply
 from toprecs.openapi import Operation
 from toprecs.stream.events import MAX_ID_LENGTH, Describe, Rate, Scale, Text
@@ -26,14 +24,6 @@ MEDIA_TYPES = {
     ".svg": "image/svg+xml",
 }
 POLICY = {"Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'"}
-
-
-class Overview(Struct):
-    """One instance: what it holds, and what it has done since it started."""
-
-    ready: bool
-    store: Status
-    stats: Snapshot
 
 
 class Search(Struct):
@@ -65,12 +55,10 @@ SEARCH, SUBJECT, WANTED = QueryString(Search), QueryString(Subject), QueryString
 
 
 class Dashboard:
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._engine = service.engine
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._aside: Batcher[Callable[[], Any], Any] = Batcher(call_each)
         self.operations = [
-            Operation("GET", "/status", self.status, Overview),
             Operation("GET", "/distribution", self.distribution, Distribution),
             Operation("GET", "/search", self.search, Matches, SEARCH.fields),
             Operation("GET", "/profile", self.profile, Profile, SUBJECT.fields),
@@ -78,13 +66,8 @@ class Dashboard:
         ]
         self.pages = [_page(path) for path in (Path(__file__).parent / "static").iterdir()]
 
-    async def status(self, request: Request) -> Response:
-        """The store's size, the service's counters and its latest rejections."""
-        store = await self._aside(self._engine.status)
-        return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
-
     async def distribution(self, request: Request) -> Response:
-        """A histogram of similarities, and the threshold for a typical profile."""
+        """A histogram of similarities, and the latest login's threshold."""
         return reply(await self._aside(self._engine.distribution))
 
     async def search(self, request: Request) -> Response:

@@ -128,4 +128,4 @@ every(1, () => call("status").then(({ ready, store, stats }) => {
   drawRejections(stats);
 }, () => showState("unreachable", "down")));
 
-every(3, () => call("distribution").then(drawDistribution, () => showState("unreachable", "down")));
+every(3, () => call("distribution").then(drawDistribution, () => {})); // The state shows why.
