@@ -2,8 +2,11 @@
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 
@@ -62,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         given = list(sys.argv[1:] if arguments is None else arguments)
-        with toprecs.make_context("toprecs", given) as context:
+        with _heeding_ctrl_c(), toprecs.make_context("toprecs", given) as context:
             return toprecs.invoke(context) or 0
     except click.exceptions.Exit as finished:
         return finished.exit_code
@@ -84,6 +87,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ToprecsError, click.ClickException) as error:
         note(f"toprecs: {error}")
     return FAILED
+
+
+@contextmanager
+def _heeding_ctrl_c() -> Iterator[None]:
+    """Ctrl-C inside a callback of numba's compiler is printed and lost, or derails the compiler."""
+    usual = sys.unraisablehook
+    repeats: list[threading.Timer] = []
+
+    def hook(lost: "sys.UnraisableHookArgs") -> None:
+        if lost.exc_type is KeyboardInterrupt:
+            repeats.append(threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]))
+            repeats[-1].start()
+        else:
+            usual(lost)
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
+        for repeat in repeats:
+            repeat.cancel()
+        if repeats:
+            raise KeyboardInterrupt
 
 
 def _drop_output() -> None:

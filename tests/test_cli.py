@@ -1,3 +1,4 @@
+import ctypes
 import os
 import re
 import signal
@@ -229,6 +230,15 @@ def test_a_closed_pipe_and_ctrl_c_are_quiet():
                 process.stdout.read()
             process.stdout.close()
             assert (process.stderr.read(), process.wait()) == (b"", status)
+
+
+def test_ctrl_c_inside_a_compilers_callback_is_quiet_too(monkeypatch):
+    def compile_kernel(_):
+        ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(signal.SIGINT, None))()
+        raise RuntimeError("no compiled object yet")
+
+    monkeypatch.setattr("toprecs.commands.operations.reading", compile_kernel)
+    assert run("status") == (130, "", "")
 
 
 @with_films
