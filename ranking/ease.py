@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.item_model import ItemModel, ItemOptions
+from toprecs.ranking.item_model import Best, ItemModel, ItemOptions, credit
 from toprecs.ranking.rounds import blocks
 from toprecs.state.jit import Array, fast_kernel
 
@@ -43,6 +43,9 @@ class EASE(ItemModel):
     def spread(self, rows: Array, weights: Array) -> Array:
         return _spread(self.weights, self.unit, rows, weights)
 
+    def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+        _explain(self.weights, rows, weights, columns, best)
+
 
 def _negated_inverse(table: Array) -> None:
     """Turn a positive definite matrix into minus its inverse, by the sweep operator on blocks.
@@ -73,3 +76,11 @@ def _spread(table: Array, unit: float, rows: Array, weights: Array) -> Array:
             for place in range(len(scores)):
                 scores[place] += weight * np.float32(row[place])
     return scores
+
+
+@fast_kernel
+def _explain(table: Array, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+    for entry in range(len(rows)):
+        if rows[entry] >= 0 and weights[entry] > 0:
+            for slot in range(len(columns)):
+                credit(best, slot, rows[entry], weights[entry] * table[rows[entry], columns[slot]])

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from msgspec import Meta
@@ -10,7 +10,8 @@ from msgspec import Meta
 from toprecs.ranking.data import Profile, TrainingData, grouped, starts_of
 from toprecs.ranking.model import Candidates, Model, Options
 from toprecs.ranking.rounds import blocks
-from toprecs.state.jit import Array, kernel
+from toprecs.state.jit import Array, inline_step, kernel
+from toprecs.topk.work import REASONS
 
 MEMORY_SHARE = 0.25
 """Of the `memory` setting, for one matrix: the old model serves while the next is trained."""
@@ -21,6 +22,13 @@ class ItemOptions(Options, frozen=True):
 
     candidates: Candidates = 100
     head: Annotated[int, Meta(ge=1)] = 8192
+
+
+class Best(NamedTuple):
+    """For each slot, the rows that add the largest positive amounts, padded with -1."""
+
+    rows: Array
+    amounts: Array
 
 
 class ItemModel(Model):
@@ -49,15 +57,36 @@ class ItemModel(Model):
     def spread(self, rows: Array, weights: Array) -> Array:
         """The weighted sum of rows of B, in float32. Row -1 is skipped."""
 
+    @abstractmethod
+    def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+        """`credit` each row with what it adds to each column. Row -1 is skipped."""
+
+    def reasons(self, profile: Profile, columns: Array) -> Array:
+        """For each place in the head, the places of the rated items that add most to its score."""
+        shape = len(columns), REASONS
+        best = Best(np.full(shape, -1, np.int32), np.zeros(shape))
+        self.explain(self.places.take(profile.items), profile.weights, columns, best)
+        return best.rows
+
     def scan(self, profile: Profile) -> Array:
         """The score of every place in the head. A rated item gets 0."""
-        rows = self.places[profile.items]
+        rows = self.places.take(profile.items)
         scores = self.spread(rows, profile.weights)
         scores[rows[rows >= 0]] = 0
         return scores
 
     def score(self, profile: Profile, items: Array) -> Array:
         return np.append(self.scan(profile), np.float64(np.nan))[self.places[items]]
+
+
+@inline_step
+def credit(best: Best, slot: int, row: int, amount: float) -> None:
+    """Offer a row as one of a slot's best."""
+    if amount > best.amounts[slot, REASONS - 1]:
+        for rank in range(REASONS):
+            if amount > best.amounts[slot, rank]:
+                best.rows[slot, rank], row = row, best.rows[slot, rank]
+                best.amounts[slot, rank], amount = amount, best.amounts[slot, rank]
 
 
 def head_places(data: TrainingData, most: int) -> Array:

@@ -91,7 +91,7 @@ class Model(ABC):
 
     def boosted(self, scores: Array, factors: Array) -> Array:
         """Scores under the items' trend factors, if `follows_trends`."""
-        boosted: Array = scores * factors ** np.sign(scores)
+        boosted: Array = scores * factors
         return boosted
 
     @cached_property

@@ -8,7 +8,7 @@ from toprecs.ranking.model import Model
 from toprecs.state.jit import Array, kernel
 from toprecs.state.state import State
 from toprecs.stream.queries import MAX_K
-from toprecs.topk.query import Query
+from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.search import Found, Search
 
 
@@ -74,42 +74,47 @@ class ServedHead(Served):
     def __init__(self, model: Model, state: State, search: Search) -> None:
         super().__init__(model, state, search)
         self._places = np.append(self.model.places, np.int32(-1))[self._numbers]
-        self._head = np.full(self.model.head_size, -1, np.int32)
+        # The state's number for each place in the head, or -1; the last one answers to place -1.
+        self._head = np.full(self.model.head_size + 1, -1, np.int32)
         self._head[self._places[self._places >= 0]] = np.flatnonzero(self._places >= 0)
-        self._absent = np.flatnonzero(self._head < 0)
+        self._absent = np.flatnonzero(self._head[:-1] < 0)
         _best(np.zeros(1, np.float32), 1)
+        self.model.reasons(self.model.profile(NO_ITEMS, np.zeros(0), np.zeros(0)), NO_ITEMS)
 
     def rank(self, query: Query, count: int) -> Found:
-        items, scores = self._nominate(query, self._depth(count))
+        profile = self.profile(query)
+        items, scores = self._nominate(query, self.model.scan(profile), self._depth(count))
         order, scores = _order(self._trended(scores, items), self._block, count)
-        items, explored = items[order], self._search.top(query, count).items
-        lacking = self._places.take(explored, mode="clip") < 0
-        if lacking.any() or len(items) < len(explored):
-            items, scores = _merged(items, scores, explored, lacking, count)
-        return Found(items, scores, self._search.reasons(query, items))
+        items, explored = items[order], self._search.top(query, count)
+        because = self._head.take(self.model.reasons(profile, self._places.take(items)))
+        lacking = (self._places.take(explored.items, mode="clip") < 0).nonzero()[0]
+        if len(lacking) or len(items) < len(explored.items):
+            return _merged(Found(items, scores, because), explored, lacking, count)
+        return Found(items, scores, because)
 
-    def _nominate(self, query: Query, depth: int) -> tuple[Array, Array]:
+    def _nominate(self, query: Query, scores: Array, depth: int) -> tuple[Array, Array]:
         """The eligible items with the highest positive scores, best first."""
-        scores = self.model.scan(self.profile(query))
-        scores[self._absent] = 0
+        if len(self._absent):
+            scores[self._absent] = 0
         places = _best(scores, depth)
-        if not self._search.eligible(query, self._head[places]).all():
-            places = _best(scores * self._search.eligible(query, self._head), depth)
-        return self._head[places], scores[places].astype(np.float64)
+        if not self._search.eligible(query, self._head.take(places)).all():
+            places = _best(scores * self._search.eligible(query, self._head[:-1]), depth)
+        return self._head.take(places), scores.take(places).astype(np.float64)
 
 
-def _merged(
-    items: Array, scores: Array, explored: Array, lacking: Array, count: int
-) -> tuple[Array, Array]:
-    """The model's list, with each item that it lacks at its place in explore's list."""
-    own = dict(zip(items.tolist(), scores.tolist(), strict=True))
-    merged = [*own, *(item for item in explored[~lacking].tolist() if item not in own)]
-    for place in np.flatnonzero(lacking).tolist():
-        merged.insert(place, explored[place].item())
-    merged = merged[:count]
-    borrowed = [own.get(item, np.inf) for item in merged]
-    borrowed[0] = scores[0] if len(scores) else 0.0
-    return np.array(merged, np.int32), np.minimum.accumulate(borrowed)
+def _merged(own: Found, explored: Found, lacking: Array, count: int) -> Found:
+    """The model's hits and then explore's others; but those at the `lacking` places stay there."""
+    size, listed = len(own.items), {*own.items.tolist(), *explored.items[lacking].tolist()}
+    others = [size + n for n, item in enumerate(explored.items.tolist()) if item not in listed]
+    picks = [*range(size), *others]
+    for place in lacking.tolist():
+        picks.insert(place, size + place)
+    borrowing = explored._replace(scores=np.full(len(explored.items), own.scores.max(initial=0)))
+    chosen = np.array(picks[:count])
+    items, scores, because = (
+        np.concatenate(pair)[chosen] for pair in zip(own, borrowing, strict=True)
+    )
+    return Found(items, np.minimum.accumulate(scores), because)
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from toprecs.ranking.data import grouped
-from toprecs.ranking.item_model import ItemModel, ItemOptions
+from toprecs.ranking.item_model import Best, ItemModel, ItemOptions, credit
 from toprecs.ranking.model import Epochs, Penalty
 from toprecs.ranking.rounds import blocks
 from toprecs.state.jit import Array, fast_kernel
@@ -61,6 +61,9 @@ class SLIM(ItemModel):
     def spread(self, rows: Array, weights: Array) -> Array:
         return _spread(self.starts, self.targets, self.weights, rows, weights)
 
+    def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+        _explain(self.starts, self.targets, self.weights, rows, weights, columns, best)
+
 
 @fast_kernel
 def _descend(
@@ -109,3 +112,24 @@ def _spread(starts: Array, targets: Array, values: Array, rows: Array, weights: 
             for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
                 scores[targets[cell]] += weight * values[cell]
     return scores
+
+
+@fast_kernel
+def _explain(
+    starts: Array,
+    targets: Array,
+    values: Array,
+    rows: Array,
+    weights: Array,
+    columns: Array,
+    best: Best,
+) -> None:
+    slots = np.zeros(len(starts), np.int32)
+    for slot in range(len(columns)):
+        slots[columns[slot]] = slot + 1
+    for entry in range(len(rows)):
+        row = rows[entry]
+        if row >= 0 and weights[entry] > 0:
+            for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                if slots[targets[cell]]:
+                    credit(best, slots[targets[cell]] - 1, row, weights[entry] * values[cell])
