@@ -31,6 +31,11 @@ MODELS: dict[str, str] = {
     "cofirank": "CoFiRank",
     "climf": "CLiMF",
     # Co-clustered
+    "mfcc": "MFCC",
+    "pmf": "PMF",
+    "coclustering": "CoClustering",
+    "ccpmf": "CCPMF",
+    "nhpmf": "NHPMF",
 }
 
 
