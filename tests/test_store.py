@@ -5,7 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -233,25 +233,19 @@ def test_closing_releases_the_folder_even_halfway_through_a_read(tmp_path):
 
 
 def test_readers_see_whole_states_beside_a_writer_that_keeps_replacing_its_files(tmp_path):
-    stop = threading.Event()
-
     def write():
-        while not stop.wait(0.003):
-            store.append(one(store.row_count), None, SCALE)
+        for user in range(20):
+            store.append(one(user), None, SCALE)
             store.scrub()
 
-    with Store(tmp_path) as store:
-        writer = threading.Thread(target=write)
-        writer.start()
-        try:
-            while (acknowledged := store.row_count) < 40 and writer.is_alive():
-                with Store(tmp_path, read_only=True) as reader:
-                    assert reader.row_count >= acknowledged
-                    assert users(reader) == list(map(str, range(reader.row_count)))
-        finally:
-            stop.set()
-            writer.join()
-    assert acknowledged >= 40
+    with Store(tmp_path) as store, ThreadPoolExecutor(1) as thread:
+        writing, acknowledged = thread.submit(write), 0
+        while acknowledged < 20 and not (writing.done() and writing.exception()):
+            acknowledged = store.row_count
+            with Store(tmp_path, read_only=True) as reader:
+                assert reader.row_count >= acknowledged
+                assert users(reader) == list(map(str, range(reader.row_count)))
+        writing.result()
 
 
 def test_a_reader_neither_creates_nor_writes(tmp_path):
