@@ -23,29 +23,35 @@ _SLACK = 1 + 1e-9
 
 
 @step
-def _gather(index: Index, work: Work, item: int, slot: int) -> None:
-    """Each position's contribution: before the candidate's own norm, or as a strength."""
-    rules, run, profile = index.rules, work.run[0], work.profile
-    values, kept = profile.values, 0 if slot == TAIL else run.heads
-    strengths, own = index.head.strengths, np.uint32(slot)
-    if rules.pearson:  # Many candidates, in slot order: down a column, they share cache lines.
-        for position in range(kept):
+def _gather_kept(index: Index, work: Work, slot: int) -> None:
+    """The head's contributions to a head candidate: before its own norm, or as strengths."""
+    run, profile, strengths, own = work.run[0], work.profile, index.head.strengths, np.uint32(slot)
+    values = profile.values
+    if index.rules.pearson:  # Many candidates, in slot order: down a column, they share lines.
+        for position in range(run.heads):
             values[position] = strengths[profile.slots[position], own]
     else:
-        for position in range(kept):
+        for position in range(run.heads):
             values[position] = profile.gains[position] * strengths[own, profile.slots[position]]
-    if kept < run.positions:
-        for moment in range(profile.sums.shape[1]):
-            for position in range(kept, run.positions):
-                profile.sums[position, moment] = 0
-        if slot == TAIL:
-            sum_with_all(index, work, item)
-        else:
-            sum_with_tail(index, work, item)
-        for position in range(kept, run.positions):
-            strength = strength_of(rules, profile.sums, position)
-            values[position] = strength if rules.pearson else profile.gains[position] * strength
-    run.entries_read += run.positions
+    for position in range(run.heads, run.positions):
+        values[position] = 0
+
+
+@step
+def _gather_walked(index: Index, work: Work, item: int, slot: int) -> None:
+    """The contributions through pairs that the head does not keep."""
+    rules, run, profile = index.rules, work.run[0], work.profile
+    first = 0 if slot == TAIL else run.heads
+    for moment in range(profile.sums.shape[1]):
+        for position in range(first, run.positions):
+            profile.sums[position, moment] = 0
+    if slot == TAIL:
+        sum_with_all(index, work, item)
+    else:
+        sum_with_tail(index, work, item)
+    for position in range(first, run.positions):
+        strength = strength_of(rules, profile.sums, position)
+        profile.values[position] = strength if rules.pearson else profile.gains[position] * strength
 
 
 @fast_step
@@ -154,10 +160,22 @@ def nearest_of(index: Index, work: Work, item: int, need: float, prune: bool) ->
     """Find a candidate's nearest neighbours. With `prune`, none where it falls short of `need`."""
     run, slot, cut = work.run[0], index.head.slots[item], 0.0
     run.finished += 1
-    _gather(index, work, item, slot)
+    run.entries_read += run.positions
+    scale, neighbours = index.head.item_scales[item], index.rules.neighbours
+    if slot != TAIL:
+        _gather_kept(index, work, slot)
+    if slot == TAIL or (run.heads < run.positions and work.walk.marks[item].chain):
+        if prune and slot != TAIL and not index.rules.pearson:
+            # Following the chain is slow, and often all that it could add changes nothing.
+            walked = work.walk.marks[item].walked * run.margin
+            cut = _narrow(work.profile, run, neighbours, need - walked, run.cut / scale)
+            if cut == _REJECTED:
+                return 0
+            if cut > walked:
+                return _choose(index, work, slot, cut, index.rules.pearson)
+        _gather_walked(index, work, item, slot)
     if prune:
-        scale = index.head.item_scales[item]
-        cut = _narrow(work.profile, run, index.rules.neighbours, need, run.cut / scale)
+        cut = _narrow(work.profile, run, neighbours, need, run.cut / scale)
         if cut == _REJECTED:
             return 0
         run.cut = cut * scale

@@ -12,7 +12,7 @@ from toprecs.topk.query import Query
 # Each is so many ratings' worth of belief that a bias is 0.
 _ITEM_PRIOR = 5.0
 _USER_PRIOR = 5.0
-_NEIGHBOUR_PRIOR = 0.5  # the same for the neighbours' residual, in similarity
+_NEIGHBOUR_PRIOR = 0.03  # the same for the neighbours' residual, in squared similarity
 
 
 def predicted_rating(
@@ -37,8 +37,7 @@ def predicted_rating(
 
     residuals = (query.ratings - rules.low) / span - mean - item_bias(query.items)
     user_bias = math.fsum(residuals.tolist()) / (len(residuals) + _USER_PRIOR)
-    nearby = (
-        similarities @ (residuals[places] - user_bias) / (similarities.sum() + _NEIGHBOUR_PRIOR)
-    )
+    weights = similarities**2
+    nearby = weights @ (residuals[places] - user_bias) / (weights.sum() + _NEIGHBOUR_PRIOR)
     share = mean + user_bias + nearby + (0.0 if item is None else item_bias(item))
     return float(np.clip(rules.low + span * share, rules.low, rules.high))

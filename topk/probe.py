@@ -9,7 +9,7 @@ import numpy as np
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, fast_step, kernel, step
-from toprecs.state.keys import number_of, pack, partition, value_of
+from toprecs.state.keys import number_of, pack, partition, sort_descending, value_of
 from toprecs.state.machine import Box, prefetch
 from toprecs.state.neighbours import MAX_TAIL_FACTOR
 from toprecs.state.queues import bound_in, neighbour_in
@@ -137,23 +137,33 @@ def _collect_head(work: Work, members: Array, size: int, bounds: Array) -> int:
 
 
 @step
-def _probe_tail(
-    index: Index, work: Work, least_weight: float, total_weight: float, reach: float
-) -> float:
-    """Credit the tail's candidates and return their base, which alone stays under `reach`."""
-    run, far, profile = work.run[0], index.head.far, work.profile
-    base = 0.1 * reach
-    threshold = base / total_weight
+def _probe_tail(index: Index, work: Work, lowest: float, reach: float) -> float:
+    """Credit the tail's candidates and return their base, which alone stays under `reach`.
+
+    A list is read to its floor. Where that would make the base too large, the item's raters are
+    walked instead: readily if they are few, and otherwise only when it must be.
+    """
+    run, far, profile, keys = work.run[0], index.head.far, work.profile, work.keys
     for position in range(run.heads):
+        floor = bound_in(far, far.extents[profile.slots[position]].floor)
+        cut = max(floor * max(profile.gains[position], TINY), lowest * profile.weights[position])
+        keys[position] = pack(cut * (1 + 1e-6), position)
+    sort_descending(keys, run.heads)
+    base, cut, uncounted = 0.0, 0.0, index.rules.neighbours
+    for at in range(run.heads):
+        position = np.int64(number_of(keys[at]))
+        if uncounted:  # After N thresholds the rest add nothing to the base, and equal the last.
+            expected = base
+            for key in keys[at : min(at + uncounted, run.heads)]:
+                expected += value_of(key)
+            raters = index.items[profile.items[position]].supporters
+            if expected > reach * min(0.3 + raters / 2000, 0.9):
+                queue_raters(index, work, position)
+                run.rows_read += 1
+                continue
+            cut = value_of(keys[at])
+            base, uncounted = base + cut, uncounted - 1
         slot, gain = profile.slots[position], profile.gains[position]
-        cut = max(profile.weights[position], least_weight) * threshold
-        over = gain * bound_in(far, far.extents[slot].floor) - cut
-        if over > 0.15 * (reach - base):
-            queue_raters(index, work, position)
-            run.rows_read += 1
-            continue
-        if over > 0:  # The list ends too soon, but the base has room for the difference.
-            base, cut = base + over, cut + over
         for entry in far.entries[slot, : far.extents[slot].length]:
             excess, item = gain * bound_in(far, entry) - cut, neighbour_in(far, entry)
             if excess <= 0:
@@ -223,8 +233,6 @@ def two_phase_ranking(
 
     if has_tail(index):
         reach = run.bar / (MAX_TAIL_FACTOR * run.margin * drift)
-        tail_base = (
-            _probe_tail(index, work, least_weight, total_weight, reach) if run.heads else 0.0
-        )
+        tail_base = _probe_tail(index, work, 0.15 * reach / max(total_weight, TINY), reach)
         explore(index, work, _collect_tail(index, work, allowed, tail_base, run.margin * drift))
     return end(index, work, user, excluded)

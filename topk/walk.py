@@ -84,7 +84,7 @@ def walk_tail(index: Index, work: Work) -> None:
     """Walk from the profile's tail items."""
     run = work.run[0]
     for position in range(run.heads if has_tail(index) else 0):
-        run.scan_budget += 2 * index.raters.spans[work.profile.items[position]].length
+        run.scan_budget += 6 * index.raters.spans[work.profile.items[position]].length
     for position in range(run.heads, run.positions):
         queue_raters(index, work, position)
     walk_queue(index, work, run.positions > run.heads)
@@ -143,6 +143,10 @@ def sum_with_all(index: Index, work: Work, item: int) -> None:
     Their profiles are scanned one by one, until linking everyone at once would have been cheaper.
     """
     run, walk, sums, pearson = work.run[0], work.walk, work.profile.sums, index.rules.pearson
+    for cell in cells_of(index.raters, item):
+        prefetch(walk.co_raters, index.raters.links[cell].id)
+        if run.scan_budget >= 0:
+            prefetch(index.profiles.links, index.profiles.spans[index.raters.links[cell].id].start)
     for cell in cells_of(index.raters, item):
         link = index.raters.links[cell]
         if link.level == 0:
