@@ -20,6 +20,8 @@ from toprecs.state.jit import Array, fast_kernel, fast_step
 
 LEAST_CHANCE = 1e-6
 FOLD_IN_RATE = 0.5
+LONGEST_MOVE = 1.0
+"""Gaps are exponentials, which one long step would overflow."""
 
 
 class OrdRecOptions(FactorOptions, frozen=True):
@@ -88,7 +90,7 @@ def _cut(thresholds: Array, cuts: Array) -> None:
 
 
 @fast_step
-def _sigmoid(x: Single) -> float:
+def _sigmoid(x: float) -> float:
     return 1 / (1 + np.exp(-x))  # type: ignore[no-any-return]
 
 
@@ -124,7 +126,8 @@ def sweep(
         above = 0.0
         for s in range(len(own) - 1, -1, -1):
             above += slopes[s + 1]
-            own[s] += stride * above * (cuts[s + 1] - cuts[s] if s else 1.0)
+            move = stride * above * (cuts[s + 1] - cuts[s] if s else 1.0)
+            own[s] += min(max(move, -LONGEST_MOVE), LONGEST_MOVE)
 
 
 @fast_kernel
@@ -132,9 +135,8 @@ def gather(thresholds: Array, pace: Array, common: Array, rate: Single) -> None:
     """One implicit step on ½‖a user's thresholds − the common ones‖²."""
     for user in range(len(thresholds)):
         for s in range(len(common)):
-            thresholds[user, s] = common[s] + (thresholds[user, s] - common[s]) / (
-                1 + rate * pace[user]
-            )
+            distance = thresholds[user, s] - common[s]
+            thresholds[user, s] = common[s] + distance / (1 + rate * pace[user])
 
 
 @fast_kernel
