@@ -32,6 +32,19 @@ def grouped(keys: Array, count: int) -> Groups:
     return Groups(starts_of(keys, count), np.argsort(narrow, kind="stable"))
 
 
+def by_id(ratings: Ratings) -> Ratings:
+    """The ratings with their ids in sorted order, so that no model depends on which came first."""
+    (users, user), (items, item) = _ranked(ratings.users), _ranked(ratings.items)
+    rows = grouped(user[ratings.user], len(users)).rows
+    columns = user[ratings.user[rows]], item[ratings.item[rows]]
+    return Ratings(users, items, *columns, ratings.rating[rows], ratings.time[rows])
+
+
+def _ranked(ids: list[str]) -> tuple[list[str], Array]:
+    order = sorted(range(len(ids)), key=ids.__getitem__)
+    return [ids[number] for number in order], np.argsort(order).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class TrainingData:
     """Row r is by `users[user[r]]` on `items[item[r]]`. Rows run by user, oldest first.

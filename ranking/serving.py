@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import asdict
 
 from toprecs.ranking import storage
-from toprecs.ranking.data import TrainingData
+from toprecs.ranking.data import TrainingData, by_id
 from toprecs.ranking.item_model import ItemModel
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import MODELS, NO_RANKER, check_name, model_type
@@ -130,7 +130,8 @@ class Rankers:
         """A copy of the facts."""
         with self._lock:
             facts = self._state.facts()
-        return replace(TrainingData.of(*facts), memory=size_in_bytes(self._state.parameters.memory))
+        data = TrainingData.of(by_id(facts.ratings), facts.scale, facts.tags, sorted(facts.trust))
+        return replace(data, memory=size_in_bytes(self._state.parameters.memory))
 
     def purge(self) -> None:
         """Retrain every saved model, so that none holds an id or an influence that is gone."""

@@ -97,10 +97,15 @@ def evaluate(
 @command("data", "memory")
 @click.argument("name", metavar="RANKER")
 @click.argument("words", nargs=-1, metavar="[OPTION=VALUE]...")
-def train(settings: Settings, name: str, words: tuple[str, ...]) -> None:
+# These are settings too, but here they can only mean a ranker's options.
+@click.option("--neighbours", hidden=True)
+@click.option("--shrinkage", hidden=True)
+@click.option("--damping", hidden=True)
+def train(settings: Settings, name: str, words: tuple[str, ...], **flags: str | None) -> None:
     """Train a ranker on the store's ratings, as in: toprecs train mf factors=64 epochs=20."""
     check_name(name)
     options = parse_options(_assignments(words))
+    options |= {key: value for key, value in flags.items() if value is not None}
     advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
     with writing(settings, advice) as engine:
         started = time.perf_counter()
