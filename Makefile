@@ -20,6 +20,7 @@ faults: $(VENV)/.installed-dev
 lint: $(VENV)/.installed-dev types
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	PYTHONPATH=$(TYPED) $(BIN)/lint-imports --no-cache
 
 # Checkers cannot follow setuptools' folder mapping, so they get the package as it installs.
 types:

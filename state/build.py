@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from numba import int32, uint32, uint64
 
 from toprecs.state.heat import reference, reheat, settle_total
 from toprecs.state.ids import Spellings
@@ -80,7 +81,7 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     """Everything that follows from profiles and raters."""
     users, items = len(profiles.spans), len(raters.spans)
     lengths = raters.spans["length"]
-    capacity = head_capacity(rules, budget, np.count_nonzero(lengths), int(lengths.sum()))
+    capacity = head_capacity(rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()))
     head = Head(
         slots=np.full(items, TAIL, np.int32),
         item_scales=np.ones(items, np.float32),
@@ -202,15 +203,15 @@ def _sum_pairs(box: Box, triangle: Triangle, start: int, stop: int) -> None:
         row, first_pair = head.strengths[slot], pair_of(slot, 0)
         for cell in cells_of(index.raters, head.members[slot]):
             rater = index.raters.links[cell]
-            level, at = rater.level, np.uint64(triangle.starts[rater.id])
+            level, at = rater.level, uint64(triangle.starts[rater.id])
             # The rater's cell for this very slot ends the loop.
             while level and cells[at] < slot << 32:
-                other, other_level = np.uint32(cells[at] >> 32), np.int32(cells[at])
+                other, other_level = uint32(cells[at] >> 32), int32(cells[at])
                 if index.rules.pearson:
-                    add_moments(head.moments, first_pair + other, level, other_level, 1)  # type: ignore[arg-type]
+                    add_moments(head.moments, first_pair + other, level, other_level, 1)
                 else:
                     row[other] += level * other_level
-                at += np.uint64(1)
+                at += uint64(1)
         for lower in range(slot if index.rules.pearson else 0):
             row[lower] = strength_of(index.rules, head.moments, first_pair + lower)
 

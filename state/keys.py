@@ -1,13 +1,14 @@
 """A positive float and an id packed into one integer that sorts by the float, and its sorting."""
 
 import numpy as np
+from numba import int64, uint32, uint64
 
 from toprecs.state.jit import Array, inline_step, step
 
 
 @inline_step
 def pack(value: float, number: int) -> int:
-    return (np.int64(np.float32(value).view(np.int32)) << 32) | number  # type: ignore[return-value]
+    return (int64(np.float32(value).view(np.int32)) << 32) | number  # type: ignore[no-any-return]
 
 
 @inline_step
@@ -18,7 +19,7 @@ def value_of(key: int) -> float:
 @inline_step
 def number_of(key: int) -> int:
     # Unsigned, so that indexing with it skips numba's test for a negative index.
-    return np.uint32(key)  # type: ignore[return-value]
+    return uint32(key)  # type: ignore[no-any-return]
 
 
 @step
@@ -28,21 +29,21 @@ def partition(keys: Array, start: int, stop: int, rank: int) -> None:
         middle, last = (start + stop) >> 1, stop - 1
         pivot = keys[middle]
         keys[middle] = keys[last]
-        larger = np.uint64(start)
-        for at in range(np.uint64(start), np.uint64(last)):
+        larger = uint64(start)
+        for at in range(uint64(start), uint64(last)):
             key = keys[at]
             keys[at] = keys[larger]
             keys[larger] = key
-            larger += np.uint64(key > pivot)  # No branch: it would be mispredicted half the time.
-        place = np.int64(larger)
+            larger += uint64(key > pivot)  # No branch: it would be mispredicted half the time.
+        place = int64(larger)
         keys[last] = keys[place]
         keys[place] = pivot
         if place == rank:
             return
         if place < rank:
-            start = place + 1  # type: ignore[assignment]
+            start = place + 1
         else:
-            stop = place  # type: ignore[assignment]
+            stop = place
 
 
 @step

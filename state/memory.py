@@ -1,6 +1,8 @@
 """The index, kept in step with the ratings: row by row, or by a rebuild where that is cheaper."""
 
+import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,10 +10,10 @@ from toprecs.state.build import Columns, build_index, build_rows, head_capacity,
 from toprecs.state.distribution import Distribution
 from toprecs.state.ids import Ids, SpelledIds, grown
 from toprecs.state.index import TAIL, Index, Rules
-from toprecs.state.jit import Array
+from toprecs.state.jit import Array, kernel
 from toprecs.state.levels import levels
-from toprecs.state.machine import boxed
-from toprecs.state.rows import Rows, with_room
+from toprecs.state.machine import Box, boxed
+from toprecs.state.rows import Rows, cells_of, with_room
 from toprecs.state.trending import Trending
 from toprecs.state.update import apply_rows
 
@@ -84,22 +86,18 @@ class Memory:
         if index is not self.index:
             self._hold(index)
 
-    def profile(self, user: int) -> Columns:
-        """A user's rows, oldest first, unrates included."""
-        profiles = self.index.profiles
-        start, length, *_ = profiles.spans[user].item() if user < len(profiles.spans) else (0, 0)
-        return self._rows(np.full(length, user, np.int32), slice(start, start + length))
+    def profile(self, user: int, *, live: bool) -> Columns:
+        """A user's rows, oldest first; unless `live`, with their unrates."""
+        if user >= len(self.index.profiles.spans):
+            return NO_ROWS
+        return self._rows(user, user + 1, live)
 
-    def all_rows(self) -> Iterator[Columns]:
+    def all_rows(self, *, live: bool = False) -> Iterator[Columns]:
         """Every profile, about a million rows at a time."""
-        spans = self.index.profiles.spans
-        ends = np.cumsum(spans["length"])
+        ends = np.cumsum(self.index.profiles.spans["length"])
         bounds = np.searchsorted(ends, np.arange(2**20, ends[-1] if len(ends) else 0, 2**20))
-        for users in np.split(np.arange(len(spans), dtype=np.int32), bounds):
-            lengths = spans["length"][users]
-            offsets = spans["start"][users] - (np.cumsum(lengths) - lengths)
-            cells = np.repeat(offsets, lengths) + np.arange(lengths.sum())
-            yield self._rows(np.repeat(users, lengths), cells)
+        for start, stop in pairwise([0, *bounds.tolist(), len(ends)]):
+            yield self._rows(start, stop, live)
 
     def live_counts(self) -> Array:
         """How many ratings each user has."""
@@ -110,7 +108,9 @@ class Memory:
     def warm_up(self) -> None:
         """Compile the update, and the build of a head, which an empty store has not needed yet."""
         self.apply(NO_ROWS)
-        one = Columns(*np.zeros((2, 1), np.int32), np.array([self._rules.high]), np.zeros(1))
+        self._rows(0, 0, True)
+        first = np.zeros(1, np.int32)
+        one = Columns(first, first, np.array([self._rules.high]), np.zeros(1))
         build_index(self._rules, *build_rows(self._rules, one, 1, 1), self._items.spellings, 2**20)
 
     def size_in_bytes(self) -> int:
@@ -120,10 +120,8 @@ class Memory:
         arrays = index.items, head.strengths, head.moments, head.near.entries, head.far.entries
         return int(cells + sum(array.nbytes for array in arrays))
 
-    def _rows(self, users: Array, cells: Array | slice) -> Columns:
-        links, facts = self.index.profiles.links, self.index.profiles.facts
-        ratings, times = (np.array(facts[field][cells]) for field in ("rating", "time"))
-        return Columns(users, links["id"][cells].astype(np.int32), ratings, times)
+    def _rows(self, start: int, stop: int, live: bool) -> Columns:
+        return Columns(*_copy_profiles(self.box, start, stop, live))
 
     def _build(self, profiles: Rows, raters: Rows) -> None:
         self._hold(build_index(self._rules, profiles, raters, self._items.spellings, self._budget))
@@ -151,3 +149,22 @@ class Memory:
             return False
         wanted = head_capacity(self._rules, self._budget, totals["supported"], totals["ratings"])
         return wanted > 1.25 * capacity
+
+
+@kernel
+def _copy_profiles(
+    box: Box, start: int, stop: int, live: bool
+) -> tuple[Array, Array, Array, Array]:
+    profiles, size, row = box.value.profiles, 0, 0
+    for user in range(start, stop):
+        size += profiles.spans[user].length - live * profiles.spans[user].unrates
+    users, items = np.empty(size, np.int32), np.empty(size, np.int32)
+    ratings, times = np.empty(size), np.empty(size)
+    for user in range(start, stop):
+        for cell in cells_of(profiles, user):
+            fact = profiles.facts[cell]
+            if not (live and math.isnan(fact.rating)):
+                users[row], items[row] = user, profiles.links[cell].id
+                ratings[row], times[row] = fact.rating, fact.time
+                row += 1
+    return users, items, ratings, times

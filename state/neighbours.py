@@ -1,8 +1,10 @@
 """Upkeep between batches: norms, scales and factors, drained lists, and who is in the head."""
 
 import math
+from typing import Any
 
 import numpy as np
+from numba import float32, int64
 
 from toprecs.state.heat import reference, settle_total, trend_factor
 from toprecs.state.index import TAIL, Head, Index, Scratch
@@ -13,7 +15,7 @@ from toprecs.state.queues import carry_out, defer, entry_of, is_drained, refill
 MAX_TAIL_FACTOR = 1.1
 _MIN_TAIL_FACTOR = 0.65
 _MAX_DRIFT = 1.04
-_ABSENT = np.float32(0)
+_ABSENT: Any = np.float32(0)
 
 
 @step
@@ -166,7 +168,7 @@ def _challenge(index: Index, number: int) -> None:
 @step
 def _rescale(index: Index, number: int, scale: float) -> None:
     head, scratch, old = index.head, index.scratch, index.head.item_scales[number]
-    head.item_scales[number] = new = np.float32(scale)
+    head.item_scales[number] = new = float32(scale)
     if head.slots[number] != TAIL:
         _rescale_near(head, scratch.moves, index.totals[0].members, head.slots[number], old, new)
     else:
@@ -217,4 +219,4 @@ def settle(index: Index, changed: Array) -> None:
         totals.swept_unit, totals.swept_ratio, totals.weakest = unit, ratio, 0
     totals.drift = 1.0 if sweep else (max(hotter, 1.0) * max(rarer, 1.0)) ** rules.trend
     for at in range(totals.items if sweep else len(changed)):
-        _review(index, np.int64(at if sweep else changed[at]))
+        _review(index, int64(at if sweep else changed[at]))

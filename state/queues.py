@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import float32, int64, uint32, uint64
 
 from toprecs.state.jit import Array, Record, inline_step, step
 from toprecs.state.keys import partition, sort_descending
@@ -36,9 +37,9 @@ def _shift(queues: Queues) -> int:
 @inline_step
 def entry_of(queues: Queues, strength: int, scale: float, neighbour: int) -> int:
     """A pair's place in a list: the bits of its bound, then the neighbour. 0 for no similarity."""
-    bits = np.float32(np.float32(strength) * np.float32(scale)).view(np.int32)
-    bound = (np.int64(bits) + _GRID) & ~_GRID
-    return (bound << _shift(queues)) | neighbour if bound else 0  # type: ignore[return-value]
+    bits = np.float32(float32(strength) * float32(scale)).view(np.int32)
+    bound = (int64(bits) + _GRID) & ~_GRID
+    return (bound << _shift(queues)) | neighbour if bound else 0
 
 
 @inline_step
@@ -48,7 +49,7 @@ def bound_in(queues: Queues, entry: int) -> float:
 
 @inline_step
 def neighbour_in(queues: Queues, entry: int) -> int:
-    return np.uint32(entry if _shift(queues) else entry & _GRID)  # type: ignore[return-value]
+    return uint32(entry if _shift(queues) else entry & _GRID)  # type: ignore[no-any-return]
 
 
 @inline_step
@@ -67,7 +68,7 @@ def defer(
     new = entry_of(queues, strengths[1], scales[1], neighbour)
     extent = queues.extents[row]
     if (old != new) & (max(old, new) > extent.floor):
-        move = moves[np.uint64(count)]
+        move = moves[uint64(count)]
         move.row, move.old, move.new = row, old, new
         move.place, move.span = 0, extent.length
         return count + 1
@@ -88,7 +89,7 @@ def carry_out(queues: Queues, moves: Array, count: int) -> None:
             for at in range(len(group)):
                 move = group[at]
                 half = move.span >> 1
-                middle = entries[np.uint64(move.row), np.uint64(move.place + half)]
+                middle = entries[uint64(move.row), uint64(move.place + half)]
                 move.place += half * (middle >= move.old)
                 move.span -= half
         for at in range(len(group)):
@@ -99,9 +100,9 @@ def carry_out(queues: Queues, moves: Array, count: int) -> None:
 @inline_step
 def _move(entries: Array, extent: Record, old: int, new: int, near: int) -> None:
     """`near` is where the old entry was, before any earlier moves in the same list."""
-    size, one = extent.length, np.uint64(1)
+    size, one = extent.length, uint64(1)
     if old > extent.floor:
-        place = np.uint64(min(near, size - 1))
+        place = uint64(min(near, size - 1))
         while entries[place] > old:
             place += one
         while entries[place] < old:
@@ -109,18 +110,18 @@ def _move(entries: Array, extent: Record, old: int, new: int, near: int) -> None
     elif new <= extent.floor:
         return
     elif size < len(entries):
-        place = np.uint64(size)
+        place = uint64(size)
         size += 1
     elif new < entries[size - 1]:
         extent.floor = new
         return
     else:
-        place = np.uint64(size - 1)
+        place = uint64(size - 1)
         extent.floor = entries[place]
     while place and entries[place - one] < new:
         entries[place] = entries[place - one]
         place -= one
-    while place + one < np.uint64(size) and entries[place + one] > new:
+    while place + one < uint64(size) and entries[place + one] > new:
         entries[place] = entries[place + one]
         place += one
     entries[place] = new

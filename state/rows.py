@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64, uint64
 
 from toprecs.state.ids import grown
 from toprecs.state.jit import Array, inline_step, step
@@ -45,7 +46,7 @@ def with_room(rows: Rows, row: int) -> Rows:
 @inline_step
 def cells_of(rows: Rows, row: int) -> range:
     span = rows.spans[row]
-    return range(np.uint64(span.start), np.uint64(span.start + span.length))
+    return range(uint64(span.start), uint64(span.start + span.length))
 
 
 @inline_step
@@ -65,7 +66,7 @@ def find(rows: Rows, row: int, number: int) -> int:
     """The row's cell that links to `number`, or -1."""
     for cell in cells_of(rows, row):
         if rows.links[cell].id == number:
-            return np.int64(cell)  # type: ignore[return-value]
+            return int64(cell)  # type: ignore[no-any-return]
     return -1
 
 

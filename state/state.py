@@ -76,10 +76,10 @@ class State:
         return self.trust.trusted(user)
 
     def facts(self) -> Facts:
-        rows = joined(list(self.memory.all_rows()))
+        rows = joined(list(self.memory.all_rows(live=True)))
         rows = rows._replace(rating=np.minimum(rows.rating, self.scale[1]))
         trust = [(str(e.user), str(e.trusted), e.weight) for e in self.trust.events() if e.weight]
-        ratings = self.named(rows).take(~np.isnan(rows.rating))
+        ratings = self.named(rows).take(slice(None))
         return Facts(ratings, self.scale, self.catalogue.tags(), trust)
 
     def named(self, rows: Columns) -> Ratings:
@@ -177,7 +177,7 @@ class State:
         user, item = self.users.number(ratings.users), self.items.number(ratings.items)
         # A read-only or strided column would have the kernels compiled a second time.
         rating, time = (
-            np.require(column, float, "CW") for column in (ratings.rating, ratings.time)
+            np.require(column, float, ["C", "W"]) for column in (ratings.rating, ratings.time)
         )
         return Columns(user[ratings.user], item[ratings.item], rating, time)
 
@@ -193,7 +193,7 @@ class State:
     def _forget(self, user: str, time: float) -> Columns:
         """Drop a user's trust, and return the rows that erase their ratings."""
         self.trust.forget(user, time)
-        rows = self.memory.profile(self.users.index.get(user, len(self.users)))
+        rows = self.memory.profile(self.users.index.get(user, len(self.users)), live=False)
         # Newest first, so that no erasure has to close a gap in the profile.
         old = Columns(*(column[rows.time <= time][::-1].copy() for column in rows))
         return old._replace(rating=np.full(len(old.user), ERASED))

@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import int64, uint32, uint64
 
 from toprecs.state.heat import follow
 from toprecs.state.index import TAIL, Head, Index, Rules
@@ -38,7 +38,7 @@ def tally(rules: Rules, totals: Record, item: Record, level: int, rating: float,
 
 @inline_step
 def _set_strength(head: Head, moves: Array, count: int, slot: int, other: int, new: int) -> int:
-    old, scale, own = np.int64(head.strengths[slot, other]), head.scales[other], head.scales[slot]
+    old, scale, own = int64(head.strengths[slot, other]), head.scales[other], head.scales[slot]
     head.strengths[slot, other] = head.strengths[other, slot] = new
     count = defer(head.near, moves, count, slot, other, (old, new), (scale, scale))
     return defer(head.near, moves, count, other, slot, (old, new), (own, own))
@@ -51,15 +51,15 @@ def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
     partners, count, has_tail = scratch.keys, 0, False
     for cell in cells_of(profiles, user):
         link = profiles.links[cell]
-        other = np.int64(head.slots[link.id])
-        partners[np.uint64(count)] = np.int64(link.level) << 32 | np.uint32(other)
+        other = int64(head.slots[link.id])
+        partners[uint64(count)] = int64(link.level) << 32 | uint32(other)
         count += (link.level > 0) & (other != TAIL)
         has_tail |= other == TAIL
 
-    here, width, moved = np.uint32(slot), len(head.members), 0
+    here, width, moved = uint32(slot), len(head.members), 0
     for at in range(-_AHEAD, count):
         if at + _AHEAD < count:
-            soon = np.int64(number_of(partners[np.uint64(at + _AHEAD)]))
+            soon = int64(number_of(partners[uint64(at + _AHEAD)]))
             prefetch(head.strengths, slot * width + soon)
             prefetch(head.strengths, soon * width + slot)
             if rules.pearson:
@@ -67,9 +67,9 @@ def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
                 prefetch(head.moments, pair_of(slot, soon) * MOMENTS + MOMENTS - 1)
         if at < 0:
             continue
-        there, level = number_of(partners[np.uint64(at)]), partners[np.uint64(at)] >> 32
+        there, level = number_of(partners[uint64(at)]), partners[uint64(at)] >> 32
         if rules.pearson:
-            pair = pair_of(slot, np.int64(there))
+            pair = pair_of(slot, int64(there))
             for own, sign in ((old, -1), (new, 1)):
                 if own:
                     x, y = (own, level) if here > there else (level, own)
@@ -136,7 +136,7 @@ def _shift_pairs(index: Index, user: int, number: int, old: int, new: int) -> No
             admit(index, number, totals.members - 1)
     slot = head.slots[number]
     if slot != TAIL:
-        if _shift_head(index, user, np.int64(slot), old, new) and not rules.pearson:
+        if _shift_head(index, user, int64(slot), old, new) and not rules.pearson:
             _shift_tail_partners(index, user, number, new - old)
     elif totals.members and not rules.pearson:
         _shift_tail_item(index, user, number, new - old)
@@ -196,9 +196,9 @@ def apply_rows(
     """Apply rows from `start` on. Stops at a row that needs larger arrays, and returns it."""
     index = box.value
     for row in range(start, len(users)):
-        user, item = np.int64(users[row]), np.int64(items[row])
-        if not (has_room(index.profiles, user) and has_room(index.raters, item)):  # type: ignore[arg-type]
+        user, item = int64(users[row]), int64(items[row])
+        if not (has_room(index.profiles, user) and has_room(index.raters, item)):
             return row
-        _put(index, user, item, np.int64(levels[row]), ratings[row], times[row])  # type: ignore[arg-type]
+        _put(index, user, item, int64(levels[row]), ratings[row], times[row])
     settle(index, items)
     return len(users)

@@ -47,7 +47,7 @@ def _expect(agrees: object, part: str) -> None:
 def _sorted_rows(state: State) -> list[bytes]:
     rows = joined(list(state.memory.all_rows()))
     order = np.argsort(rows.user.astype(np.int64) << 32 | rows.item)
-    return [hashlib.sha256(column[order]).digest() for column in rows]
+    return [hashlib.sha256(column[order].data).digest() for column in rows]
 
 
 def _notes(state: State) -> list[bytes]:

@@ -7,6 +7,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, inline_step, kernel, step
@@ -211,7 +212,7 @@ def read_sorted(
             lower, seen.uppers[item] = _bounds(index, work, seen, item, cap)
             keys[at] = pack(lower, item)
             undecided |= not _is_complete(seen, item, cap)
-        partition(keys, np.int64(0), alive, k - 1)  # type: ignore[arg-type]
+        partition(keys, int64(0), alive, k - 1)
         bar, kept = value_of(keys[k - 1]) if alive >= k else 0.0, 0
         for item in seen.alive[:alive]:
             seen.alive[kept] = item

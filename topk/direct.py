@@ -2,7 +2,7 @@
 
 import math
 
-import numpy as np
+from numba import boolean, int64
 
 from toprecs.state.heat import heat_of, reference, trend_factor
 from toprecs.state.jit import Array, kernel
@@ -23,9 +23,9 @@ def score_each(
     begin(index, work, user, mode, k, allowed, excluded)
     walk_tail(index, work)
     for candidate in candidates:
-        item = np.int64(candidate)
-        if index.items[item].supporters and is_open(work, allowed, item):  # type: ignore[arg-type]
-            finish(index, work, item, prune)  # type: ignore[arg-type]
+        item = int64(candidate)
+        if index.items[item].supporters and is_open(work, allowed, item):
+            finish(index, work, item, prune)
     return end(index, work, user, excluded)
 
 
@@ -36,9 +36,9 @@ def neighbours_of(
 ) -> int:  # fmt: skip
     """Write out the N rated items most similar to one item, and count them."""
     index, work = index_box.value, work_box.value
-    begin(index, work, user, np.int64(SIMILAR), np.int64(1), allowed, excluded)  # type: ignore[arg-type]
+    begin(index, work, user, int64(SIMILAR), int64(1), allowed, excluded)
     walk_tail(index, work)
-    size = nearest_of(index, work, item, -math.inf, np.bool_(False))  # type: ignore[arg-type]
+    size = nearest_of(index, work, item, -math.inf, boolean(False))
     boost = 1 / PEARSON_UNIT if index.rules.pearson else index.items[item].norm
     for at in range(size):
         items[at] = work.profile.items[work.profile.nearest[at]]

@@ -5,7 +5,7 @@ Every algorithm ends here, so that all give the same answer to the last bit.
 
 import math
 
-import numpy as np
+from numba import boolean, int64, uint32, uint64
 
 from toprecs.state.heat import trend_factor
 from toprecs.state.ids import Spellings, sorts_before
@@ -25,7 +25,7 @@ _SLACK = 1 + 1e-9
 @step
 def _gather_kept(index: Index, work: Work, slot: int) -> None:
     """The head's contributions to a head candidate: before its own norm, or as strengths."""
-    run, profile, strengths, own = work.run[0], work.profile, index.head.strengths, np.uint32(slot)
+    run, profile, strengths, own = work.run[0], work.profile, index.head.strengths, uint32(slot)
     values = profile.values
     if index.rules.pearson:  # Many candidates, in slot order: down a column, they share lines.
         for position in range(run.heads):
@@ -112,9 +112,9 @@ def keep_nearest(
     value: float, position: int,
 ) -> int:  # fmt: skip
     """Insert into a falling list of at most `limit` neighbours, and return its new size."""
-    place = np.uint64(size)
+    place = uint64(size)
     while place:
-        before = place - np.uint64(1)
+        before = place - uint64(1)
         if values[before] > value or (
             values[before] == value
             and sorts_before(spellings, items[positions[before]], items[position])
@@ -132,11 +132,11 @@ def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool)
     rules, run, profile = index.rules, work.run[0], work.profile
     values, nearest_values, picked, size = profile.values, profile.nearest_values, 0, 0
     for position in range(run.positions):
-        profile.picked[np.uint64(picked)] = position
+        profile.picked[uint64(picked)] = position
         picked += values[position] > cut
     for at in range(picked if from_moments and slot != TAIL else 0):
         if profile.picked[at] < run.heads:
-            pair = pair_of(slot, np.int64(profile.slots[profile.picked[at]]))
+            pair = pair_of(slot, int64(profile.slots[profile.picked[at]]))
             prefetch(index.head.moments, pair * MOMENTS)
     for at in range(picked):
         position = profile.picked[at]
@@ -144,7 +144,7 @@ def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool)
         if size == rules.neighbours and value < nearest_values[size - 1]:
             continue
         if from_moments and slot != TAIL and position < run.heads:
-            pair = pair_of(slot, np.int64(profile.slots[position]))  # type: ignore[arg-type]
+            pair = pair_of(slot, int64(profile.slots[position]))
             value = correlation(index.head.moments, pair, rules.shrinkage) * PEARSON_UNIT
         elif from_moments:
             value = correlation(profile.sums, position, rules.shrinkage) * PEARSON_UNIT
@@ -180,7 +180,7 @@ def nearest_of(index: Index, work: Work, item: int, need: float, prune: bool) ->
             return 0
         run.cut = cut * scale
     elif index.rules.pearson:  # Strengths pick the N, so that only their moments are read.
-        size = _choose(index, work, slot, cut, np.bool_(False))
+        size = _choose(index, work, slot, cut, boolean(False))
         cut = work.profile.nearest_values[size - 1] - 0.5 if size else 0.0
     return _choose(index, work, slot, cut, index.rules.pearson)
 
@@ -276,8 +276,8 @@ def finish_keys(index: Index, work: Work, start: int, stop: int) -> None:
         prefetch(index.raters.spans, number_of(work.keys[at]))
     for at in range(start, stop):
         if value_of(work.keys[at]) >= work.run[0].bar:
-            item = np.int64(number_of(work.keys[at]))
-            finish(index, work, item, np.bool_(True))  # type: ignore[arg-type]
+            item = int64(number_of(work.keys[at]))
+            finish(index, work, item, boolean(True))
             if index.head.slots[item] == TAIL:
                 work.walk.marks[item].walked = -math.inf  # No later credit revives it.
             else:
@@ -290,9 +290,9 @@ def explore(index: Index, work: Work, count: int) -> None:
     run, keys, width = work.run[0], work.keys, work.run[0].k
     while count:
         batch = min(width, count)
-        partition(keys, np.int64(0), count, batch)  # type: ignore[arg-type]
+        partition(keys, int64(0), count, batch)
         sort_descending(keys, batch)
-        finish_keys(index, work, np.int64(0), batch)  # type: ignore[arg-type]
+        finish_keys(index, work, int64(0), batch)
         kept = 0
         for at in range(batch, count):
             keys[kept] = keys[at]

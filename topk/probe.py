@@ -5,7 +5,7 @@ plus every contribution's excess over its own. Phase 1 reads the lists down to t
 adds up that bound; phase 2 is `explore`. Any thresholds give the exact answer.
 """
 
-import numpy as np
+from numba import boolean, float32, int64, uint64
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, fast_step, kernel, step
@@ -32,7 +32,7 @@ def _heaviest(index: Index, work: Work) -> tuple[float, float, float]:
     wanted = min(index.rules.neighbours, heads)
     for position in range(heads):
         keys[position] = pack(weights[position], position)
-    partition(keys, np.int64(0), heads, max(wanted - 1, 0))  # type: ignore[arg-type]
+    partition(keys, int64(0), heads, max(wanted - 1, 0))
     least = weights[number_of(keys[wanted - 1])] if wanted else 0.0
     total, lists = wanted * least, 0.0
     for position in range(heads):
@@ -54,11 +54,11 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
     while count < 4 * run.k and start < head.near.entries.shape[1]:
         for at in range(lists):
             position = number_of(keys[at])
-            slot, gain = profile.slots[position], np.float32(max(profile.gains[position], TINY))
+            slot, gain = profile.slots[position], float32(max(profile.gains[position], TINY))
             for place in range(start, min(stop, head.near.extents[slot].length)):
-                entry = head.near.entries[slot, np.uint64(place)]
+                entry = head.near.entries[slot, uint64(place)]
                 other = neighbour_in(head.near, entry)
-                seen[np.uint64(count)] = other
+                seen[uint64(count)] = other
                 count += (sums[other] == 0) & (work.open[other] > 0)
                 sums[other] += gain * bound_in(head.near, entry)
                 run.entries_read += 1
@@ -78,16 +78,16 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
             keys[count] = pack(guess, item)
             count += 1
             if count > 4 * wanted:
-                partition(keys, np.int64(0), count, wanted)  # type: ignore[arg-type]
+                partition(keys, int64(0), count, wanted)
                 count, least = wanted, value_of(keys[wanted])
-    partition(keys, np.int64(0), count, wanted)  # type: ignore[arg-type]
-    finish_keys(index, work, np.int64(0), min(count, wanted))  # type: ignore[arg-type]
+    partition(keys, int64(0), count, wanted)
+    finish_keys(index, work, int64(0), min(count, wanted))
 
 
 @fast_step
 def _add_row(sums: Array, row: Array, scales: Array, size: int, gain: float, cut: float) -> None:
     for slot in range(size):
-        sums[slot] += max(np.float32(row[slot]) * scales[slot] * gain - cut, np.float32(0))
+        sums[slot] += max(float32(row[slot]) * scales[slot] * gain - cut, float32(0))
 
 
 @step
@@ -100,14 +100,14 @@ def _probe_head(index: Index, work: Work, least_weight: float, threshold: float)
         if position + 4 < run.heads:
             for line in range(0, 64, 16):
                 prefetch(entries, profile.slots[position + 4] * entries.shape[1] + line)
-        slot, gain = profile.slots[position], np.float32(max(profile.gains[position], TINY))
-        cut = np.float32(max(profile.weights[position], least_weight) * threshold)
+        slot, gain = profile.slots[position], float32(max(profile.gains[position], TINY))
+        cut = float32(max(profile.weights[position], least_weight) * threshold)
         extent = head.near.extents[slot]
         over = gain * bound_in(head.near, extent.floor) - cut
         if 0 < over < min(spare, 0.1 * cut):  # The list ends too soon, but only just.
             spare, cut = spare - over, cut + over
         elif over > 0:
-            _add_row(sums, head.strengths[slot], head.scales, members, gain, cut)  # type: ignore[arg-type]
+            _add_row(sums, head.strengths[slot], head.scales, members, gain, cut)
             run.entries_read += members
             run.rows_read += 1
             continue
@@ -125,13 +125,13 @@ def _probe_head(index: Index, work: Work, least_weight: float, threshold: float)
 @step
 def _collect_head(work: Work, members: Array, size: int, bounds: Array) -> int:
     """Pack the head items whose bound reaches the bar into `keys`, and count them."""
-    bar, count = max(np.float32(work.run[0].bar), np.float32(1e-37)), 0
+    bar, count = max(float32(work.run[0].bar), float32(1e-37)), 0
     for block in range(0, size, 16):
-        start, reaches = np.uint64(block), False
+        start, reaches = uint64(block), False
         for lane in range(16):  # Vectorised, and most blocks hold no such item.
-            reaches |= bounds[start + np.uint64(lane)] >= bar
+            reaches |= bounds[start + uint64(lane)] >= bar
         for slot in range(block, min(block + 16, size) if reaches else block):
-            work.keys[np.uint64(count)] = pack(bounds[slot], members[slot])
+            work.keys[uint64(count)] = pack(bounds[slot], members[slot])
             count += bounds[slot] >= bar
     return count
 
@@ -151,7 +151,7 @@ def _probe_tail(index: Index, work: Work, lowest: float, reach: float) -> float:
     sort_descending(keys, run.heads)
     base, cut, uncounted = 0.0, 0.0, index.rules.neighbours
     for at in range(run.heads):
-        position = np.int64(number_of(keys[at]))
+        position = int64(number_of(keys[at]))
         if uncounted:  # After N thresholds the rest add nothing to the base, and equal the last.
             expected = base
             for key in keys[at : min(at + uncounted, run.heads)]:
@@ -170,7 +170,7 @@ def _probe_tail(index: Index, work: Work, lowest: float, reach: float) -> float:
                 break
             credit(work.walk, run, item, excess / index.head.item_scales[item])
             run.entries_read += 1
-    walk_queue(index, work, np.bool_(False))  # type: ignore[arg-type]
+    walk_queue(index, work, boolean(False))
     return base
 
 
@@ -181,14 +181,14 @@ def _collect_tail(index: Index, work: Work, allowed: Array, base: float, margin:
     enough = run.bar / (MAX_TAIL_FACTOR * margin) - base
     for at in range(run.touched):  # First without the items' records, each a cache miss.
         item = work.walk.touched[at]
-        keys[np.uint64(hopeful)] = item
+        keys[uint64(hopeful)] = item
         hopeful += work.walk.marks[item].walked * head.item_scales[item] >= enough
     for at in range(hopeful):
         item = number_of(keys[at])
         record = index.items[item]
         bound = base / head.item_scales[item] + work.walk.marks[item].walked
         bound *= record.norm * (record.lift if run.trended else 1.0) * margin
-        keys[np.uint64(count)] = pack(bound, item)
+        keys[uint64(count)] = pack(bound, item)
         count += (bound >= run.bar) & (head.slots[item] == TAIL) & is_open(work, allowed, item)
     return count
 
@@ -224,8 +224,8 @@ def two_phase_ranking(
         bounds[slot] = walked[slot]
     raised = _probe_head(index, work, least_weight, run.threshold)
     base, head_margin = (
-        np.float32(run.threshold * total_weight + raised),
-        np.float32(run.margin * drift),
+        float32(run.threshold * total_weight + raised),
+        float32(run.margin * drift),
     )
     for slot in range(members):
         bounds[slot] = (base + bounds[slot]) * work.open[slot] * head_margin

@@ -6,7 +6,7 @@ threshold's weight: that bounds its score. Phase 2 rescans the profile for the c
 bound leaves a chance, and for those that got more than N.
 """
 
-import numpy as np
+from numba import boolean, float32, int64
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, fast_step, kernel, step
@@ -23,9 +23,9 @@ _COUNT, _WEIGHT, _DEFICIT = range(3)  # rows of `Work.sums`
 @fast_step
 def _confirm_row(sums: Array, row: Array, scales: Array, threshold: float, deficit: float) -> None:
     counts, weights, deficits = sums[_COUNT], sums[_WEIGHT], sums[_DEFICIT]
-    zero, one = np.float32(0), np.float32(1)
+    zero, one = float32(0), float32(1)
     for slot in range(len(row)):
-        value = np.float32(row[slot]) * scales[slot]
+        value = float32(row[slot]) * scales[slot]
         confirmed = one if value > threshold else zero
         counts[slot] += confirmed
         weights[slot] += confirmed * value
@@ -39,19 +39,19 @@ def _probe(index: Index, work: Work, threshold: float) -> None:
         for slot in range(members):
             sums[kind, slot] = 0
     for position in range(run.heads):
-        slot, deficit = work.profile.slots[position], np.float32(work.profile.deficits[position])
+        slot, deficit = work.profile.slots[position], float32(work.profile.deficits[position])
         extent = head.near.extents[slot]
         if bound_in(head.near, extent.floor) > threshold:
             _confirm_row(sums, head.strengths[slot, :members], head.scales, threshold, deficit)
             run.entries_read += members
             run.rows_read += 1
             continue
-        deficit *= np.float32(1 / GRID_STEP)
+        deficit *= float32(1 / GRID_STEP)
         for entry in head.near.entries[slot, : extent.length]:
             value, other = bound_in(head.near, entry), neighbour_in(head.near, entry)
             if value <= threshold:
                 break
-            sums[_COUNT, other] += np.float32(1)
+            sums[_COUNT, other] += float32(1)
             sums[_WEIGHT, other] += value
             sums[_DEFICIT, other] += value * deficit
             run.entries_read += 1
@@ -64,13 +64,13 @@ def _finish_hopeful(index: Index, work: Work, threshold: float) -> None:
     wanted = min(index.rules.neighbours, run.positions)
     best = as_bound(index.rules.low, run, run.top_rating)
     for slot in range(index.totals[0].members - 1, -1, -1):
-        item, missing = np.int64(head.members[slot]), wanted - sums[_COUNT, slot]
+        item, missing = int64(head.members[slot]), wanted - sums[_COUNT, slot]
         weight = (sums[_WEIGHT, slot] + missing * threshold) * run.margin
         # Strengths round up, each by less than 1.
         deficit = sums[_DEFICIT, slot] / run.margin - wanted * head.scales[slot] * best
         bounded = missing >= 0 and work.walk.marks[item].chain == 0
         if work.open[slot] and not (bounded and deficit > (best - run.bar + 1e-9 * best) * weight):
-            finish(index, work, item, np.bool_(True))
+            finish(index, work, item, boolean(True))
 
 
 @kernel
@@ -86,11 +86,11 @@ def two_phase_rating(
         threshold = mean_threshold(index, max(work.run[0].positions, 1))
     work.run[0].threshold = work.run[0].cut = cut = on_grid(threshold)
     walk_tail(index, work)
-    _probe(index, work, cut)  # type: ignore[arg-type]
+    _probe(index, work, cut)
     _finish_hopeful(index, work, cut)
     # One weak neighbour can put a rare item on top, so no bound rules out the tail's.
     for item in range(totals.items if has_tail(index) else 0):
         correlates = head.slots[item] == TAIL and index.items[item].supporters > 1
         if correlates and is_open(work, allowed, item):
-            finish(index, work, item, np.bool_(True))  # type: ignore[arg-type]
+            finish(index, work, item, boolean(True))
     return end(index, work, user, excluded)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from toprecs.state.build import Columns
-from toprecs.state.jit import Array
-from toprecs.state.levels import liking
+from toprecs.state.jit import Array, kernel
+from toprecs.state.levels import LOVED, liked_level
 from toprecs.state.memory import NO_ROWS, joined
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
@@ -92,9 +92,7 @@ class Query:
         """The live profile, oldest first."""
         if self.number == VISITOR:
             return NO_ROWS
-        rows = self._state.memory.profile(self.number)
-        live = rows.rating == rows.rating
-        return rows if live.all() else Columns(*(column[live] for column in rows))
+        return self._state.memory.profile(self.number, live=True)
 
     @property
     def items(self) -> Array:
@@ -112,9 +110,8 @@ class Query:
     @cached_property
     def weights(self) -> Array:
         """Each rating's liking, times its recency."""
-        later = len(self.times) - np.searchsorted(self.times, self.times, side="right")
-        decay = self._state.memory.index.rules.decay
-        weights: Array = liking(self.ratings, self._state.scale) * decay**later
+        weights, rules = np.empty(len(self.times)), self._state.memory.index.rules
+        _weigh(self.rows.rating, self.times, rules.low, rules.high, rules.decay, weights)
         return weights
 
     def _visit(self, profile: dict[str, float]) -> Columns:
@@ -136,3 +133,15 @@ class Query:
         return joined(
             [stored, Columns(np.full(len(known), VISITOR, np.int32), items, ratings, times)]
         )
+
+
+@kernel
+def _weigh(
+    ratings: Array, times: Array, low: float, high: float, decay: float, weights: Array
+) -> None:
+    recency = next_recency = 1.0
+    for row in range(len(times) - 1, -1, -1):
+        if row + 1 < len(times) and times[row] < times[row + 1]:
+            recency = next_recency
+        weights[row] = liked_level(ratings[row], low, high) / LOVED * recency
+        next_recency *= decay

@@ -27,7 +27,7 @@ from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
 from toprecs.topk.probe_rating import two_phase_rating
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
-from toprecs.topk.work import REASONS, RECOMMEND, VISITOR, work_for
+from toprecs.topk.work import REASONS, RECOMMEND, RUN, VISITOR, work_for
 
 _SORTED_ACCESS = {
     "naive-2": NAIVE_2,
@@ -85,7 +85,7 @@ class Search:
         return self._found(size)
 
     def effort(self) -> Effort:
-        run = self._work.run[0] if self._ready_for else dict.fromkeys(Effort._fields, np.int64(0))
+        run = self._work.run[0] if self._ready_for else np.zeros(1, RUN)[0]
         return Effort(*(run[field].item() for field in Effort._fields))
 
     def eligible(self, query: Query, items: Array) -> Array:

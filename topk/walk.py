@@ -1,6 +1,6 @@
 """Pairs that the head does not keep are found at login, by walking the users who share them."""
 
-import numpy as np
+from numba import float32, uint64
 
 from toprecs.state.index import Index, has_tail
 from toprecs.state.jit import Array, Record, inline_step, step
@@ -56,10 +56,10 @@ def queue_raters(index: Index, work: Work, position: int) -> None:
 def walk_queue(index: Index, work: Work, chained: bool) -> None:
     """Credit every item that the queued users rated; if `chained`, note who did."""
     run, walk, profiles = work.run[0], work.walk, index.profiles
-    touched, nodes = np.uint64(run.touched), np.uint64(run.nodes)  # In registers, for speed.
+    touched, nodes = uint64(run.touched), uint64(run.nodes)  # In registers, for speed.
     for at in range(run.queued):
         user = walk.queue[at]
-        weight = np.float32(max(walk.co_raters[user].weight, TINY))
+        weight = float32(max(walk.co_raters[user].weight, TINY))
         walk.co_raters[user].weight = 0.0
         run.entries_read += profiles.spans[user].length
         if at + 2 < run.queued:
@@ -68,13 +68,13 @@ def walk_queue(index: Index, work: Work, chained: bool) -> None:
             item, level = profiles.links[cell].id, profiles.links[cell].level
             mark = walk.marks[item]
             walk.touched[touched] = item
-            touched += np.uint64((mark.walked == 0) & (level > 0))
-            mark.walked += weight * np.float32(level)
+            touched += uint64((mark.walked == 0) & (level > 0))
+            mark.walked += weight * float32(level)
             if chained:
                 node = walk.nodes[nodes]
                 node.next, node.id, node.level = mark.chain, user, level
-                mark.chain = nodes if level else np.uint64(mark.chain)
-                nodes += np.uint64(1)
+                mark.chain = nodes if level else uint64(mark.chain)
+                nodes += uint64(1)
     run.margin += 1.2e-7 * run.queued
     run.touched, run.nodes, run.queued = touched, nodes, 0
 

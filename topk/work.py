@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba import boolean, uint32, uint64
 
 from toprecs.state.heat import reference
 from toprecs.state.index import TAIL, Index
@@ -106,8 +107,12 @@ def work_for(index: Index, most_hits: int) -> Work:
     items, users = len(index.items) + 1, len(index.profiles.spans) + 1
     slots = len(index.head.members)
     profile = Profile(
-        *(np.zeros(items, np.uint32) for _ in range(2)),
-        *(np.zeros(items) for _ in range(4)),
+        items=np.zeros(items, np.uint32),
+        slots=np.zeros(items, np.uint32),
+        weights=np.zeros(items),
+        gains=np.zeros(items),
+        deficits=np.zeros(items),
+        values=np.zeros(items),
         sums=np.zeros((items, index.scratch.sums.shape[1]), np.int64),
         picked=np.zeros(items, np.uint32),
         nearest_values=np.zeros(items),
@@ -141,7 +146,7 @@ def _place(index: Index, work: Work, rows: Rows, row: int, mode: int, in_head: b
     span, position, others = rows.spans[row], run.positions, False
     time, recency, next_recency = math.inf, 1.0, 1.0
     for cell in range(span.start + span.length - 1, span.start - 1, -1):
-        link, fact = rows.links[np.uint64(cell)], rows.facts[np.uint64(cell)]
+        link, fact = rows.links[uint64(cell)], rows.facts[uint64(cell)]
         if math.isnan(fact.rating):
             continue
         if fact.time < time:
@@ -152,14 +157,14 @@ def _place(index: Index, work: Work, rows: Rows, row: int, mode: int, in_head: b
             others = True
             continue
         weight = link.level * (1 / LOVED) * recency if weighted else 1.0
-        at = np.uint64(position)
+        at = uint64(position)
         profile.items[at], profile.slots[at], profile.weights[at] = link.id, slot, weight
         profile.gains[at] = weight * index.items[link.id].norm
         profile.deficits[at] = min(fact.rating, rules.high)
         position += weight > 0
         work.walk.positions[link.id] = position if weight > 0 else BLOCKED
         if in_head:
-            work.open[np.uint64(slot)] = 0
+            work.open[uint64(slot)] = 0
     run.positions = position
     return others
 
@@ -182,17 +187,17 @@ def begin(
     for slot in range(members):
         open_factors[slot] = 1.0 if rules.pearson else factors[slot]
     for slot in range(members if len(allowed) else 0):
-        open_factors[slot] *= allowed[np.uint32(head.members[slot])]
+        open_factors[slot] *= allowed[uint32(head.members[slot])]
     for item in excluded:
         work.walk.positions[item] = BLOCKED
         if head.slots[item] != TAIL:
             open_factors[head.slots[item]] = 0
 
     rows, row = (work.visitor, 0) if user == VISITOR else (index.profiles, user)
-    has_tail = _place(index, work, rows, row, mode, np.bool_(True))  # type: ignore[arg-type]
+    has_tail = _place(index, work, rows, row, mode, boolean(True))
     run.heads = run.positions
     if has_tail:
-        _place(index, work, rows, row, mode, np.bool_(False))  # type: ignore[arg-type]
+        _place(index, work, rows, row, mode, boolean(False))
     run.margin = 1 + 1e-5 + 2e-7 * run.positions
     if rules.pearson:
         run.top_rating = rules.low
