@@ -1,0 +1,12 @@
+"""Runs every benchmark, each in a process of its own.
+
+Usage: python -m benchmarks DATASETS
+"""
+
+import subprocess
+import sys
+
+PARTS = "peers", "algorithms", "scale", "kafka", "serving", "rankers", "rating_models", "mfcc"
+
+for part in PARTS:
+    subprocess.run([sys.executable, "-m", f"benchmarks.{part}", sys.argv[1]], check=True)
