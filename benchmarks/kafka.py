@@ -23,7 +23,6 @@ from benchmarks.report import write_table
 from tests.broker import running_broker
 from toprecs.stream import clients
 from toprecs.stream.cluster import open_cluster
-from toprecs.stream.reader import EVERYTHING_FETCHED
 from toprecs.stream.sender import Sender
 from toprecs.stream.topics import KafkaSettings
 
@@ -97,9 +96,7 @@ def ingest_table(broker, events, scale):
     fill_singly(singly, events)
     fill_packed(packed, events)
     defaults = poll_only(singly, count, lambda: KafkaConsumer(bootstrap_servers=broker.servers))
-    tuned = poll_only(
-        singly, count, lambda: clients.consumer(singly, "bare", max_poll_records=EVERYTHING_FETCHED)
-    )
+    tuned = poll_only(singly, count, lambda: clients.consumer(singly, "bare"))
     seconds = {
         "bare loop, default options": defaults,
         "bare loop, toprecs' options": tuned,

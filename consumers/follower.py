@@ -3,15 +3,19 @@
 One thread watches the topic's ends and another reads up to them. Logins wait for both.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from toprecs.consumers import gaps
-from toprecs.consumers.ingest import IngestConsumer
+from toprecs.consumers.ingest import Decoded, IngestConsumer
 from toprecs.state.store import Position
+from toprecs.stream.clients import POLL_MS
 from toprecs.stream.cluster import Cluster, Offsets, Topic, open_cluster
-from toprecs.stream.reader import open_reader
+from toprecs.stream.events import MAX_FAULTS
+from toprecs.stream.reader import Reader, open_reader
 from toprecs.stream.sender import Sender
 from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
 
@@ -19,7 +23,7 @@ WATCH_SECONDS = 1.0
 CONFIGURATION_SECONDS = 5.0
 LINGER_SECONDS = 0.05
 """How long a trickle of ratings may gather into one write while no login waits for it."""
-TRICKLE_RECORDS = 1000
+BACKLOG_BATCH_BYTES = 12 * 2**20
 
 
 class Follower:
@@ -32,6 +36,7 @@ class Follower:
         self._engine = ingest.engine
         self._settings = settings
         self._stopping = False
+        self._last_login = -math.inf
         # One lock guards all that follows. Each condition wakes only the threads that care.
         self._lock = threading.Lock()
         self._asked = threading.Condition(self._lock)
@@ -55,7 +60,8 @@ class Follower:
 
     def wait_until_fresh(self, timeout: float) -> bool:
         """Whether ingest reaches, in time, end offsets that were asked for after this call."""
-        deadline = time.monotonic() + timeout
+        self._last_login = time.monotonic()
+        deadline = self._last_login + timeout
         with self._lock:
             look = self._looks_wanted = self._looks_begun + 1
             self._asked.notify()
@@ -97,23 +103,52 @@ class Follower:
         with (
             open_reader(self._settings, topic.name, offsets) as reader,
             Sender(self._settings) as sender,
+            ThreadPoolExecutor(1, "toprecs-store") as background,
         ):
+            storing: Future[None] | None = None
             while self._topic == topic and not self._stopping:
-                try:
-                    records = reader.poll()
-                except GapError as error:
-                    raise GapError(f"{error}; {gaps.REPUBLISH}") from None
-                if reader.offsets != offsets or not self._engine.position:
-                    offsets = dict(reader.offsets)
-                    position = Position(topic.name, topic.id, offsets)
-                    self._ingest.handle(records, position, sender.publish)
-                    self._advance(offsets)
+                batch = self._gather(reader)
+                if storing:
+                    storing.result()
+                    storing = None
+                if reader.offsets != self._applied:
+                    position = Position(topic.name, topic.id, dict(reader.offsets))
+                    if batch.size >= BACKLOG_BATCH_BYTES:  # Decode the next one meanwhile.
+                        storing = background.submit(self._store, batch, position, sender)
+                    else:
+                        self._store(batch, position, sender)
                 # An open transaction can keep the very end out of reach for minutes.
-                if not self._behind(self._ends if records else readable):
+                if not self._behind(self._ends if batch.size else readable):
                     self.caught_up.set()
                 healthy()
-                if 0 < len(records) < TRICKLE_RECORDS:
+                if batch.size and not reader.backlog:
                     self._linger()
+            if storing:
+                storing.result()
+
+    def _gather(self, reader: Reader) -> Decoded:
+        """One poll's records; or of a backlog, while no login waits, a large and cheaper batch."""
+        batch = Decoded()
+        while True:
+            # A partition with records left over sits out the next fetch, so near the end take all.
+            few = reader.backlog > 10_000 and not self._in_demand()
+            # kafka-python can sleep on records that arrive just as a poll begins.
+            timeout_ms = 10 if self._behind(self._ends) and not few else POLL_MS
+            try:
+                records = reader.poll(few, timeout_ms)
+            except GapError as error:
+                raise GapError(f"{error}; {gaps.REPUBLISH}") from None
+            self._ingest.decode(records, batch)
+            full = batch.size >= BACKLOG_BATCH_BYTES or len(batch.rejected) >= MAX_FAULTS
+            if full or not (records and reader.backlog) or self._in_demand() or self._stopping:
+                return batch
+
+    def _store(self, batch: Decoded, position: Position, sender: Sender) -> None:
+        self._ingest.store(batch, position, sender.publish)
+        self._advance(position.offsets)
+
+    def _in_demand(self) -> bool:
+        return time.monotonic() < self._last_login + 1
 
     def _prepare(self, cluster: Cluster) -> Topic:
         settings, position = self._settings, gaps.stored_position(self._engine)

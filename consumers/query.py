@@ -54,7 +54,7 @@ class QueryConsumer:
             replies.append(_refusal(record, str(outcome)))
             if isinstance(outcome, InvalidInput):
                 rejected += rejections(record, [Fault(0, str(outcome))])
-        self.stats.reject_all(rejected, len(rejected))
+        self.stats.reject_all(rejected)
         return replies, rejected
 
     def answer_all(self, logins: Sequence[Login | ToprecsError]) -> list[Answer | ToprecsError]:

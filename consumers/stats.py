@@ -75,19 +75,17 @@ class Stats(Collector):
         with self._lock:
             self._totals["events"] += events
 
-    def reject(self, place: str, reason: str, record: str | None = None, count: int = 1) -> None:
+    def reject(self, place: str, reason: str, record: str | None = None) -> None:
         """Count refused input, and keep it among the latest."""
         entry = Rejected(time.time(), place, reason[:_SHOWN], record and record[:_SHOWN])
         with self._lock:
-            self._totals["rejected"] += count
+            self._totals["rejected"] += 1
             self._rejections.appendleft(entry)
 
-    def reject_all(self, rejections: Sequence[Rejection], count: int) -> None:
-        """Count a batch's `count` faults, which `rejections` describe."""
-        for rejection in rejections[-RECENT_REJECTIONS:]:
-            self.reject(rejection.origin, rejection.reason, rejection.record, count=0)
-        with self._lock:
-            self._totals["rejected"] += count
+    def reject_all(self, rejections: Sequence[Rejection]) -> None:
+        """`reject`, for records of a topic."""
+        for rejection in rejections:
+            self.reject(rejection.origin, rejection.reason, rejection.record)
 
     def replied(self, replies: Sequence[Answer | ToprecsError], seconds: float) -> None:
         """Count a batch of replies, which all waited for the whole batch."""

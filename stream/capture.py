@@ -12,7 +12,7 @@ from toprecs.stream.cluster import open_cluster
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Fault, decode_events
 from toprecs.stream.queries import decode_login
-from toprecs.stream.reader import EVERYTHING_FETCHED, Reader
+from toprecs.stream.reader import Reader
 from toprecs.stream.recording import ANY_SCALE, Entry, recorded
 from toprecs.stream.records import Record, Rejection, rejections
 from toprecs.stream.topics import KafkaSettings, KafkaUnavailable
@@ -27,7 +27,7 @@ def capture(settings: KafkaSettings) -> Iterator[Entry | Rejection]:
     with ExitStack() as clients:
         streams = []
         for topic, spans in _spans(settings).items():
-            options = {"max_poll_records": EVERYTHING_FETCHED, "max_partition_fetch_bytes": 2**18}
+            options = {"max_partition_fetch_bytes": 2**18}
             client = clients.enter_context(consumer(settings, "recorder", **options))
             streams += [_read(client, topic, number, span) for number, span in spans.items()]
         for record in heapq.merge(*streams, key=lambda record: record.timestamp):

@@ -1,5 +1,6 @@
 """Reads a topic's committed records from offsets that the caller keeps."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -12,15 +13,17 @@ from toprecs.stream.cluster import Offsets
 from toprecs.stream.records import Record
 from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
 
-EVERYTHING_FETCHED = 2**31
-"""As `max_poll_records`, so that no partition with records left over sits out the next fetch."""
+FEW = 300
+"""Records that stay under the garbage collector's threshold, which a whole fetch would not."""
 
 
-def poll(client: Any, topic: str, timeout_ms: int = POLL_MS) -> dict[Any, list[Record]]:
+def poll(
+    client: Any, topic: str, timeout_ms: int = POLL_MS, limit: int | None = None
+) -> dict[Any, list[Record]]:
     """A consumer's next records by partition. After an error, close it: it would only spin."""
     with explained(f"read {topic}"):
         try:
-            found: dict[Any, list[Record]] = client.poll(timeout_ms)
+            found: dict[Any, list[Record]] = client.poll(timeout_ms, limit)
         except errors.KafkaError:
             raise
         except Exception as error:  # Each codec has errors of its own.
@@ -31,7 +34,7 @@ def poll(client: Any, topic: str, timeout_ms: int = POLL_MS) -> dict[Any, list[R
 @contextmanager
 def open_reader(settings: KafkaSettings, topic: str, offsets: Offsets) -> Iterator["Reader"]:
     """A reader of the partitions in `offsets`, outside any consumer group."""
-    with consumer(settings, "reader", max_poll_records=EVERYTHING_FETCHED) as client:
+    with consumer(settings, "reader") as client:
         yield Reader(client, topic, offsets)
 
 
@@ -39,6 +42,8 @@ class Reader:
     def __init__(self, client: Any, topic: str, offsets: Offsets) -> None:
         self.offsets = dict(offsets)
         """Where the records polled so far end. Transactions make it jump."""
+        self.backlog = 0
+        """Records known to lie beyond."""
         self._client = client
         self._topic = topic
         self._partitions = [TopicPartition(topic, number) for number in offsets]
@@ -46,27 +51,31 @@ class Reader:
         for partition in self._partitions:
             client.seek(partition, offsets[partition.partition])
 
-    def poll(self) -> list[Record]:
-        """The next records, or none after a short wait."""
+    def poll(self, few: bool = False, timeout_ms: int = POLL_MS) -> list[Record]:
+        """The next records, or none after the timeout: all that were fetched, or a `few`."""
         try:
-            found = poll(self._client, self._topic)
-            self._advance(found)
+            found = poll(self._client, self._topic, timeout_ms, FEW if few else sys.maxsize)
+            records = list(chain.from_iterable(found.values()))
+            for partition, own in found.items():
+                self.offsets[partition.partition] = own[-1].offset + 1
+            if few and len(records) == FEW:
+                self.backlog = max(1, self.backlog - FEW)
+            else:
+                self._take_stock()
         except KafkaUnavailable as error:
             if isinstance(error.__cause__, errors.LogTruncationError):
-                reason = (
-                    f"{self._topic} was truncated or re-created, and has lost records read before"
-                )
+                reason = f"{self._topic} was truncated or re-created, and lost records read before"
                 raise GapError(reason) from None
             raise
-        return list(chain.from_iterable(found.values()))
+        return records
 
-    def _advance(self, found: dict[Any, list[Record]]) -> None:
+    def _take_stock(self) -> None:
+        self.backlog = 0
         for partition in self._partitions:
             number = partition.partition
-            if partition in found:
-                self.offsets[number] = found[partition][-1].offset + 1
             # Only `position` knows of skipped markers and aborted records, but it is slow.
-            if (self._client.highwater(partition) or 0) > self.offsets[number]:
+            if (end := self._client.highwater(partition) or 0) > self.offsets[number]:
                 with explained(f"read {self._topic}"):
                     position = self._client.position(partition, timeout_ms=0)
                 self.offsets[number] = position or self.offsets[number]
+                self.backlog += end - self.offsets[number]

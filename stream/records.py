@@ -6,11 +6,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from toprecs.stream.events import MAX_RECORD_BYTES, UNDECODABLE, Fault, elements
+from toprecs.stream.events import MAX_RECORD_BYTES, MAX_VALUES, UNDECODABLE, Fault, elements
 
 MAX_QUOTED = 65_536
-MAX_REJECTIONS = 10_000
-"""Of one record, so that a huge array of rubbish cannot hold up its partition."""
 CREATE_TIME, LOG_APPEND_TIME = 0, 1
 
 
@@ -43,10 +41,6 @@ class Rejection(Struct):
 
 def rejections(record: Record, faults: list[Fault]) -> list[Rejection]:
     """A rejection for each of a record's faults."""
-    if len(faults) > MAX_REJECTIONS:
-        place, reason = faults[MAX_REJECTIONS - 1]
-        rest = f"{reason}; {len(faults) - MAX_REJECTIONS} later events here were refused too"
-        faults = [*faults[: MAX_REJECTIONS - 1], Fault(place, rest)]
     parts = _elements(record.value)
     return [
         Rejection(
@@ -62,7 +56,7 @@ def rejections(record: Record, faults: list[Fault]) -> list[Rejection]:
 
 
 def _elements(value: bytes | None) -> list[msgspec.Raw]:
-    if value and len(value) <= MAX_RECORD_BYTES:
+    if value and len(value) <= MAX_RECORD_BYTES and value.count(b",") < MAX_VALUES:
         with suppress(*UNDECODABLE):
             return elements(value)
     return []

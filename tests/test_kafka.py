@@ -75,6 +75,21 @@ def test_logins_get_the_oracles_answers_keyed_by_user(topics, start_service):
         assert message.key() == (user and user.encode())
 
 
+def test_a_backlog_is_applied_in_large_batches_before_the_service_is_ready(
+    topics, start_service, monkeypatch
+):
+    monkeypatch.setattr("toprecs.consumers.follower.BACKLOG_BATCH_BYTES", 500_000)
+    events, oracle = mixed_events(60_000), Oracle(scale=(1, 5))
+    oracle.apply(events)
+    topics.create("ratings")
+    topics.rate(*events, producer=topics.producer({"batch.size": 16_384, "linger.ms": 20}))
+    service = start_service()
+    assert (
+        service.stats.snapshot().events == sum(service.engine.position.offsets.values()) == 60_000
+    )
+    oracle.check(topics.ask(user="u1")["items"], user="u1")
+
+
 def test_a_user_who_rates_their_top_item_never_gets_it_back(topics, start_service):
     start_service()
     topics.rate(*mixed_events(3000, items=400))
