@@ -1,5 +1,6 @@
 """Runs a service behind its HTTP API."""
 
+import gc
 import logging
 import signal
 import socket
@@ -39,6 +40,7 @@ def serve(
     Requests under way finish first. The service's fatal error, if any, is raised.
     """
     check(settings)
+    gc.set_threshold(20_000)  # By default, requests in flight set off one collection after another.
     server = _Server(service, settings)
     with _listener(settings) as listener, _stopping_on_signals(server):
         host, port = listener.getsockname()[:2]
