@@ -48,13 +48,15 @@ class Learned(Neighbours):
         self.name, self._model, self._compiled = name, model, False
 
     def train(self) -> float:
+        rankers = self._engine.rankers
         if not self._compiled and type(self._model).__module__.startswith("toprecs."):
             # Train on a few rows first, so that compilation does not pass for training time.
-            ratings, *rest = self._engine.state.facts()
-            self._model.fit(TrainingData.of(ratings.take(slice(200)), *rest))
+            facts = self._engine.state.facts()
+            self._model.fit(TrainingData.of(facts.ratings.take(slice(200)), facts.scale))
+            rankers.adopt(self.name, self._model)
             self._compiled = True
         started = perf_counter()
-        self._engine.rankers.adopt(self.name, self._model)
+        rankers.adopt(self.name, self._model.fit(rankers.training_data()))
         return perf_counter() - started
 
     def predict(self, user: str, items: list[str]) -> Array | None:

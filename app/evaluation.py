@@ -62,7 +62,8 @@ def evaluate(
     if plan.split == "random":
         settings = {"recency": None, "trend": 0} | settings
     settings.pop("data", None)  # Never the caller's store.
-    with Recommender(**settings | {"ranker": None}) as rec:
+    settings["ranker"] = None
+    with Recommender(**settings) as rec:
         engine = rec.engine
         ratings, notes, bad_rows, bad_count = _read(engine, data, columns, items, trust)
         if plan.split != "random" and not np.ptp(ratings.time):

@@ -92,7 +92,7 @@ def credit(best: Best, slot: int, row: int, amount: float) -> None:
 def head_places(data: TrainingData, most: int) -> Array:
     """Each item's place among the most liked, or -1."""
     liked = np.bincount(data.item, data.liking, len(data.items))
-    size = min(most, math.isqrt(int(data.memory * MEMORY_SHARE) // 4), np.count_nonzero(liked))
+    size = min(most, math.isqrt(int(data.memory * MEMORY_SHARE) // 4), int(np.count_nonzero(liked)))
     places = np.full(len(data.items), -1, np.int32)
     places[np.argsort(-liked, kind="stable")[:size]] = np.arange(size)
     return places

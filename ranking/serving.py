@@ -123,8 +123,8 @@ class Rankers:
             self.train(name, **(asdict(old.options) if old else {}))
 
     def adopt(self, name: str, model: Model) -> None:
-        """Train any model and serve it under a name, without saving it."""
-        self._served[name] = self._ready(model.fit(self.training_data()))
+        """Serve any fitted model under a name, without saving it."""
+        self._served[name] = self._ready(model)
 
     def training_data(self) -> TrainingData:
         """A copy of the facts."""

@@ -118,7 +118,8 @@ def test_what_a_model_knows_of_a_forgotten_user_is_not_used(rec):
             self.asked.append(profile.user)
             return np.zeros(len(items))
 
-    rec.engine.rankers.adopt("spy", spy := Spy())
+    rankers = rec.engine.rankers
+    rankers.adopt("spy", spy := Spy().fit(rankers.training_data()))
     rec.recommend("u5", ranker="spy")
     rec.forget("u5")
     rec.rate("u5", "i0", 5)
@@ -184,8 +185,11 @@ def with_a_flipped_byte(path):
 def test_a_damaged_model_is_refused_or_stood_in_for(rec, damage):
     rec.train("ease")
     damage(rec.engine.folder / "models" / "ease.npz")
-    with Recommender(rec.engine.folder, read_only=True) as reader:
-        pytest.raises(StoreError, reader.recommend, "u0", ranker="ease").match("train `ease` again")
+    with (
+        Recommender(rec.engine.folder, read_only=True) as reader,
+        pytest.raises(StoreError, match="train `ease` again"),
+    ):
+        reader.recommend("u0", ranker="ease")
     with Recommender(rec.engine.folder, read_only=True, ranker="ease") as reader:
         assert reader.recommend("u0").source == "neighbours"
 

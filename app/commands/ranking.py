@@ -81,8 +81,14 @@ def evaluate(
     """Compare rankers on a ratings file. The store is not touched."""
     from toprecs import evaluation
 
-    tuned = {name: getattr(settings, name) for name in _TUNABLE}
-    given = {name: value for name, value in tuned.items() if value != getattr(Settings(), name)}
+    # Only the settings that were chosen, since the random split has defaults of its own.
+    source = click.get_current_context().get_parameter_source
+    given = {
+        name: getattr(settings, name)
+        for name in _TUNABLE
+        if getattr(settings, name) != getattr(Settings(), name)
+        or source(f"toprecs_{name}") == click.core.ParameterSource.COMMANDLINE
+    }
     results = evaluation.evaluate(file, rankers or evaluation.DEFAULT_RANKERS, **plan, **given)
     if as_json:
         say_json(results)
