@@ -97,16 +97,26 @@ def fast_kernel(function: Function) -> Function:
     return _compiler(fastmath=_REORDER)(function)
 
 
+def _step(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(**_STEP, **options)(function)
+    # Left alone, numba compiles a step again for every constant that it is called with.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, named: template(
+        tuple(map(numba.types.unliteral, types)), named
+    )
+    return cast(Function, dispatcher)
+
+
 def step(function: Function) -> Function:
     """A part of kernels. It cannot allocate, so it counts no references; Python never calls it."""
-    return cast(Function, numba.njit(fastmath=False, **_STEP)(function))
+    return _step(function, fastmath=False)
 
 
 def fast_step(function: Function) -> Function:
     """A step whose float sums may be reordered."""
-    return cast(Function, numba.njit(fastmath=_REORDER, **_STEP)(function))
+    return _step(function, fastmath=_REORDER)
 
 
 def inline_step(function: Function) -> Function:
     """A step for inner loops, where passing arrays to a call would cost more than the work."""
-    return cast(Function, numba.njit(fastmath=False, forceinline=True, **_STEP)(function))
+    return _step(function, fastmath=False, forceinline=True)

@@ -170,7 +170,9 @@ def _rescale(index: Index, number: int, scale: float) -> None:
     head, scratch, old = index.head, index.scratch, index.head.item_scales[number]
     head.item_scales[number] = new = float32(scale)
     if head.slots[number] != TAIL:
-        _rescale_near(head, scratch.moves, index.totals[0].members, head.slots[number], old, new)
+        _rescale_near(
+            head, scratch.moves, index.totals[0].members, int64(head.slots[number]), old, new
+        )
     else:
         touched = walk_row(index.rules.pearson, index.profiles, index.raters, scratch, number)
         _rescale_far(head, scratch, touched, number, old, new)
@@ -184,7 +186,7 @@ def _review(index: Index, number: int) -> None:
     measure(index, number)
     if head.slots[number] == TAIL and totals.members and item.supporters > 2 * totals.weakest + 2:
         _challenge(index, number)
-    slot, scale = head.slots[number], head.item_scales[number]
+    slot, scale = int64(head.slots[number]), head.item_scales[number]
     if slot == TAIL:
         in_step = _MIN_TAIL_FACTOR < tail_scale(item) / scale <= MAX_TAIL_FACTOR
         if item.supporters and not in_step and not pearson:

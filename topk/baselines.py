@@ -7,7 +7,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, inline_step, kernel, step
@@ -212,7 +211,7 @@ def read_sorted(
             lower, seen.uppers[item] = _bounds(index, work, seen, item, cap)
             keys[at] = pack(lower, item)
             undecided |= not _is_complete(seen, item, cap)
-        partition(keys, int64(0), alive, k - 1)
+        partition(keys, 0, alive, k - 1)
         bar, kept = value_of(keys[k - 1]) if alive >= k else 0.0, 0
         for item in seen.alive[:alive]:
             seen.alive[kept] = item
@@ -224,6 +223,4 @@ def read_sorted(
         keys[at] = pack(seen.uppers[seen.alive[at]] * run.margin, seen.alive[at])
     walk_tail(index, work)
     explore(index, work, alive)
-    for item in seen.alive[:alive]:
-        work.walk.marks[item].walked = 0
     return end(index, work, user, excluded)

@@ -2,13 +2,12 @@
 
 import math
 
-from numba import boolean, int64
-
 from toprecs.state.heat import heat_of, reference, trend_factor
 from toprecs.state.jit import Array, kernel
+from toprecs.state.keys import pack
 from toprecs.state.machine import Box
 from toprecs.state.pairs import PEARSON_UNIT
-from toprecs.topk.explore import end, finish, is_open, nearest_of
+from toprecs.topk.explore import end, finish_keys, is_open, nearest_of
 from toprecs.topk.walk import walk_tail
 from toprecs.topk.work import SIMILAR, begin
 
@@ -22,10 +21,11 @@ def score_each(
     index, work = index_box.value, work_box.value
     begin(index, work, user, mode, k, allowed, excluded)
     walk_tail(index, work)
-    for candidate in candidates:
-        item = int64(candidate)
-        if index.items[item].supporters and is_open(work, allowed, item):
-            finish(index, work, item, prune)
+    count = 0
+    for item in candidates:
+        work.keys[count] = pack(math.inf, item)
+        count += index.items[item].supporters > 0 and is_open(work, allowed, item)
+    finish_keys(index, work, count, prune)
     return end(index, work, user, excluded)
 
 
@@ -36,9 +36,9 @@ def neighbours_of(
 ) -> int:  # fmt: skip
     """Write out the N rated items most similar to one item, and count them."""
     index, work = index_box.value, work_box.value
-    begin(index, work, user, int64(SIMILAR), int64(1), allowed, excluded)
+    begin(index, work, user, SIMILAR, 1, allowed, excluded)
     walk_tail(index, work)
-    size = nearest_of(index, work, item, -math.inf, boolean(False))
+    size = nearest_of(index, work, item, -math.inf, False)
     boost = 1 / PEARSON_UNIT if index.rules.pearson else index.items[item].norm
     for at in range(size):
         items[at] = work.profile.items[work.profile.nearest[at]]

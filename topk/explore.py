@@ -5,7 +5,7 @@ Every algorithm ends here, so that all give the same answer to the last bit.
 
 import math
 
-from numba import boolean, int64, uint32, uint64
+from numba import int64, uint32, uint64
 
 from toprecs.state.heat import trend_factor
 from toprecs.state.ids import Spellings, sorts_before
@@ -15,14 +15,15 @@ from toprecs.state.keys import number_of, partition, sort_descending, value_of
 from toprecs.state.machine import prefetch
 from toprecs.state.pairs import MOMENTS, PEARSON_UNIT, correlation, pair_of, rounded, strength_of
 from toprecs.topk.hits import beats, push, sort_hits
-from toprecs.topk.walk import co_rater, sum_with_all, sum_with_tail
+from toprecs.topk.walk import co_rater, credit, sum_with_all, sum_with_tail
 from toprecs.topk.work import Profile, Work, clear
 
 _REJECTED = -1.0
 _SLACK = 1 + 1e-9
+_AHEAD = 4  # candidates whose records are on their way
 
 
-@step
+@inline_step
 def _gather_kept(index: Index, work: Work, slot: int) -> None:
     """The head's contributions to a head candidate: before its own norm, or as strengths."""
     run, profile, strengths, own = work.run[0], work.profile, index.head.strengths, uint32(slot)
@@ -126,7 +127,7 @@ def keep_nearest(
     return min(size + 1, limit)
 
 
-@step
+@inline_step
 def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool) -> int:
     """Sort the N largest contributions above the cut into `nearest`, and count them."""
     rules, run, profile = index.rules, work.run[0], work.profile
@@ -155,37 +156,37 @@ def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool)
     return size
 
 
-@step
+@inline_step
 def nearest_of(index: Index, work: Work, item: int, need: float, prune: bool) -> int:
     """Find a candidate's nearest neighbours. With `prune`, none where it falls short of `need`."""
     run, slot, cut = work.run[0], index.head.slots[item], 0.0
     run.finished += 1
     run.entries_read += run.positions
-    scale, neighbours = index.head.item_scales[item], index.rules.neighbours
+    rules, scale = index.rules, index.head.item_scales[item]
     if slot != TAIL:
         _gather_kept(index, work, slot)
-    if slot == TAIL or (run.heads < run.positions and work.walk.marks[item].chain):
-        if prune and slot != TAIL and not index.rules.pearson:
-            # Following the chain is slow, and often all that it could add changes nothing.
-            walked = work.walk.marks[item].walked * run.margin
-            cut = _narrow(work.profile, run, neighbours, need - walked, run.cut / scale)
-            if cut == _REJECTED:
-                return 0
-            if cut > walked:
-                return _choose(index, work, slot, cut, index.rules.pearson)
+    lacking = slot == TAIL or (run.heads < run.positions and work.walk.marks[item].chain != 0)
+    narrowed, size = False, 0
+    if lacking and prune and slot != TAIL and not rules.pearson:
+        # Following the chain is slow, and often all that it could add changes nothing.
+        walked = work.walk.marks[item].walked * run.margin
+        cut = _narrow(work.profile, run, rules.neighbours, need - walked, run.cut / scale)
+        narrowed = cut == _REJECTED or cut > walked
+    if lacking and not narrowed:
         _gather_walked(index, work, item, slot)
-    if prune:
-        cut = _narrow(work.profile, run, neighbours, need, run.cut / scale)
-        if cut == _REJECTED:
-            return 0
-        run.cut = cut * scale
-    elif index.rules.pearson:  # Strengths pick the N, so that only their moments are read.
-        size = _choose(index, work, slot, cut, boolean(False))
+    if prune and not narrowed:
+        cut = _narrow(work.profile, run, rules.neighbours, need, run.cut / scale)
+    if cut == _REJECTED:
+        return 0
+    run.cut = cut * scale
+    # Unpruned, a first round on the strengths picks the N whose moments are worth reading.
+    for from_moments in range(int(rules.pearson and prune), int(rules.pearson) + 1):
+        size = _choose(index, work, slot, cut, from_moments == 1)
         cut = work.profile.nearest_values[size - 1] - 0.5 if size else 0.0
-    return _choose(index, work, slot, cut, index.rules.pearson)
+    return size
 
 
-@step
+@inline_step
 def boost_of(index: Index, run: Record, item: int) -> float:
     """What turns a candidate's sum of contributions into its score."""
     record = index.items[item]
@@ -203,7 +204,7 @@ def as_bound(low: float, run: Record, score: float) -> float:
     return score - low + 1 if run.averaged else score
 
 
-@step
+@inline_step
 def _offer(index: Index, work: Work, item: int, score: float, size: int) -> None:
     run, profile, found = work.run[0], work.profile, work.found
     if run.found == run.k and not beats(index.spellings, score, item, found[0]):
@@ -229,8 +230,8 @@ def _offer(index: Index, work: Work, item: int, score: float, size: int) -> None
         run.bar = bar if bar > 1e-18 else 0.0  # Bounds are float32, and mean nothing down there.
 
 
-@step
-def finish(index: Index, work: Work, item: int, prune: bool) -> None:
+@inline_step
+def _finish(index: Index, work: Work, item: int, prune: bool) -> None:
     """Score a candidate exactly, and keep it if it is among the k best so far."""
     run, profile, span = work.run[0], work.profile, index.raters.spans[item]
     boost, full = boost_of(index, run, item), run.found == run.k
@@ -269,19 +270,21 @@ def finish(index: Index, work: Work, item: int, prune: bool) -> None:
 
 
 @step
-def finish_keys(index: Index, work: Work, start: int, stop: int) -> None:
-    """Finish those of `keys[start:stop]` whose bound still reaches the bar, and close them."""
-    for at in range(start, min(stop, start + 64)):
-        prefetch(index.items, number_of(work.keys[at]))
-        prefetch(index.raters.spans, number_of(work.keys[at]))
-    for at in range(start, stop):
-        if value_of(work.keys[at]) >= work.run[0].bar:
-            item = int64(number_of(work.keys[at]))
-            finish(index, work, item, boolean(True))
-            if index.head.slots[item] == TAIL:
+def finish_keys(index: Index, work: Work, count: int, prune: bool) -> None:
+    """Finish those of the first `keys` whose bound still reaches the bar, and close them."""
+    run, keys, head = work.run[0], work.keys, index.head
+    for at in range(-_AHEAD, count):
+        if at + _AHEAD < count:
+            prefetch(index.items, number_of(keys[at + _AHEAD]))
+            prefetch(index.raters.spans, number_of(keys[at + _AHEAD]))
+        if at >= 0 and value_of(keys[at]) >= run.bar:
+            item = int64(number_of(keys[at]))
+            _finish(index, work, item, prune)
+            if head.slots[item] == TAIL:
+                credit(work.walk, run, item, 0.0)
                 work.walk.marks[item].walked = -math.inf  # No later credit revives it.
             else:
-                work.open[index.head.slots[item]] = 0
+                work.open[head.slots[item]] = 0
 
 
 @step
@@ -290,9 +293,9 @@ def explore(index: Index, work: Work, count: int) -> None:
     run, keys, width = work.run[0], work.keys, work.run[0].k
     while count:
         batch = min(width, count)
-        partition(keys, int64(0), count, batch)
+        partition(keys, 0, count, batch)
         sort_descending(keys, batch)
-        finish_keys(index, work, int64(0), batch)
+        finish_keys(index, work, batch, True)
         kept = 0
         for at in range(batch, count):
             keys[kept] = keys[at]

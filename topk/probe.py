@@ -5,7 +5,7 @@ plus every contribution's excess over its own. Phase 1 reads the lists down to t
 adds up that bound; phase 2 is `explore`. Any thresholds give the exact answer.
 """
 
-from numba import boolean, float32, int64, uint64
+from numba import float32, int64, uint64
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, fast_step, kernel, step
@@ -32,7 +32,7 @@ def _heaviest(index: Index, work: Work) -> tuple[float, float, float]:
     wanted = min(index.rules.neighbours, heads)
     for position in range(heads):
         keys[position] = pack(weights[position], position)
-    partition(keys, int64(0), heads, max(wanted - 1, 0))
+    partition(keys, 0, heads, max(wanted - 1, 0))
     least = weights[number_of(keys[wanted - 1])] if wanted else 0.0
     total, lists = wanted * least, 0.0
     for position in range(heads):
@@ -50,25 +50,26 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
         slot = profile.slots[number_of(keys[at])]
         prefetch(head.near.entries, slot * head.near.entries.shape[1])
         prefetch(head.near.entries, slot * head.near.entries.shape[1] + 16)
-    count, start, stop = 0, 0, 6 + run.k + 64 // max(lists, 1)
-    while count < 4 * run.k and start < head.near.entries.shape[1]:
-        for at in range(lists):
-            position = number_of(keys[at])
-            slot, gain = profile.slots[position], float32(max(profile.gains[position], TINY))
-            for place in range(start, min(stop, head.near.extents[slot].length)):
-                entry = head.near.entries[slot, uint64(place)]
-                other = neighbour_in(head.near, entry)
-                seen[uint64(count)] = other
-                count += (sums[other] == 0) & (work.open[other] > 0)
-                sums[other] += gain * bound_in(head.near, entry)
-                run.entries_read += 1
-        start, stop = stop, 2 * stop
+    count, quota = 0, 8 + run.k + (96 + run.heads // 2) // max(lists, 1)
+    for at in range(lists):
+        position = number_of(keys[at])
+        slot, gain = profile.slots[position], float32(max(profile.gains[position], TINY))
+        wanted = quota
+        for entry in head.near.entries[slot, : head.near.extents[slot].length]:
+            other = neighbour_in(head.near, entry)
+            seen[uint64(count)] = other
+            count += (sums[other] == 0) & (work.open[other] > 0)
+            sums[other] += gain * bound_in(head.near, entry)
+            wanted -= work.open[other] > 0
+            run.entries_read += 1
+            if wanted == 0:
+                break
     for at in range(count):
         slot = seen[at]
         guess = (sums[slot] + work.sums[_WALKED, slot]) * work.open[slot]
         keys[at] = pack(guess, head.members[slot])
 
-    wanted, least = run.k + 2, 0.0
+    wanted, least = run.k + 2 + run.k // 4, 0.0
     for at in range(run.touched):
         item = work.walk.touched[at]
         guess = work.walk.marks[item].walked * head.item_scales[item]
@@ -78,10 +79,10 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
             keys[count] = pack(guess, item)
             count += 1
             if count > 4 * wanted:
-                partition(keys, int64(0), count, wanted)
+                partition(keys, 0, count, wanted)
                 count, least = wanted, value_of(keys[wanted])
-    partition(keys, int64(0), count, wanted)
-    finish_keys(index, work, int64(0), min(count, wanted))
+    partition(keys, 0, count, wanted)
+    finish_keys(index, work, min(count, wanted), True)
 
 
 @fast_step
@@ -170,7 +171,7 @@ def _probe_tail(index: Index, work: Work, lowest: float, reach: float) -> float:
                 break
             credit(work.walk, run, item, excess / index.head.item_scales[item])
             run.entries_read += 1
-    walk_queue(index, work, boolean(False))
+    walk_queue(index, work, False)
     return base
 
 
@@ -219,7 +220,8 @@ def two_phase_ranking(
     ceiling = run.bar / total_weight if run.heads else 0.0
     run.threshold = share * ceiling
     if share < 0:
-        run.threshold = sum_threshold(index, lists, run.positions, k, ceiling)
+        rescan = run.heads + 20 * (run.positions - run.heads)  # A tail item's pair is not at hand.
+        run.threshold = sum_threshold(index, work.open[:members], lists, rescan, k, ceiling)
     for slot in range(members):
         bounds[slot] = walked[slot]
     raised = _probe_head(index, work, least_weight, run.threshold)

@@ -6,13 +6,16 @@ threshold's weight: that bounds its score. Phase 2 rescans the profile for the c
 bound leaves a chance, and for those that got more than N.
 """
 
-from numba import boolean, float32, int64
+import math
+
+from numba import float32, int64
 
 from toprecs.state.index import TAIL, Index, has_tail
 from toprecs.state.jit import Array, fast_step, kernel, step
+from toprecs.state.keys import pack
 from toprecs.state.machine import Box
 from toprecs.state.queues import GRID_STEP, bound_in, neighbour_in, on_grid
-from toprecs.topk.explore import as_bound, end, finish, is_open
+from toprecs.topk.explore import as_bound, end, finish_keys, is_open
 from toprecs.topk.threshold import mean_threshold
 from toprecs.topk.walk import walk_tail
 from toprecs.topk.work import Work, begin
@@ -58,19 +61,25 @@ def _probe(index: Index, work: Work, threshold: float) -> None:
 
 
 @step
-def _finish_hopeful(index: Index, work: Work, threshold: float) -> None:
-    """The rarest items come first, since they tend to win and so raise the bar early."""
+def _collect(index: Index, work: Work, allowed: Array, threshold: float) -> int:
+    """Pack the candidates into `keys`, rarest first: those tend to win, and raise the bar early."""
     run, head, sums = work.run[0], index.head, work.sums
     wanted = min(index.rules.neighbours, run.positions)
-    best = as_bound(index.rules.low, run, run.top_rating)
+    best, count = as_bound(index.rules.low, run, run.top_rating), 0
+    # One weak neighbour can put a rare item on top, so no bound rules out the tail's.
+    for item in range(index.totals[0].items if has_tail(index) else 0):
+        work.keys[count] = pack(math.inf, item)
+        correlates = head.slots[item] == TAIL and index.items[item].supporters > 1
+        count += correlates and is_open(work, allowed, item)
     for slot in range(index.totals[0].members - 1, -1, -1):
         item, missing = int64(head.members[slot]), wanted - sums[_COUNT, slot]
         weight = (sums[_WEIGHT, slot] + missing * threshold) * run.margin
         # Strengths round up, each by less than 1.
         deficit = sums[_DEFICIT, slot] / run.margin - wanted * head.scales[slot] * best
-        bounded = missing >= 0 and work.walk.marks[item].chain == 0
-        if work.open[slot] and not (bounded and deficit > (best - run.bar + 1e-9 * best) * weight):
-            finish(index, work, item, boolean(True))
+        bounded = missing >= 0 and deficit > 0 and work.walk.marks[item].chain == 0
+        work.keys[count] = pack((best - deficit / weight if bounded else best) * (1 + 1e-6), item)
+        count += work.open[slot] > 0
+    return count
 
 
 @kernel
@@ -81,16 +90,10 @@ def two_phase_rating(
     """The top k by predicted rating. A `threshold` below 0 leaves the choice to the cost model."""
     index, work = index_box.value, work_box.value
     begin(index, work, user, mode, k, allowed, excluded)
-    head, totals = index.head, index.totals[0]
     if threshold < 0:
         threshold = mean_threshold(index, max(work.run[0].positions, 1))
     work.run[0].threshold = work.run[0].cut = cut = on_grid(threshold)
     walk_tail(index, work)
     _probe(index, work, cut)
-    _finish_hopeful(index, work, cut)
-    # One weak neighbour can put a rare item on top, so no bound rules out the tail's.
-    for item in range(totals.items if has_tail(index) else 0):
-        correlates = head.slots[item] == TAIL and index.items[item].supporters > 1
-        if correlates and is_open(work, allowed, item):
-            finish(index, work, item, boolean(True))
+    finish_keys(index, work, _collect(index, work, allowed, cut), True)
     return end(index, work, user, excluded)

@@ -2,16 +2,17 @@
 
 import math
 
+from numba import float32
+
 from toprecs.state.index import Index
-from toprecs.state.jit import step
+from toprecs.state.jit import Array, fast_step, step
 
 # Costs, in the time that it takes to read one list entry.
-_FINISHING = 200  # a candidate, besides its rescan
+_FINISHING = 280  # a candidate, besides its rescan
 _RESCAN = 2.5  # each item of the profile
-_ROW = 0.4  # each cell of a whole row, which is read in order
+_ROW = 0.3  # each cell of a whole row, which is read in order
 
-_SHARES = tuple(share / 20 for share in range(4, 18))
-_CROWDING = 14  # How steeply candidates multiply as the base nears the k-th score.
+_SHARES = tuple(share / 20 for share in range(6, 19))
 _SPREAD = 0.4  # Among candidates, the deviation of the logarithm of the entries they get.
 
 
@@ -35,12 +36,31 @@ def _reading(index: Index, share: float) -> float:
     return float((1 - ends_first) * entries + ends_first * _ROW * members)
 
 
+@fast_step
+def _crowd(factors: Array) -> float:
+    """How many candidates the base alone would carry to the bar, were it the k-th score.
+
+    They are mostly trending ones. Their number falls with about the 16th power of the base.
+    """
+    total = float32(0)
+    for slot in range(len(factors)):
+        power = min(factors[slot], float32(1.6))
+        for _ in range(4):
+            power *= power
+        total += power
+    return float(total / 30)
+
+
 @step
-def sum_threshold(index: Index, lists: float, profile: int, k: int, ceiling: float) -> float:
+def sum_threshold(
+    index: Index, factors: Array, lists: float, profile: int, k: int, ceiling: float
+) -> float:
     """Under `ranking`. At the `ceiling` the base is the k-th score, and nothing is ruled out."""
-    best, least = 0.0, math.inf
+    best, least, crowd = 0.0, math.inf, _crowd(factors)
+    surplus = k * min(max(lists - index.rules.neighbours / 2, 0), 150) / 2
     for share in _SHARES:
-        finished = k * (2 + 4 * share**2 + (share / 0.72) ** _CROWDING)
+        # A low threshold lets more than N contributions into a bound; a high one lifts all bounds.
+        finished = surplus * max(0.85 - share, 0) ** 2 + 2 * k * share**2 + crowd * share**16
         cost = lists * _reading(index, _exceeding(index, share * ceiling))
         cost += finished * (_FINISHING + _RESCAN * profile)
         if cost < least:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import boolean, uint32, uint64
+from numba import uint32, uint64
 
 from toprecs.state.heat import reference
 from toprecs.state.index import TAIL, Index
@@ -194,10 +194,10 @@ def begin(
             open_factors[head.slots[item]] = 0
 
     rows, row = (work.visitor, 0) if user == VISITOR else (index.profiles, user)
-    has_tail = _place(index, work, rows, row, mode, boolean(True))
+    has_tail = _place(index, work, rows, row, mode, True)
     run.heads = run.positions
     if has_tail:
-        _place(index, work, rows, row, mode, boolean(False))
+        _place(index, work, rows, row, mode, False)
     run.margin = 1 + 1e-5 + 2e-7 * run.positions
     if rules.pearson:
         run.top_rating = rules.low
