@@ -24,7 +24,7 @@ ROUNDS = 3
 CONNECTIONS = 64
 STREAMED = 160_000
 RATINGS_A_SECOND = 5_000
-BATCH = 100
+BATCH = 250
 
 # Asks for the paths of a file in turn, and ends by printing its figures as JSON.
 WRK_SCRIPT = """
