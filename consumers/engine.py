@@ -132,6 +132,32 @@ class Engine:
         del hits[: login.offset]
         return Answer(login.id, query.user, hits, hits[0].source if hits else "trending")
 
+    def answer_plain(self, logins: Sequence[Login]) -> list[Answer | None]:
+        """Answer, in one kernel call, the logins that ask just for a user's top k of one length.
+
+        The others get None, and are left to `answer`.
+        """
+        answers: list[Answer | None] = [None] * len(logins)
+        if len(logins) < 2 or self.parameters.ranker or self.parameters.objective != "ranking":
+            return answers
+        with self.state.lock:
+            k, known = logins[0].k, self.state.users.index
+            plain = {
+                place: self.search.query(login)
+                for place, login in enumerate(logins)
+                if login.user in known and login == Login(id=login.id, user=login.user, k=k)
+            }
+            tops = (
+                self.search.top_of_each(list(plain.values()), k)
+                if plain and not self._closed
+                else []
+            )
+            for (place, query), found in zip(plain.items(), tops, strict=False):
+                if len(found.items) == k:
+                    hits = self._hits(found, "neighbours")
+                    answers[place] = Answer(logins[place].id, query.user, hits, "neighbours")
+        return answers
+
     def predict(self, user: str, item: str, ranker: str | None = None) -> float:
         with self.state.lock:
             query = self.search.query(Login(user=user))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,8 @@ from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import UNDECODABLE, Fault, Id
 from toprecs.stream.queries import Answer, Login, Refusal, decode_login
 from toprecs.stream.records import Record, Rejection, rejections
+
+TOGETHER = 32  # Logins in one kernel call; ingest waits for that long.
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +66,12 @@ class QueryConsumer:
         fresh = True
         if self.wait_until_fresh and any(isinstance(login, Login) for login in logins):
             fresh = self.wait_until_fresh()
+        asked = [login for login in logins if isinstance(login, Login)]
+        parts = (asked[at : at + TOGETHER] for at in range(0, len(asked), TOGETHER))
+        plain = chain.from_iterable(map(self.engine.answer_plain, parts))
         outcomes = [
-            self._answer(login, fresh) if isinstance(login, Login) else login for login in logins
+            self._answer(login, next(plain), fresh) if isinstance(login, Login) else login
+            for login in logins
         ]
         self.stats.replied(outcomes, time.perf_counter() - started)
         return outcomes
@@ -77,9 +84,9 @@ class QueryConsumer:
         except InvalidInput as error:
             return error
 
-    def _answer(self, login: Login, fresh: bool) -> Answer | ToprecsError:
+    def _answer(self, login: Login, answer: Answer | None, fresh: bool) -> Answer | ToprecsError:
         try:
-            answer = self.engine.answer(login)
+            answer = answer or self.engine.answer(login)
         except ToprecsError as error:
             return error
         except Exception:

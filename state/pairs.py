@@ -16,7 +16,7 @@ PEARSON_UNIT = 2.0**30
 def rounded(value: float) -> float:
     """To 12 digits, so that values which are equal on paper compare equal."""
     bits = np.float64(value).view(np.int64)
-    return np.int64((bits + 2048) & ~4095).view(np.float64)  # type: ignore[return-value]
+    return np.int64((bits + 2048) & ~4095).view(np.float64)
 
 
 @inline_step

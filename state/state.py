@@ -22,6 +22,7 @@ from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import Describe, Event, Forget, Rate, Scale, Trust, Unrate, off_scale
 from toprecs.stream.ratings import Ratings
 
+_ROWS = Rate, Unrate
 MAX_USERS = 2**31 // LOVED**2  # More could overflow a pair's dot product.
 
 
@@ -50,7 +51,7 @@ class State:
 
     def apply(self, events: Sequence[Event], position: Position | None) -> None:
         """Store checked events in one atomic write, then apply them."""
-        ratings = [event for event in events if isinstance(event, Rate | Unrate)]
+        ratings = [event for event in events if isinstance(event, _ROWS)]
         others = events if len(ratings) < len(events) else ()
         forgets = [event for event in others if isinstance(event, Forget)]
         notes = [event for event in others if isinstance(event, Describe | Trust)]

@@ -11,6 +11,7 @@ import pytest
 
 from toprecs import InvalidInput, Recommender, StoreError, recommender
 from toprecs.state.store import Position
+from toprecs.stream.queries import Login
 
 
 @pytest.fixture
@@ -289,3 +290,13 @@ def test_a_closed_recommender_says_so():
     for call in lambda: rec.rate("ann", "A"), lambda: rec.recommend("ann"):
         with pytest.raises(StoreError, match="closed"):
             call()
+
+
+def test_logins_answered_together_get_the_answers_that_they_would_alone(rec):
+    rng = np.random.default_rng(0)
+    for user in range(30):
+        like(rec, user, rng.choice(40, 8).tolist())
+    rec.describe(3, hidden=True)
+    logins = [Login(id=user, user=user, k=5) for user in range(32)] + [Login(user=1, k=5, offset=1)]
+    together = rec.engine.answer_plain(logins)
+    assert together == [*map(rec.engine.answer, logins[:30]), None, None, None]

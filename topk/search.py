@@ -23,11 +23,12 @@ from toprecs.topk.baselines import (
     sorted_lists,
 )
 from toprecs.topk.direct import item_heats, neighbours_of, score_each, trend_factors
+from toprecs.topk.many import two_phase_for_each
 from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
 from toprecs.topk.probe_rating import two_phase_rating
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
-from toprecs.topk.work import REASONS, RECOMMEND, RUN, VISITOR, work_for
+from toprecs.topk.work import FOUND, REASONS, RECOMMEND, RUN, VISITOR, work_for
 
 _SORTED_ACCESS = {
     "naive-2": NAIVE_2,
@@ -53,6 +54,11 @@ class Effort(NamedTuple):
     rows_read: int
     finished: int
     threshold: float
+
+
+def _fields(hits: Array) -> Found:
+    because = hits.view(np.int32).reshape(*hits.shape, -1)[..., -REASONS:]
+    return Found(hits["item"], hits["score"], because)
 
 
 class Search:
@@ -83,6 +89,15 @@ class Search:
         else:
             size = score_each(*task, self._every_item(), True)
         return self._found(size)
+
+    def top_of_each(self, queries: list[Query], count: int) -> list[Found]:
+        """`top` under the `ranking` objective, for stored users who set no filter."""
+        index, work, _ = self._prepare(queries[0])
+        users, mask = np.array([query.number for query in queries]), queries[0].allowed.mask
+        found, sizes = np.empty((len(users), count), FOUND), np.empty_like(users)
+        two_phase_for_each(index, work, users, count, mask, NO_ITEMS, BY_COST, found, sizes)
+        rows = zip(*_fields(found), sizes.tolist(), strict=True)
+        return [Found(items[:n], scores[:n], reasons[:n]) for items, scores, reasons, n in rows]
 
     def effort(self) -> Effort:
         run = self._work.run[0] if self._ready_for else np.zeros(1, RUN)[0]
@@ -143,6 +158,8 @@ class Search:
         query = Query(self._state, Login(profile={}), EVERYTHING)
         self.top(query, 1)
         self.top(query, 1, "naive-1")
+        if not self._state.memory.index.rules.pearson:
+            self.top_of_each([query], 1)
         self.trending(query, 1, NO_ITEMS)
 
     def _unused(self, query: Query, items: Array, taken: Array) -> Array:
@@ -191,8 +208,7 @@ class Search:
         memory = self._state.memory
         self._work = work = work_for(memory.index, 2 * MAX_K)
         self._work_box, self._ready_for = boxed(work), weakref.ref(memory.box)
-        because = work.found.view(np.int32).reshape(len(work.found), -1)[:, -REASONS:]
-        self._results = work.found["item"], work.found["score"], because
+        self._results = _fields(work.found)
         self._blocked = np.zeros(len(memory.index.items), np.bool_)
         self._counts = memory.index.raters.spans["length"]
         self._slots = len(memory.index.head.members)
