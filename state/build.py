@@ -85,7 +85,7 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     head = Head(
         slots=np.full(items, TAIL, np.int32),
         item_scales=np.ones(items, np.float32),
-        members=np.zeros(capacity, np.int32),
+        members=np.zeros(capacity, np.uint32),
         scales=np.zeros(capacity, np.float32),
         factors=np.zeros((2, capacity), np.float32),
         strengths=np.zeros((capacity, capacity), np.int32),

@@ -109,7 +109,7 @@ def _rescale_far(
 @step
 def _evict(index: Index, slot: int) -> None:
     head, members, moves, count = index.head, index.totals[0].members, index.scratch.moves, 0
-    number = head.members[slot]
+    number = int64(head.members[slot])
     _rescale_near(head, moves, members, slot, head.scales[slot], _ABSENT)
     head.slots[number] = TAIL
     if index.items[number].supporters and not index.rules.pearson:

@@ -45,6 +45,11 @@ class State:
         self.users: Ids = like.users if like else Ids()
         self.items: SpelledIds = like.items if like else SpelledIds()
         self.lock, self.events = RLock(), 0
+        if store.position and store.scale and self.scale != store.scale:
+            raise InvalidInput(
+                f"the store follows {store.position.topic} on the scale {store.scale[0]:g} to "
+                f"{store.scale[1]:g}, which decided what it rejected; another needs an empty folder"
+            )
         self._read_store()
         if parameters.scale not in (None, store.scale) and not store.read_only:
             store.set_scale(self.scale)

@@ -1,7 +1,8 @@
 """The hottest items, which fill a list when too few candidates score."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable
+from operator import itemgetter
 
 import numpy as np
 from sortedcontainers import SortedList
@@ -16,6 +17,10 @@ Standing = tuple[float, int, str, int]
 """Sorts hottest first, then most rated, then by id; it ends with the item's number."""
 
 
+def _numbers(standings: Iterable[Standing]) -> Array:
+    return np.fromiter(map(itemgetter(-1), standings), np.int32)
+
+
 class Trending:
     """Holds exactly the items that stand before a floor.
 
@@ -27,6 +32,7 @@ class Trending:
         self._names = names
         self._leaders = SortedList()
         self._standings: dict[int, Standing] = {}
+        self._in_order = _numbers([])
         self._floor: Standing | None = None
         self._changed: set[int] | None = None  # None: too many to follow, so start afresh
 
@@ -36,7 +42,7 @@ class Trending:
         else:
             self._changed = None
 
-    def leaders(self, index: Index) -> Iterator[int]:
+    def leaders(self, index: Index) -> Array:
         """The hottest thousand or so, in order."""
         if self._changed is None or (self._floor and len(self._leaders) < _LEADERS // 2):
             hottest = self._best(index, np.arange(len(self._names)), _LEADERS + 1)
@@ -45,16 +51,18 @@ class Trending:
             self._standings = {standing[-1]: standing for standing in hottest}
         elif self._changed:
             self._follow(index, self._changed)
-        self._changed = set()
-        return (standing[-1] for standing in self._leaders)
+        else:
+            return self._in_order
+        self._changed, self._in_order = set(), _numbers(self._leaders)
+        return self._in_order
 
     @property
     def is_whole(self) -> bool:
         """Whether `leaders` gave every rated item."""
         return self._floor is None
 
-    def hottest_of(self, index: Index, items: Array, count: int) -> list[int]:
-        return [standing[-1] for standing in self._best(index, items, count)]
+    def hottest_of(self, index: Index, items: Array, count: int) -> Array:
+        return _numbers(self._best(index, items, count))
 
     def _follow(self, index: Index, changed: set[int]) -> None:
         for item in changed & self._standings.keys():

@@ -100,7 +100,7 @@ class Clock:
 def id_text(value: str | int) -> str:
     """The id as text: the number 17 is "17"."""
     if isinstance(value, int):
-        if abs(value) >= _TOO_LONG:
+        if not -_TOO_LONG // 10 < value < _TOO_LONG:  # The minus sign is a character too.
             raise InvalidInput(f"an id has at most {MAX_ID_LENGTH} characters")
         return str(value)
     return str.__str__(value)  # Exactly `str`, even of an enum.

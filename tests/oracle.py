@@ -112,7 +112,9 @@ class Oracle:
     def _rated(self, user, profile, item):
         self._derive()
         visit = {item: self.high} if item is not None else profile or {}
-        return self.by_user.get(user, {}) | {i: (math.inf, r) for i, r in visit.items()}
+        return self.by_user.get(user, {}) | {
+            i: (math.inf, r) for i, r in visit.items() if i in self.by_item
+        }
 
     def _summed(self, rated):
         contributions = defaultdict(list)

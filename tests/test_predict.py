@@ -87,3 +87,13 @@ def test_strangers_and_new_items_get_a_mean_on_the_scale(objective):
         rec.rate("bob", "heat", -4)
         for user, item in ("ann", "alien"), ("ann", "heat"), ("bob", "alien"), ("bob", "heat"):
             assert rec.predict(user, item) == pytest.approx(-4)
+
+
+@pytest.mark.parametrize("objective", ["ranking", "rating"])
+def test_the_memory_budget_changes_no_prediction(tastes, objective):
+    predictions = []
+    for memory in 0, "100kB", "2GB":
+        with Recommender(scale=(1, 5), objective=objective, memory=memory) as rec:
+            rec.load(tastes)
+            predictions.append([rec.predict(user, item) for user in range(3) for item in range(60)])
+    assert predictions[0] == predictions[1] == predictions[2]

@@ -175,6 +175,7 @@ def test_load_says_why_everyone_would_get_trending(objective, rating, cause, cap
         ({"rating": float("nan")}, "not a number"),
         ({"time": 4e9}, "more than a day ahead"),
         ({"user": ""}, "user"),
+        ({"type": "item", "item": 1 - 10**512}, "512 characters"),
     ],
 )
 def test_a_bad_event_raises_and_nothing_is_applied(rec, event, cause):
@@ -237,6 +238,22 @@ def test_a_store_that_follows_a_topic_takes_no_local_write(rec):
     rec.engine.apply([], Position("toprecs.ratings", None, {0: 0}))
     with pytest.raises(StoreError, match="follows the topic"):
         rec.rate("ann", "A", 5)
+
+
+def test_a_store_that_follows_a_topic_keeps_its_scale(tmp_path):
+    with Recommender(tmp_path, scale=(1, 5)) as rec:
+        rec.engine.apply([], Position("toprecs.ratings", None, {0: 0}))
+    with pytest.raises(InvalidInput, match="empty folder"):
+        Recommender(tmp_path, scale=(0, 10))
+
+
+def test_a_co_raters_unrates_take_no_working_space():
+    with Recommender(memory=0) as rec:
+        rec.apply({"type": "unrate", "user": "bob", "item": item} for item in range(20_000))
+        like(rec, "bob", "AB")
+        like(rec, "ann", "A")
+        assert ids(rec.recommend("ann")) == ["B"]
+        assert rec.engine.search._work.run["nodes"] < 10
 
 
 def test_an_interrupted_update_leaves_memory_equal_to_the_store(rec, monkeypatch):

@@ -9,7 +9,7 @@ from toprecs.state.machine import Box
 from toprecs.state.pairs import PEARSON_UNIT
 from toprecs.topk.explore import end, finish_keys, is_open, nearest_of
 from toprecs.topk.walk import walk_tail
-from toprecs.topk.work import SIMILAR, begin
+from toprecs.topk.work import SIMILAR, begin, clear
 
 
 @kernel
@@ -58,8 +58,19 @@ def trend_factors(index_box: Box, items: Array, factors: Array) -> None:
 
 
 @kernel
-def item_heats(index_box: Box, items: Array, heats: Array) -> None:
-    index = index_box.value
-    unit, _ = reference(index.rules, index.totals[0])
-    for at, item in enumerate(items):
-        heats[at] = heat_of(index.items[item], index.totals[0].epoch, unit)
+def first_open(
+    index_box: Box, work_box: Box, user: int, k: int, allowed: Array, excluded: Array, items: Array
+) -> int:
+    """The first k of these items that are candidates, as hits scored by their heat."""
+    index, work = index_box.value, work_box.value
+    begin(index, work, user, SIMILAR, k, allowed, excluded)
+    size = 0
+    for item in items:
+        if size == k:
+            break
+        hit = work.found[size]
+        hit.score = heat_of(index.items[item], index.totals[0].epoch, work.run[0].unit)
+        hit.item, hit.first, hit.second, hit.third = item, -1, -1, -1
+        size += is_open(work, allowed, item)
+    clear(index, work, user, excluded)
+    return size

@@ -53,6 +53,8 @@ def _gather_walked(index: Index, work: Work, item: int, slot: int) -> None:
     for position in range(first, run.positions):
         strength = strength_of(rules, profile.sums, position)
         profile.values[position] = strength if rules.pearson else profile.gains[position] * strength
+    if work.walk.positions[item] > 0:  # `predict` on a rated item, which is not its own neighbour.
+        profile.values[work.walk.positions[item] - 1] = 0
 
 
 @fast_step

@@ -209,11 +209,12 @@ def two_phase_ranking(
     for slot in range(members):
         bounds[slot] = walked[slot] = 0
     walk_tail(index, work)
-    for at in range(run.touched):
-        item = work.walk.touched[at]
-        if head.slots[item] != TAIL:
-            scale = head.scales[head.slots[item]]
-            walked[head.slots[item]] = max(work.walk.marks[item].walked * scale, TINY)
+    for item in (
+        head.members[:members] if members < run.touched else work.walk.touched[: run.touched]
+    ):
+        slot, amount = head.slots[item], work.walk.marks[item].walked
+        if slot != TAIL and amount:
+            walked[slot] = max(amount * head.scales[slot], TINY)
     least_weight, total_weight, lists = _heaviest(index, work)
     _pilot(index, work, allowed)
 

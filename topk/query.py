@@ -115,24 +115,25 @@ class Query:
         return weights
 
     def _visit(self, profile: dict[str, float]) -> Columns:
-        """Put a visitor's ratings, all at one time, after the user's own."""
+        """Put a visitor's ratings, all at one time, after the user's own; of rated items only."""
         state, stored = self._state, self.rows
         for item, rating in profile.items():
             if not state.scale[0] <= rating <= state.scale[1]:
                 raise InvalidInput(f"profile item {item!r}: {off_scale(rating, state.scale)}")
-        known = [item for item in profile if item in state.items.index]
-        items, ratings = (
-            state.items.known(known),
-            np.array([profile[item] for item in known], float),
+        numbers, counts = state.items.index, state.memory.index.raters.spans["length"]
+        known = [item for item in profile if item in numbers and counts[numbers[item]]]
+        given = [
+            [profile[item] for item in known],
+            [state.memory.totals["newest"] + 1e-3] * len(known),
+        ]
+        visit = Columns(
+            np.zeros(len(known), np.int32), state.items.known(known), *np.array(given, float)
         )
-        times = np.full(len(known), state.memory.totals["newest"] + 1e-3)
-        if len(stored.item):
-            kept = ~np.isin(stored.item, items)
-            stored = Columns(*(column[kept] for column in stored))
         self.number = VISITOR
-        return joined(
-            [stored, Columns(np.full(len(known), VISITOR, np.int32), items, ratings, times)]
-        )
+        if not len(stored.item):
+            return visit
+        kept = ~np.isin(stored.item, visit.item)
+        return joined([Columns(*(column[kept] for column in stored)), visit])
 
 
 @kernel

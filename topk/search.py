@@ -1,7 +1,6 @@
 """Runs a query's kernel on the live index. Callers hold the state's lock."""
 
 import weakref
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +21,13 @@ from toprecs.topk.baselines import (
     read_sorted,
     sorted_lists,
 )
-from toprecs.topk.direct import item_heats, neighbours_of, score_each, trend_factors
+from toprecs.topk.direct import first_open, neighbours_of, score_each, trend_factors
 from toprecs.topk.many import two_phase_for_each
 from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
 from toprecs.topk.probe_rating import two_phase_rating
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
-from toprecs.topk.work import FOUND, REASONS, RECOMMEND, RUN, VISITOR, work_for
+from toprecs.topk.work import FOUND, REASONS, RECOMMEND, RUN, VISITOR, seat_visitor, work_for
 
 _SORTED_ACCESS = {
     "naive-2": NAIVE_2,
@@ -57,8 +56,11 @@ class Effort(NamedTuple):
 
 
 def _fields(hits: Array) -> Found:
-    because = hits.view(np.int32).reshape(*hits.shape, -1)[..., -REASONS:]
+    because = hits.view(np.int32).reshape(*hits.shape, FOUND.itemsize // 4)[..., -REASONS:]
     return Found(hits["item"], hits["score"], because)
+
+
+_NOTHING = _fields(np.zeros(0, FOUND))
 
 
 class Search:
@@ -75,6 +77,8 @@ class Search:
         self, query: Query, count: int, algorithm: str = "two-phase", threshold: float = BY_COST
     ) -> Found:
         """The exact best. `threshold` overrides the probe's own choice, to measure its cost."""
+        if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
+            return _NOTHING
         memory, few = self._state.memory, query.allowed.items
         task = *self._prepare(query), query.mode, count, query.allowed.mask, query.excluded
         pearson = memory.index.rules.pearson
@@ -132,15 +136,14 @@ class Search:
         """The hottest eligible items besides those taken, scored by their heat."""
         memory, few = self._state.memory, query.allowed.items
         index, trending = memory.index, memory.trending
-        enough = count + len(taken) + len(query.items) + len(query.excluded)
-        leaders = islice(trending.leaders(index), enough if few is None else None)
-        items = self._unused(query, np.fromiter(leaders, np.int32), taken)[:count]
-        if len(items) < count and not trending.is_whole:
-            items = self._unused(query, self._every_item() if few is None else few, taken)
-            items = np.array(trending.hottest_of(index, items, count), np.int32)
-        heats = np.empty(len(items))
-        item_heats(memory.box, items, heats)
-        return Found(items, heats, np.full((len(items), REASONS), -1, np.int32))
+        blocked = np.concatenate([query.excluded, taken]) if len(taken) else query.excluded
+        task = *self._prepare(query), count, query.allowed.mask, blocked
+        size = first_open(*task, trending.leaders(index))
+        if size < count and not trending.is_whole:
+            items = self._every_item() if few is None else few
+            enough = count + len(blocked) + len(query.items)
+            size = first_open(*task, trending.hottest_of(index, items, enough))
+        return self._found(size)
 
     def predict(self, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""
@@ -156,15 +159,15 @@ class Search:
     def warm_up(self) -> None:
         """Run each kernel that a login can need."""
         query = Query(self._state, Login(profile={}), EVERYTHING)
-        self.top(query, 1)
-        self.top(query, 1, "naive-1")
-        if not self._state.memory.index.rules.pearson:
+        task = *self._prepare(query), RECOMMEND, 1, EVERYTHING.mask, NO_ITEMS
+        score_each(*task, NO_ITEMS, True)
+        if self._state.memory.index.rules.pearson:
+            two_phase_rating(*task, BY_COST)
+        else:
+            two_phase_ranking(*task, BY_COST)
             self.top_of_each([query], 1)
+        levels(query.weights, self._state.scale, False)
         self.trending(query, 1, NO_ITEMS)
-
-    def _unused(self, query: Query, items: Array, taken: Array) -> Array:
-        items = items[self.eligible(query, items)]
-        return items[~np.isin(items, taken)] if len(taken) else items
 
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
         state = self._state
@@ -193,15 +196,9 @@ class Search:
         if not self._ready_for or self._ready_for() is not memory.box:
             self._make_room()
         if query.number == VISITOR:
-            visitor, rules, size = self._work.visitor, memory.index.rules, len(query.items)
-            visitor.spans["length"] = size
-            if size:
-                visitor.links["id"][:size] = query.items
-                visitor.links["level"][:size] = levels(
-                    query.ratings, self._state.scale, rules.pearson
-                )
-                visitor.facts["rating"][:size] = query.ratings
-                visitor.facts["time"][:size] = query.times
+            rules, rows = memory.index.rules, query.rows
+            level = levels(rows.rating, self._state.scale, rules.pearson)
+            seat_visitor(self._work_box, rows.item, level, rows.rating, rows.time)
         return memory.box, self._work_box, query.number
 
     def _make_room(self) -> None:

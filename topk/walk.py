@@ -74,7 +74,7 @@ def walk_queue(index: Index, work: Work, chained: bool) -> None:
                 node = walk.nodes[nodes]
                 node.next, node.id, node.level = mark.chain, user, level
                 mark.chain = nodes if level else uint64(mark.chain)
-                nodes += uint64(1)
+                nodes += uint64(level > 0)
     run.margin += 1.2e-7 * run.queued
     run.touched, run.nodes, run.queued = touched, nodes, 0
 

@@ -4,13 +4,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint32, uint64
+from numba import uint64
 
 from toprecs.state.heat import reference
 from toprecs.state.index import TAIL, Index
-from toprecs.state.jit import Array, step
+from toprecs.state.jit import Array, kernel, step
 from toprecs.state.levels import LOVED
-from toprecs.state.rows import Rows, allocate, cells_of
+from toprecs.state.machine import Box
+from toprecs.state.rows import Rows, allocate, cells_of, write_cell
 
 REASONS = 3
 TINY = 1e-20  # Keeps a positive amount positive in float32.
@@ -138,6 +139,14 @@ def work_for(index: Index, most_hits: int) -> Work:
     )
 
 
+@kernel
+def seat_visitor(box: Box, items: Array, levels: Array, ratings: Array, times: Array) -> None:
+    visitor = box.value.visitor
+    visitor.spans[0].length = len(items)
+    for cell in range(len(items)):
+        write_cell(visitor, cell, items[cell], levels[cell], ratings[cell], times[cell])
+
+
 @step
 def _place(index: Index, work: Work, rows: Rows, row: int, mode: int, in_head: bool) -> bool:
     """Give positions to the profile's head items, or its tail items. Are there any others?"""
@@ -187,7 +196,7 @@ def begin(
     for slot in range(members):
         open_factors[slot] = 1.0 if rules.pearson else factors[slot]
     for slot in range(members if len(allowed) else 0):
-        open_factors[slot] *= allowed[uint32(head.members[slot])]
+        open_factors[slot] *= allowed[head.members[slot]]
     for item in excluded:
         work.walk.positions[item] = BLOCKED
         if head.slots[item] != TAIL:
