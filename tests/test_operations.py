@@ -1,3 +1,4 @@
+import json
 import os
 import tarfile
 from pathlib import Path
@@ -209,3 +210,12 @@ def test_a_store_of_format_1_opens():
         described = rec.engine.item("i1")
         assert (described.title, described.tags, described.hidden) == ("Alien", ["space"], True)
         rec.verify()
+
+
+@pytest.mark.parametrize("command", [["forget", "ann"], ["unrate", "ann", "alien"]])
+def test_a_deletion_under_a_mistyped_prefix_is_refused(topics, command):
+    assert "--prefix" in refused(*command, *topics.flags)
+    topics.create("ratings")
+    ok(*command, *topics.flags)
+    [sent] = topics.read("ratings")
+    assert json.loads(sent.value())["type"] == command[0]

@@ -103,11 +103,11 @@ def forget(settings: Settings, users: tuple[str, ...], time: str | None) -> None
 def _submit(settings: Settings, *events: dict[str, Any]) -> int:
     """Send events to the topic if there is one, or store them. Returns the ratings gained here."""
     given = [{key: value for key, value in one.items() if value is not None} for one in events]
+    if given[0]["type"] in ("forget", "unrate"):  # In the wrong place they would seem to work.
+        (_require_topic if settings.kafka.servers else require_store)(settings)
     if settings.kafka.servers:
         _send(settings, given)
         return 0
-    if given[0]["type"] in ("forget", "unrate"):
-        require_store(settings)  # In a mistyped folder they would seem to work.
     advice = "use its HTTP API (POST /events, DELETE /users/ID), or --kafka if it follows a topic"
     _local_scale(settings, advice, "add --kafka HOST:PORT")
     from toprecs.consumers.engine import Engine
@@ -116,6 +116,15 @@ def _submit(settings: Settings, *events: dict[str, Any]) -> int:
         before = engine.status().ratings
         engine.submit(given)
         return engine.status().ratings - before
+
+
+def _require_topic(settings: Settings) -> None:
+    from toprecs.stream.cluster import open_cluster
+
+    name = settings.kafka.ratings
+    with open_cluster(settings.kafka) as cluster:
+        if not cluster.describe(name):
+            raise InvalidInput(f"there is no topic {name}; check --kafka and --prefix")
 
 
 def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
