@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
-broker: $(VENV)/.installed-dev
+broker: $(VENV)/.installed-broker
 	$(BIN)/python tests/broker.py
 
 faults: $(VENV)/.installed-dev
@@ -29,10 +29,12 @@ types:
 	MYPYPATH=$(TYPED) $(BIN)/mypy --cache-dir $(TYPED)/cache -p toprecs
 
 $(VENV)/.installed: pyproject.toml
+	@echo "Installing toprecs into $(VENV); this takes a minute."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -e .
-	touch $@
+	@touch $@
 
-$(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install --quiet -e ".[dev]"
-	touch $@
+$(VENV)/.installed-%: $(VENV)/.installed
+	@echo "Installing the $* tools."
+	$(BIN)/pip install --quiet -e ".[$*]"
+	@touch $@

@@ -101,6 +101,9 @@ class Refusal(Struct):
     error: str
 
 
+_LISTS = "include", "exclude", "tags", "without_tags"
+
+
 def convert_login(fields: dict[str, Any]) -> Login:
     """A checked login from a direct call's arguments."""
     try:
@@ -108,7 +111,9 @@ def convert_login(fields: dict[str, Any]) -> Login:
     except UNCONVERTIBLE:
         pass  # Values that JSON has no type for, or a fault.
     try:
-        fields = plain(fields)
+        # A pandas Series is a mapping as a profile, and a list everywhere else.
+        lists = {name: list(fields[name]) for name in _LISTS if hasattr(fields.get(name), "iloc")}
+        fields = plain(fields | lists)
         if isinstance(profile := fields.get("profile"), dict):
             fields["profile"] = {id_text(item): rating for item, rating in profile.items()}
         return _login(fields)

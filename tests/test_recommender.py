@@ -87,6 +87,12 @@ def test_a_number_is_its_text_and_leading_zeros_matter(rec):
     assert rec.recommend("017").source == "trending"
 
 
+def test_a_series_is_a_profile_or_a_list(rec):
+    like(rec, "bob", "ABC")
+    answer = rec.recommend(profile=pd.Series({"A": 5}), exclude=pd.Series(["B"]))
+    assert ids(answer) == ["C"]
+
+
 def test_users_and_items_are_not_their_numbers(rec):
     like(rec, 1, [500, 900])
     like(rec, 0, [900])
