@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import chain, dropwhile
+from itertools import chain, dropwhile, zip_longest
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -177,6 +177,10 @@ def _read_frame(frame: Any) -> Iterator[Pending]:
         yield partial(_frame_rows, "table", names, lambda i: column_of(frame.iloc[:, i]), 0, frame)
     elif isinstance(frame, list | tuple) and all(isinstance(row, dict) for row in frame):
         yield partial(_object_rows, frame, np.arange(len(frame)), Faults("table", "row"))
+    elif isinstance(frame, list) and all(isinstance(row, tuple) for row in frame):
+        columns = list(zip_longest(*frame))
+        names = list(getattr(frame[0], "_fields", map(str, range(len(columns)))))
+        yield partial(_frame_rows, "table", names, lambda i: column_of(list(columns[i])), 0, frame)
     else:
         try:
             table = pa.table(frame.collect() if type(frame).__name__ == "LazyFrame" else frame)

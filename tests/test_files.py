@@ -396,3 +396,10 @@ def test_public_files_read_as_pandas_reads_them(datasets, name, separator, heade
     assert np.array_equal(np.array(ratings.items, object)[ratings.item], item)
     for ours, theirs in zip((ratings.rating, ratings.time), numbers, strict=False):
         assert np.array_equal(ours, theirs.astype(float))
+
+
+def test_a_list_of_tuples_is_read_by_position_or_by_its_fields():
+    frame = pd.DataFrame(ROWS, columns=["user", "item", "rating", "time"])
+    for rows in (ROWS, list(frame.iloc[:, ::-1].itertuples())):
+        events = read_ratings(rows, scale=None).ratings.events()
+        assert [(e.user, e.item, e.rating, e.time) for e in events] == ROWS
