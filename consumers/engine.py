@@ -64,7 +64,7 @@ class Engine:
             self.search = Search(self.state)
             self._writing, self._closed = RLock(), False
             self._rankers: Rankers | None = None
-            self.clock = Clock(after=float(self.state.memory.totals["newest"]))
+            self.clock = Clock(after=float(self.state.latest_at_start))
             if parameters.ranker:
                 self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
         except BaseException:

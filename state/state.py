@@ -154,6 +154,8 @@ class State:
                 _keep_latest(self._forgotten, hashed, time)
         rows = joined(parts)
         del parts
+        noted = (cast(float, note.time) for note in notes)
+        self.latest_at_start = max(rows.time.max(initial=0), *self._forgotten.values(), *noted, 0.0)
         if self._forgotten:
             remembered = rows.time > self._horizons(self.users.names, {})[rows.user]
             rows = Columns(*(column[remembered] for column in rows))

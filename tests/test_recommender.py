@@ -73,6 +73,15 @@ def test_late_events_cannot_undo_an_unrate_or_a_forget(tmp_path):
         assert stored(rec) == [("bob", "B", 5)]
 
 
+def test_a_clock_set_back_over_a_restart_loses_no_rating(tmp_path, monkeypatch):
+    with Recommender(tmp_path) as rec:
+        rec.forget("ann")
+    monkeypatch.setattr("time.time", lambda: 1e9)
+    with Recommender(tmp_path) as rec:
+        rec.rate("ann", "A", 5)
+        assert stored(rec) == [("ann", "A", 5)]
+
+
 def test_direct_calls_keep_their_order_within_one_batch(rec):
     rate = {"user": "ann", "item": "A", "rating": 5}
     rec.apply([rate, {"type": "forget", "user": "ann"}, rate | {"item": "B"}])
