@@ -15,7 +15,7 @@ broker: $(VENV)/.installed-broker
 	$(BIN)/python tests/broker.py
 
 faults: $(VENV)/.installed-dev
-	LONG_FAULTS=1 $(BIN)/pytest tests/test_faults.py --capture=no
+	LONG_FAULTS=200 $(BIN)/python -m pytest tests/test_faults.py --capture=no
 
 lint: $(VENV)/.installed-dev types
 	$(BIN)/ruff check

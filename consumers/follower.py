@@ -20,9 +20,11 @@ from toprecs.stream.sender import Sender
 from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
 
 WATCH_SECONDS = 1.0
-CONFIGURATION_SECONDS = 5.0
+CHECK_SECONDS = 5.0
 LINGER_SECONDS = 0.05
 """How long a trickle of ratings may gather into one write while no login waits for it."""
+STALL_SECONDS = 30.0
+"""A consumer that cannot fetch says nothing, so one that stays behind this long is replaced."""
 BACKLOG_BATCH_BYTES = 12 * 2**20
 
 
@@ -65,6 +67,7 @@ class Follower:
         with self._lock:
             look = self._looks_wanted = self._looks_begun + 1
             self._asked.notify()
+            self._needed.notify()  # Ingest need not know the ends to set out for them.
             if not self._wait(lambda: self._looks_done >= look, deadline):
                 return False
             ends = self._ends
@@ -75,13 +78,13 @@ class Follower:
         try:
             with open_cluster(self._settings) as cluster:
                 topic = self._prepare(cluster)
-                next_check = time.monotonic() + CONFIGURATION_SECONDS
+                next_check = time.monotonic() + CHECK_SECONDS
                 while look := self._begin_look():
                     topic = self._look(cluster, topic, look)
                     healthy()
                     if time.monotonic() > next_check:
-                        self._check_configuration(cluster)
-                        next_check = time.monotonic() + CONFIGURATION_SECONDS
+                        self._check_topics(cluster)
+                        next_check = time.monotonic() + CHECK_SECONDS
         finally:
             with self._lock:
                 self._topic = self._ingest.stats.lag = None
@@ -106,7 +109,8 @@ class Follower:
             ThreadPoolExecutor(1, "toprecs-store") as background,
         ):
             storing: Future[None] | None = None
-            while self._topic == topic and not self._stopping:
+            renew_at = time.monotonic() + STALL_SECONDS
+            while self._topic == topic and not self._stopping and time.monotonic() < renew_at:
                 batch = self._gather(reader)
                 if storing:
                     storing.result()
@@ -120,6 +124,8 @@ class Follower:
                 # An open transaction can keep the very end out of reach for minutes.
                 if not self._behind(self._ends if batch.size else readable):
                     self.caught_up.set()
+                if batch.size or not self._behind(self._ends):
+                    renew_at = time.monotonic() + STALL_SECONDS
                 healthy()
                 if batch.size and not reader.backlog:
                     self._linger()
@@ -154,18 +160,17 @@ class Follower:
         settings, position = self._settings, gaps.stored_position(self._engine)
         # Before creating anything: a new, empty topic would hide that the old one is gone.
         gaps.check_identity(cluster.describe(settings.ratings), position)
-        cluster.create_missing(
-            [settings.ratings, settings.logins, settings.recommendations, settings.rejected]
-        )
-        self._check_configuration(cluster)
+        cluster.create_missing([settings.ratings])
+        self._check_topics(cluster)
         with self._lock:
             self._looks_wanted = self._looks_begun + 1
         return self._describe(cluster)
 
-    def _check_configuration(self, cluster: Cluster) -> None:
-        name, advise = self._settings.ratings, not self.configuration
-        self.configuration = cluster.configuration(name)
-        gaps.check_configuration(name, self.configuration, advise)
+    def _check_topics(self, cluster: Cluster) -> None:
+        settings, advise = self._settings, not self.configuration
+        self.configuration = cluster.configuration(settings.ratings)
+        gaps.check_configuration(settings.ratings, self.configuration, advise)
+        cluster.create_missing([settings.logins, settings.recommendations, settings.rejected])
 
     def _describe(self, cluster: Cluster) -> Topic:
         topic = cluster.describe(self._settings.ratings)
@@ -207,8 +212,11 @@ class Follower:
         self._moved.notify_all()
 
     def _linger(self) -> None:
+        since = time.monotonic()
         with self._lock:
-            self._needed.wait_for(lambda: self._behind(self._ends), LINGER_SECONDS)
+            self._needed.wait_for(
+                lambda: self._last_login > since or self._behind(self._ends), LINGER_SECONDS
+            )
 
     def _behind(self, ends: Offsets) -> int:
         return sum(max(0, end - self._applied.get(number, 0)) for number, end in ends.items())

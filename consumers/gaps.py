@@ -63,7 +63,7 @@ def check_configuration(name: str, configuration: dict[str, str], advise: bool) 
     if advise and {configuration["retention.ms"], configuration["retention.bytes"]} != {"-1"}:
         log.warning("%s has limited retention, so new instances will need a backup", name)
     if advise and configuration["message.timestamp.type"] != "LogAppendTime":
-        log.warning("%s lacks LogAppendTime, so senders' clocks order the events", name)
+        log.warning("%s lacks LogAppendTime, so senders' clocks must be right", name)
 
 
 def check_offsets(cluster: Cluster, topic: Topic, position: Position | None) -> Offsets:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from toprecs.consumers import gaps
@@ -49,24 +50,32 @@ class KafkaLink:
         follower = self.follower
         return follower.connected and follower.caught_up.is_set() and not self._failing
 
-    def loops(self) -> dict[str, Callable[[], None]]:
-        """What must run, each on a thread of its own, until `stop`."""
-        loops: dict[str, Loop] = {
-            "watch": self.follower.watch,
-            "ingest": self.follower.read,
-            "logins": self._respond,
-        }
-        return {name: partial(self._persist, name, loop) for name, loop in loops.items()}
-
-    def stop(self) -> None:
-        """Ask the loops to finish their batches and end."""
-        self._stopping.set()
-        self.follower.stop()
-
-    def close(self) -> None:
-        """Wait for a write under way, and disconnect."""
-        with self._sending:
-            self._sender.close()
+    @contextmanager
+    def running(
+        self, new_thread: Callable[[str, Callable[[], None]], threading.Thread]
+    ) -> Iterator[None]:
+        """Run each loop on a thread of its own for the length of the block."""
+        watch, ingest, logins = (
+            new_thread(name, partial(self._persist, name, loop))
+            for name, loop in (
+                ("watch", self.follower.watch),
+                ("ingest", self.follower.read),
+                ("logins", self._respond),
+            )
+        )
+        for thread in (watch, ingest, logins):
+            thread.start()
+        try:
+            yield
+        finally:
+            # Logins end first, so that the last of them still get fresh answers.
+            self._stopping.set()
+            logins.join()
+            self.follower.stop()
+            ingest.join()
+            watch.join()
+            with self._sending:
+                self._sender.close()
 
     def submit(self, events: list[Event]) -> None:
         """Return once the topic has acknowledged every event."""

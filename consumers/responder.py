@@ -60,20 +60,21 @@ def respond(
 
 
 def _send(sender: Sender, topic: str, reply: Reply) -> None:
-    value = _encode(reply.message)
+    # Never without a key: a compacted topic would refuse that reply for ever.
+    key, value = reply.user or str(reply.message.id), _encode(reply.message)
     if len(value) <= SURELY_FITS_BYTES:
-        sender.send(topic, reply.user, value)
+        sender.send(topic, key, value)
         return
     # It goes alone, so that the topic's limit costs only this reply.
     sender.flush()
     try:
-        sender.send(topic, reply.user, value)
+        sender.send(topic, key, value)
         sender.flush()
     except KafkaRefused as error:
         if not isinstance(error.__cause__, errors.MessageSizeTooLargeError):
             raise
         reason = f"the reply's {len(value)} bytes are too many for {topic}; ask for a smaller k"
-        sender.send(topic, reply.user, _encode(Refusal(reply.message.id, reason)))
+        sender.send(topic, key, _encode(Refusal(reply.message.id, reason)))
 
 
 def _commit_before_leaving(client: Any) -> None:

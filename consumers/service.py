@@ -112,12 +112,7 @@ class Service:
                 retrainer.start()
                 undo.callback(retrainer.stop)
             if self._link:
-                undo.callback(self._link.close)
-                for name, loop in self._link.loops().items():
-                    thread = self._thread(name, loop)
-                    thread.start()
-                    undo.callback(thread.join)
-                undo.callback(self._link.stop)
+                undo.enter_context(self._link.running(self._thread))
             self._stopping.wait()
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:

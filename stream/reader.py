@@ -66,7 +66,7 @@ class Reader:
             if isinstance(error.__cause__, errors.LogTruncationError):
                 reason = f"{self._topic} was truncated or re-created, and lost records read before"
                 raise GapError(reason) from None
-            raise
+            raise KafkaUnavailable(f"{error}; next offsets by partition: {self.offsets}") from error
         return records
 
     def _take_stock(self) -> None:

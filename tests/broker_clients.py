@@ -17,7 +17,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 from toprecs.stream.topics import KafkaSettings
 
-PATIENCE = 300
+PATIENCE = 600
 """Seconds. The first service of a run may have every kernel to compile."""
 NAMES = ("ratings", "logins", "recommendations", "rejected")
 TOPRECS = (sys.executable, "-m", "toprecs")
@@ -56,7 +56,7 @@ def mixed_events(count, seed=0, users=60, items=80, start=0):
 def toprecs(*arguments):
     """Run a command to its end."""
     command = [*TOPRECS, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=PATIENCE * 2)
+    return subprocess.run(command, capture_output=True, encoding="utf-8", timeout=PATIENCE)
 
 
 class Topics:

@@ -1,6 +1,6 @@
 """Kills and outages under traffic: nothing lost, nothing doubled, every login answered.
 
-These runs are short. `make faults` sets LONG_FAULTS=1, and prints the counts of the long ones.
+These runs are short. `make faults` sets LONG_FAULTS to 200 kills, and puts the counts in the docs.
 """
 
 import json
@@ -19,8 +19,8 @@ from oracle import Oracle
 from toprecs import Recommender, StoreError
 from toprecs.state.store import Store
 
-LONG = bool(os.environ.get("LONG_FAULTS"))
-KILLS, OUTAGES = (200, 10) if LONG else (6, 1)
+LONG = int(os.environ.get("LONG_FAULTS", 0))
+KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
 USERS = 300
 
 
@@ -127,7 +127,11 @@ class Traffic:
 
 
 def report(title, counts):
-    print(f"\n{title}", *(f"  {name}: {count:,}" for name, count in counts.items()), sep="\n")
+    if LONG:
+        from benchmarks.report import write_table
+
+        rows = [[name, f"{count:,}"] for name, count in sorted(counts.items())]
+        write_table("kafka.md", title.lower().replace(" ", "-"), [title, "count"], rows)
     harms = ("events lost", "events doubled", "logins unanswered", "bad records unreported")
     assert {name: counts[name] for name in harms} == dict.fromkeys(harms, 0)
     assert counts["events"] and counts["logins"]
@@ -263,7 +267,7 @@ def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
             assert first and others == [first] * len(others)
 
     with traffic.flowing():
-        traffic.let_pass(3000 if LONG else 200)
+        traffic.let_pass(200 + 10 * LONG)
     agree(instances)
     with traffic.flowing():
         traffic.let_pass(50)

@@ -71,8 +71,8 @@ def test_logins_get_the_oracles_answers_keyed_by_user(topics, start_service):
     replies = topics.read("recommendations")
     assert len(replies) == len(logins)
     for message in replies:
-        user = json.loads(message.value())["user"]
-        assert message.key() == (user and user.encode())
+        reply = json.loads(message.value())
+        assert message.key().decode() == (reply["user"] or reply["id"])
 
 
 def test_a_backlog_is_applied_in_large_batches_before_the_service_is_ready(
@@ -196,7 +196,31 @@ def test_a_login_is_not_committed_before_its_reply_is_acknowledged(
     assert not failures
 
 
+def test_a_deleted_rejected_topic_is_made_again(topics, start_service):
+    service = start_service()
+    topics.admin.delete_topics([topics.name("rejected")])[topics.name("rejected")].result()
+    topics.rate([5, rating("ann", "alien")])
+    wait_for(lambda: service.engine.profile("ann"))
+
+
+def test_a_consumer_that_silently_stops_fetching_is_replaced(topics, start_service, monkeypatch):
+    from toprecs.stream.reader import Reader
+
+    readers, poll = [], Reader.poll
+
+    def first_is_deaf(reader, *options):
+        readers.append(reader)
+        return time.sleep(0.01) or [] if reader is readers[0] else poll(reader, *options)
+
+    monkeypatch.setattr("toprecs.consumers.follower.STALL_SECONDS", 1)
+    monkeypatch.setattr(Reader, "poll", first_is_deaf)
+    service = start_service()
+    topics.rate(rating("ann", "alien"))
+    assert rated(service, "ann") == {"alien"}
+
+
 def test_bad_logins_get_an_error_that_finds_its_way_back(topics, start_service):
+    topics.create("recommendations", cleanup_policy="compact")  # It refuses records with no key.
     start_service()
     assert "k" in topics.ask(id="zero", user="ann", k=0)["error"]
     assert "nonesuch" in topics.ask(user="ann", ranker="nonesuch")["error"]
