@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.ranking.descent import ONE, Rows, Side, Single, add, shrink, side_of, sweep
+from toprecs.ranking.descent import ONE, Rows, Side, Single, add, shrink, side_of, sweep, user_order
 from toprecs.ranking.rating_model import FactorOptions
 from toprecs.state.jit import Array, fast_kernel
 
@@ -76,7 +76,7 @@ class Block:
     def epoch(self, rate: Single) -> None:
         """Step on each rating's squared error, and then on the penalties."""
         items = Side(self.items.table, self._paces)
-        sweep(self.rows, self._rng.permutation(len(self.members)), self.users, items, rate)
+        sweep(self.rows, user_order(len(self.members), self._rng), self.users, items, rate)
         for side in (self.users, self.items):
             shrink(side, rate, self.options.regularisation, self.options.bias_regularisation)
 

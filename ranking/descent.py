@@ -14,12 +14,15 @@ import numpy as np
 
 from toprecs.ranking.rounds import rounds
 from toprecs.state.jit import Array, fast_kernel, fast_step, kernel
+from toprecs.state.machine import prefetch
 
 Single = Any
 """A float32. Kernels keep to them, since one float64 would halve the width of their vectors."""
 ONE: Single = np.float32(1)
 START = 0.05
 """The spread of factors before training."""
+AHEAD, CACHE_LINE = 3, 16
+"""How many ratings ahead an item's row is fetched, and how many floats each fetch brings."""
 
 
 class Rows(NamedTuple):
@@ -87,11 +90,18 @@ def rates(count: int, learning_rate: float) -> Iterator[Single]:
     return (np.float32(learning_rate * (1 - epoch / count)) for epoch in rounds(count))
 
 
+def user_order(count: int, rng: np.random.Generator) -> Array:
+    """A random order. Too many users for the processor's cache go in short consecutive runs."""
+    run = 1 + count // 2**15
+    order = (rng.permutation(-(-count // run))[:, None] * run + np.arange(run)).ravel()
+    return order[order < count]  # type: ignore[no-any-return]
+
+
 def epochs(
     rows: Rows, count: int, learning_rate: float, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Single]]:
     """For each epoch, an order of the users and a rate."""
-    return ((rng.permutation(len(rows.starts) - 1), rate) for rate in rates(count, learning_rate))
+    return ((user_order(len(rows.starts) - 1, rng), rate) for rate in rates(count, learning_rate))
 
 
 @fast_kernel
@@ -164,10 +174,21 @@ def visit(
     rows: Rows, user: int, taste: Array, user_rate: Single, items: Side, rate: Single
 ) -> None:
     """A step on the squared error of each of a user's ratings, with `taste` as the user's row."""
+    bias = len(taste) - 1
     for row in range(rows.starts[user], rows.starts[user + 1]):
-        rated, item_rate = items.table[rows.item[row]], rate * items.pace[rows.item[row]]
-        error = rows.value[row] - affinity(taste, rated)
-        error /= ONE + gain(taste, rated, user_rate, item_rate)
+        soon = items.table[rows.item[min(row + AHEAD, len(rows.item) - 1)]]
+        for column in range(0, len(soon), CACHE_LINE):
+            prefetch(soon, column)
+        item = np.uint32(rows.item[row])
+        rated, item_rate = items.table[item], rate * items.pace[item]
+        # `affinity` and `gain` in one pass: training spends most of its time here.
+        product = user_norm = item_norm = np.float32(0)
+        for factor in range(bias):
+            product += taste[factor] * rated[factor]
+            user_norm += taste[factor] * taste[factor]
+            item_norm += rated[factor] * rated[factor]
+        error = rows.value[row] - product - taste[bias] - rated[bias]
+        error /= ONE + user_rate * (ONE + item_norm) + item_rate * (ONE + user_norm)
         nudge(taste, rated, error * user_rate, error * item_rate)
 
 

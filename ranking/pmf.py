@@ -29,7 +29,7 @@ class PMF(FactorModel):
     """r ~ N(mean + b_u + b_i + p_u·q_i, σ²), at its most probable under Gaussian priors.
 
     `table` has the item rows of each block. Here one block holds everything; a subclass may split
-    the ratings among several (`partition`, `route`) or change how each trains (`block`).
+    the ratings among several (`partition`, `route`) or change how each trains (`starter`).
     Salakhutdinov and Mnih, "Probabilistic matrix factorization", 2007.
     """
 

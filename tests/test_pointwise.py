@@ -48,6 +48,12 @@ def test_shuffling_keeps_each_users_rows_and_reaches_every_order():
     assert counts.min() > 120
 
 
+@pytest.mark.parametrize("count", [0, 5, 100_003])
+def test_an_epoch_visits_every_user_once(count):
+    order = descent.user_order(count, np.random.default_rng(0))
+    assert np.array_equal(np.sort(order), np.arange(count))
+
+
 def test_grades_are_the_ratings_or_a_few_bins_of_them():
     assert bins.grades_of(np.array([4, 0.5, 4, 100])).tolist() == [0.5, 4, 100]
     ratings = np.random.default_rng(0).uniform(-10, 10, 1000)
