@@ -68,7 +68,7 @@ class QueryConsumer:
             fresh = self.wait_until_fresh()
         asked = [login for login in logins if isinstance(login, Login)]
         parts = (asked[at : at + TOGETHER] for at in range(0, len(asked), TOGETHER))
-        plain = chain.from_iterable(map(self.engine.answer_plain, parts))
+        plain = chain.from_iterable(map(self._answer_plain, parts))
         outcomes = [
             self._answer(login, next(plain), fresh) if isinstance(login, Login) else login
             for login in logins
@@ -83,6 +83,11 @@ class QueryConsumer:
             return decode_login(record.value)
         except InvalidInput as error:
             return error
+
+    def _answer_plain(self, logins: list[Login]) -> list[Answer | None]:
+        with suppress(Exception):  # `_answer` then meets the fault, at the cost of one login.
+            return self.engine.answer_plain(logins)
+        return [None] * len(logins)
 
     def _answer(self, login: Login, answer: Answer | None, fresh: bool) -> Answer | ToprecsError:
         try:

@@ -29,7 +29,7 @@ from toprecs.state.rows import Rows, allocate, cells_of, copy_cell, write_cell
 from toprecs.state.update import ERASED, tally
 from toprecs.stream.progress import progress
 
-LIST_DEPTH = 384
+LIST_DEPTH = 512  # at most
 _CELLS_PER_RATING = 64  # Keeps the table in proportion to the data, however large the budget.
 _BLOCK = 64  # slots that a thread takes at a time
 
@@ -82,6 +82,8 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     users, items = len(profiles.spans), len(raters.spans)
     lengths = raters.spans["length"]
     capacity = head_capacity(rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()))
+    # Deeper lists cost more to keep, and save reading whole rows, which cost more in a wider head.
+    depth = min(max(capacity // 20, 192), LIST_DEPTH)
     head = Head(
         slots=np.full(items, TAIL, np.int32),
         item_scales=np.ones(items, np.float32),
@@ -90,8 +92,8 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
         factors=np.zeros((2, capacity), np.float32),
         strengths=np.zeros((capacity, capacity), np.int32),
         moments=np.zeros((capacity * capacity // 2 * rules.pearson, MOMENTS), np.int64),
-        near=empty_queues(capacity, LIST_DEPTH, np.int32),
-        far=empty_queues(capacity, LIST_DEPTH, np.int64),
+        near=empty_queues(capacity, depth, np.int32),
+        far=empty_queues(capacity, depth, np.int64),
     )
     records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
     totals["items"] = items

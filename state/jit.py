@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -82,6 +83,8 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
             shared, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
             dispatcher.enable_caching()
             numba.config.CACHE_DIR = shared
+            # numba lets a full disk fail the very call whose code it could not save.
+            dispatcher._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)
         return cast(Function, dispatcher)
 
     return decorate

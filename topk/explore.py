@@ -16,7 +16,7 @@ from toprecs.state.machine import prefetch
 from toprecs.state.pairs import MOMENTS, PEARSON_UNIT, correlation, pair_of, rounded, strength_of
 from toprecs.topk.hits import beats, push, sort_hits
 from toprecs.topk.walk import co_rater, credit, sum_with_all, sum_with_tail
-from toprecs.topk.work import Profile, Work, clear
+from toprecs.topk.work import LIGHT, Profile, Work, clear
 
 _REJECTED = -1.0
 _SLACK = 1 + 1e-9
@@ -36,6 +36,19 @@ def _gather_kept(index: Index, work: Work, slot: int) -> None:
             values[position] = profile.gains[position] * strengths[own, profile.slots[position]]
     for position in range(run.heads, run.positions):
         values[position] = 0
+
+
+@inline_step
+def _is_hopeless(index: Index, work: Work, slot: int, need: float) -> bool:
+    """By the recent ratings' exact contributions, and the probe's bound for the many old ones."""
+    run, profile, scale = work.run[0], work.profile, index.head.scales[slot]
+    cut = run.light_cut / scale
+    at_most = index.rules.neighbours * cut + (work.sums[LIGHT, slot] + run.raised) / scale
+    for position in range(run.recent):
+        strength = index.head.strengths[uint32(slot), profile.slots[position]]
+        at_most += max(profile.gains[position] * strength - cut, 0.0)
+    run.entries_read += run.recent
+    return bool(at_most * run.margin < need)
 
 
 @step
@@ -162,6 +175,8 @@ def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool)
 def nearest_of(index: Index, work: Work, item: int, need: float, prune: bool) -> int:
     """Find a candidate's nearest neighbours. With `prune`, none where it falls short of `need`."""
     run, slot, cut = work.run[0], index.head.slots[item], 0.0
+    if run.recent and slot != TAIL and _is_hopeless(index, work, slot, need):
+        return 0
     run.finished += 1
     run.entries_read += run.positions
     rules, scale = index.rules, index.head.item_scales[item]

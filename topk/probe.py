@@ -16,9 +16,9 @@ from toprecs.state.queues import bound_in, neighbour_in
 from toprecs.topk.explore import end, explore, finish_keys, is_open
 from toprecs.topk.threshold import sum_threshold
 from toprecs.topk.walk import credit, queue_raters, walk_queue, walk_tail
-from toprecs.topk.work import TINY, Work, begin
+from toprecs.topk.work import LIGHT, TINY, Work, begin
 
-_BOUNDS, _WALKED = 0, 1  # rows of `Work.sums`
+_BOUNDS, _WALKED = 0, LIGHT  # rows of `Work.sums`; what is walked counts as light
 
 
 @step
@@ -94,16 +94,19 @@ def _add_row(sums: Array, row: Array, scales: Array, size: int, gain: float, cut
 @step
 def _probe_head(index: Index, work: Work, least_weight: float, threshold: float) -> float:
     """Add up the excesses, and return how much the base must rise for thresholds that did."""
-    run, head, profile, sums = work.run[0], index.head, work.profile, work.sums[_BOUNDS]
+    run, head, profile = work.run[0], index.head, work.profile
     members, entries = index.totals[0].members, head.near.entries
     spare = allowance = 0.04 * run.bar
     for position in range(run.heads):
         if position + 4 < run.heads:
-            for line in range(0, 64, 16):
+            for line in range(0, 64 if profile.weights[position + 4] >= least_weight else 16, 16):
                 prefetch(entries, profile.slots[position + 4] * entries.shape[1] + line)
         slot, gain = profile.slots[position], float32(max(profile.gains[position], TINY))
         cut = float32(max(profile.weights[position], least_weight) * threshold)
-        extent = head.near.extents[slot]
+        extent, sums = (
+            head.near.extents[slot],
+            work.sums[LIGHT if position >= run.recent else _BOUNDS],
+        )
         over = gain * bound_in(head.near, extent.floor) - cut
         if 0 < over < min(spare, 0.1 * cut):  # The list ends too soon, but only just.
             spare, cut = spare - over, cut + over
@@ -224,14 +227,19 @@ def two_phase_ranking(
         rescan = run.heads + 20 * (run.positions - run.heads)  # A tail item's pair is not at hand.
         run.threshold = sum_threshold(index, work.open[:members], lists, rescan, k, ceiling)
     for slot in range(members):
-        bounds[slot] = walked[slot]
+        bounds[slot] = 0
+    recent = run.heads
+    while recent and work.profile.weights[recent - 1] < least_weight:
+        recent -= 1
+    run.recent = recent if 2 * recent < run.heads else 0
     raised = _probe_head(index, work, least_weight, run.threshold)
+    run.light_cut, run.raised = least_weight * run.threshold, raised
     base, head_margin = (
         float32(run.threshold * total_weight + raised),
         float32(run.margin * drift),
     )
     for slot in range(members):
-        bounds[slot] = (base + bounds[slot]) * work.open[slot] * head_margin
+        bounds[slot] = (base + bounds[slot] + walked[slot]) * work.open[slot] * head_margin
     explore(index, work, _collect_head(work, head.members, members, bounds))
 
     if has_tail(index):

@@ -22,6 +22,8 @@ BLOCKED = -1  # as a position: neither in the profile nor a candidate
 RECOMMEND = 0  # the objective's
 SIMILAR = 1  # the sum of similarities, with no weights or trend
 
+LIGHT = 2  # a row of `Work.sums`
+
 RUN = np.dtype(
     [
         ("stamp", np.int64),
@@ -38,6 +40,12 @@ RUN = np.dtype(
         ("bar", np.float64),  # a candidate whose bound is under this cannot make the list
         ("cut", np.float64),  # near the last candidate's N-th contribution: the next one's guess
         ("threshold", np.float64),
+        (
+            "recent",
+            np.int64,
+        ),  # if not 0, later positions are light, and `LIGHT` bounds their excess
+        ("light_cut", np.float64),  # over this
+        ("raised", np.float64),  # what the base gained from thresholds that were raised
         ("touched", np.int64),
         ("queued", np.int64),
         ("nodes", np.int64),
@@ -189,7 +197,7 @@ def begin(
     run.trended = not rules.pearson and mode == RECOMMEND and rules.trend > 0
     run.unit, run.ratio = reference(rules, index.totals[0])
     run.k, run.nodes, run.bar, run.cut, run.scan_budget = k, 1, 0.0, 0.0, 0
-    run.positions = run.found = run.touched = run.queued = 0
+    run.positions = run.recent = run.found = run.touched = run.queued = 0
     run.entries_read = run.rows_read = run.finished = 0
 
     factors, members, open_factors = head.factors[run.trended], index.totals[0].members, work.open
