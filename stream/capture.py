@@ -10,10 +10,10 @@ from typing import Any
 from toprecs.stream.clients import consumer
 from toprecs.stream.cluster import open_cluster
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Fault, decode_events
+from toprecs.stream.events import Fault, Scale, decode_events
 from toprecs.stream.queries import decode_login
 from toprecs.stream.reader import Reader
-from toprecs.stream.recording import ANY_SCALE, Entry, recorded
+from toprecs.stream.recording import Entry, recorded
 from toprecs.stream.records import Record, Rejection, rejections
 from toprecs.stream.topics import KafkaSettings, KafkaUnavailable
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 STALL_SECONDS = 30.0
 
 
-def capture(settings: KafkaSettings) -> Iterator[Entry | Rejection]:
+def capture(settings: KafkaSettings, scale: Scale) -> Iterator[Entry | Rejection]:
     """What the topics hold now, merged by the records' times, with ratings first on ties."""
     with ExitStack() as clients:
         streams = []
@@ -31,7 +31,8 @@ def capture(settings: KafkaSettings) -> Iterator[Entry | Rejection]:
             client = clients.enter_context(consumer(settings, "recorder", **options))
             streams += [_read(client, topic, number, span) for number, span in spans.items()]
         for record in heapq.merge(*streams, key=lambda record: record.timestamp):
-            yield from _events(record) if record.topic == settings.ratings else _login(record)
+            is_rating = record.topic == settings.ratings
+            yield from _events(record, scale) if is_rating else _login(record)
 
 
 def _spans(settings: KafkaSettings) -> dict[str, dict[int, range]]:
@@ -65,8 +66,8 @@ def _read(client: Any, topic: str, number: int, span: range) -> Iterator[Record]
         yield from (record for record in records if record.offset < span.stop)
 
 
-def _events(record: Record) -> Iterator[Entry | Rejection]:
-    events, faults = decode_events(record.value, ANY_SCALE, record.timestamp / 1000)
+def _events(record: Record, scale: Scale) -> Iterator[Entry | Rejection]:
+    events, faults = decode_events(record.value, scale, record.timestamp / 1000)
     yield from events
     if faults:
         yield from rejections(record, faults)

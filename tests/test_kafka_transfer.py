@@ -127,13 +127,13 @@ def test_a_recording_replays_to_the_answers_that_the_service_gave(
         topics.rate(*events[50 * turn : 50 * turn + 50], {"user": f"u{turn}", "item": "undated"})
         live.append(topics.ask(user=f"u{turn}", k=5))
         time.sleep(0.002)  # A rating in the login's own millisecond is recorded before it.
-    topics.rate(b"{oops")
+    topics.rate(b"{oops", {"user": "ann", "item": "alien", "rating": 50})
     open_transaction = topics.producer({"transactional.id": topics.name("ratings")})
     open_transaction.init_transactions()
     open_transaction.begin_transaction()
     topics.rate({"user": "uncommitted", "item": "alien"}, producer=open_transaction)
 
-    assert main(["record", *topics.flags]) == 3
+    assert main(["record", "--scale", "1,5", *topics.flags]) == 3
     recorded = capsys.readouterr()
     open_transaction.abort_transaction()
     assert f"{topics.name('ratings')}/" in recorded.err

@@ -36,15 +36,15 @@ def serve(settings: Settings, purge: bool) -> None:
         server.serve(service, settings)
 
 
-@command(*KAFKA)
+@command(*KAFKA, "scale")
 def record(settings: Settings) -> int:
     """Print the topics' ratings and logins so far, merged in time, as JSON Lines."""
     from toprecs.stream.capture import capture
     from toprecs.stream.progress import progress
-    from toprecs.stream.recording import encode_lines
+    from toprecs.stream.recording import ANY_SCALE, encode_lines
     from toprecs.stream.records import Rejection
 
-    entries = capture(settings.kafka)
+    entries = capture(settings.kafka, settings.scale or ANY_SCALE)
     bad: list[Rejection] = []
     bad_count = good_count = 0
     with progress("Recording") as bar:
