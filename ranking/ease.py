@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.item_model import Best, ItemModel, ItemOptions, credit
+from toprecs.ranking.item_model import Best, ItemModel, ItemOptions, Power, credit
 from toprecs.ranking.rounds import blocks
 from toprecs.state.jit import Array, fast_kernel
 
@@ -18,6 +18,7 @@ class EASEOptions(ItemOptions, frozen=True):
     """`regularisation` is λ. By default it grows with the data."""
 
     regularisation: Annotated[float, Meta(gt=0, le=1e12)] | None = None
+    power: Power = 0.5
 
 
 class EASE(ItemModel):

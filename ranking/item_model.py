@@ -16,12 +16,18 @@ from toprecs.topk.work import REASONS
 MEMORY_SHARE = 0.25
 """Of the `memory` setting, for one matrix: the old model serves while the next is trained."""
 
+Power = Annotated[float, Meta(ge=0, le=4)]
+
 
 class ItemOptions(Options, frozen=True):
-    """`head` is the most items to model. The `memory` setting may allow fewer."""
+    """`head` is the most items to model. The `memory` setting may allow fewer.
+
+    Training sees each liking raised to `power`: below 1, mild likes count for more.
+    """
 
     candidates: Candidates = 100
     head: Annotated[int, Meta(ge=1)] = 8192
+    power: Power = 1.0
 
 
 class Best(NamedTuple):
@@ -46,7 +52,7 @@ class ItemModel(Model):
     def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
         self.places = head_places(data, self.options.head)
         self.head_size = int(self.places.max()) + 1
-        table = gram(data, self.places)
+        table = gram(data, self.places, self.options.power)
         self.solve(table, float(np.trace(table)) ** 0.5)
 
     @abstractmethod
@@ -98,12 +104,12 @@ def head_places(data: TrainingData, most: int) -> Array:
     return places
 
 
-def gram(data: TrainingData, places: Array) -> Array:
-    """WᵀW over the head, where W holds each user's liking of each item."""
+def gram(data: TrainingData, places: Array, power: float) -> Array:
+    """WᵀW over the head, where W holds each user's liking of each item, to a power."""
     size = int(places.max()) + 1
     rows = np.flatnonzero((places[data.item] >= 0) & (data.liking > 0))
     user, item = data.user[rows], places[data.item[rows]]
-    weight = data.liking[rows].astype(np.float32)
+    weight = data.liking[rows].astype(np.float32) ** power
     starts, raters = starts_of(user, len(data.users)), grouped(item, size)
     columns = raters.starts, user[raters.rows], weight[raters.rows]
     table = np.zeros((size, size), np.float32)

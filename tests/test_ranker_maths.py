@@ -36,7 +36,7 @@ def weights_of(model):
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others(monkeypatch):
     monkeypatch.setattr(ease, "BLOCK", 16)
-    liking, found = dense(DATA.liking), weights_of(ease.EASE(regularisation=7).fit(DATA))
+    liking, found = dense(DATA.liking**0.5), weights_of(ease.EASE(regularisation=7).fit(DATA))
     for item in EVERY:
         others = np.delete(liking, item, axis=1)
         best = np.linalg.solve(
