@@ -46,6 +46,8 @@ def check_name(name: str) -> None:
         advice = f"choose from {', '.join(MODELS)}"
         if close and close != [name]:
             advice = f"did you mean `{close[0]}`?"
+        if str(name).partition(":")[0] in MODELS:
+            advice = "give options to `train`, and then use the name alone"
         raise InvalidInput(f"there is no learned ranker {name!r}; {advice}")
 
 

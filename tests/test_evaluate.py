@@ -193,7 +193,7 @@ def test_the_train_command(tmp_path, capsys):
     with Recommender(tmp_path, scale=SCALE) as rec:
         rec.load(FRAME)
     data = ["--data", str(tmp_path)]
-    assert main(["train", "bpr", "factors=4", "--learning-rate", "0.1", "--epochs=3", *data]) == 0
+    assert main(["train", "bpr:factors=4", "--learning-rate", "0.1", "--epochs=3", *data]) == 0
     assert f"Trained bpr on {len(FRAME):,} ratings" in capsys.readouterr().out
     assert main(["train", "slim", "--neighbours", "7", *data]) == 0
     assert main(["recommend", "u0", "--ranker", "bpr", "--json", *data]) == 0

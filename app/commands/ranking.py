@@ -109,8 +109,9 @@ def evaluate(
 @click.option("--damping", hidden=True)
 def train(settings: Settings, name: str, words: tuple[str, ...], **flags: str | None) -> None:
     """Train a ranker on the store's ratings, as in: toprecs train mf factors=64 epochs=20."""
+    name, _, attached = name.partition(":")  # As `evaluate` writes them.
     check_name(name)
-    options = parse_options(_assignments(words))
+    options = parse_options([attached, *_assignments(words)])
     options |= {key: value for key, value in flags.items() if value is not None}
     advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
     with writing(settings, advice) as engine:
