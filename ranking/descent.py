@@ -94,7 +94,7 @@ def user_order(count: int, rng: np.random.Generator) -> Array:
     """A random order. Too many users for the processor's cache go in short consecutive runs."""
     run = 1 + count // 2**15
     order = (rng.permutation(-(-count // run))[:, None] * run + np.arange(run)).ravel()
-    return order[order < count]  # type: ignore[no-any-return]
+    return order[order < count]
 
 
 def epochs(
