@@ -38,9 +38,11 @@ class _ConnectionFailures(logging.Handler):
         self.by_thread: dict[str, Exception] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.msg.startswith("Bootstrap connection to") and isinstance(record.args, tuple):
+        if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
             causes = [part for part in record.args if isinstance(part, Exception)]
-            self.by_thread[str(record.threadName)] = causes[0]
+            # A broker that refused may just hang up on a retry, which must not hide the refusal.
+            if not isinstance(self.by_thread.get(thread := str(record.threadName)), _REFUSALS):
+                self.by_thread[thread] = causes[0]
 
 
 _failures = _ConnectionFailures()
@@ -124,6 +126,7 @@ def connect(kind: Any, settings: KafkaSettings, role: str, **options: Any) -> An
         return networks[-1]
 
     name = f"toprecs-{role}"
+    threads = f"kafka-io-{name}", threading.current_thread().name
     options = _shared_options(settings) | options
     with explained(f"connect to {settings.servers}"):
         try:
@@ -131,13 +134,13 @@ def connect(kind: Any, settings: KafkaSettings, role: str, **options: Any) -> An
         except errors.KafkaError as error:
             for opened in networks:
                 opened.close()  # A constructor that fails leaves its thread and sockets behind.
-            causes = _failures.by_thread
-            cause = causes.pop(f"kafka-io-{name}", None) or causes.pop(
-                threading.current_thread().name, None
-            )
+            cause = next(filter(None, map(_failures.by_thread.get, threads)), None)
             if "CERTIFICATE_VERIFY_FAILED" in str(cause):
                 raise KafkaRefused(f"{settings.servers} is not trusted: {cause}") from None
             raise (cause if isinstance(cause, errors.KafkaError) else error) from None
+        finally:
+            for thread in threads:
+                _failures.by_thread.pop(thread, None)
 
 
 @contextmanager
