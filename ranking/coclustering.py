@@ -17,7 +17,7 @@ class CoClusteringOptions(Options, frozen=True):
     """`bias_regularisation` shrinks the offsets, as that many exact predictions would."""
 
     clusters: Count = 8
-    cluster_rounds: Epochs = 30
+    cluster_rounds: Epochs = 100
     bias_regularisation: Weight = 3.0
 
 
