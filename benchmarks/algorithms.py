@@ -17,7 +17,7 @@ from toprecs.stream.queries import Login
 from toprecs.topk.search import ALGORITHMS, BY_COST
 
 OBJECTIVES = "ranking", "rating"
-SWEEPS = {"ranking": np.linspace(0.3, 0.9, 13), "rating": np.linspace(0.1, 0.4, 11)}
+SWEEPS = {"ranking": np.linspace(0.4, 1, 13), "rating": np.linspace(0.1, 0.4, 16)}
 
 
 def loaded(ratings, **settings):
@@ -136,10 +136,10 @@ def thresholds(ratings):
                 for size in 40, 100, 300:
                     users = users_of_size(ratings, size, 200 if objective == "ranking" else 20)
                     places, costs, place, cost = sweep(rec, users, SWEEPS[objective])
-                    (line,) = axes.semilogy(places, costs * 1000, label=f"{size} ratings")
+                    (line,) = axes.plot(places, costs * 1000, label=f"{size} ratings")
                     axes.plot(place, cost * 1000, "o", color=line.get_color())
                     excess.append(f"{cost / costs.min() - 1:+.0%}")
-                axes.set(title=f"{objective}, {stage} the drift", xlabel="threshold", ylabel="ms")
+                axes.set(title=f"{objective}, {stage} the drift", xlabel="threshold", ylabel="ms", ylim=0)
                 rows.append((f"`{objective}`", stage, *excess))
     figure.axes[0].legend()
     write_plot(figure, "thresholds")

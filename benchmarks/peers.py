@@ -164,7 +164,7 @@ def single_events(ratings, scale):
 
 def starts(path):
     def ours(folder, load):
-        with Recommender(folder) as rec:
+        with Recommender(folder, scale=(1, 5)) as rec:
             if load:
                 rec.load(path)
             rec.recommend("1")

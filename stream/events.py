@@ -203,13 +203,20 @@ def convert_events(values: Iterable[Any], scale: Scale, clock: Callable[[], floa
     events = []
     for place, value in enumerate(values):
         try:
-            event = check(_typed(plain(value)), scale, clock())
+            event = check(_typed_or_plain(value), scale, clock())
             msgspec.json.encode(event)
         except UNCONVERTIBLE as error:
             where = f"event {place}: " if len(values) > 1 else ""
             raise InvalidInput(f"{where}{undecodable(error)}") from None
         events.append(event)
     return events
+
+
+def _typed_or_plain(value: Any) -> Event:
+    try:
+        return _typed(value if type(value) is dict else plain(value))
+    except msgspec.ValidationError:
+        return _typed(plain(value))
 
 
 def _plain_ratings(values: list[Any]) -> list[Rate]:

@@ -70,14 +70,16 @@ def sum_threshold(
 
 @step
 def mean_threshold(index: Index, profile: int) -> float:
-    """Under `rating`. A candidate is rescanned if it gets over N entries, or under a third of N."""
+    """Under `rating`. A candidate is rescanned if it gets over N entries, or under a quarter of N."""
     wanted, shares = index.rules.neighbours, index.exceeding
-    best, least = 0.0, math.inf
+    best, least = 1.0, math.inf
     for edge in range(len(shares) - 1):
         expected = max(shares[edge] * profile, 1e-9)
+        if expected > 2 * wanted or (edge and 8 * expected < min(wanted, profile)):
+            continue  # Nearly every candidate would be rescanned.
         too_many = math.erfc(math.log(wanted / expected) / _SPREAD / math.sqrt(2)) / 2
         too_few = (
-            math.erfc(math.log(3 * expected / min(wanted, profile)) / _SPREAD / math.sqrt(2)) / 2
+            math.erfc(math.log(4 * expected / min(wanted, profile)) / _SPREAD / math.sqrt(2)) / 2
         )
         rescans = (too_few + too_many * (profile > wanted)) * index.totals[0].members
         cost = profile * _reading(index, shares[edge]) + rescans * (_FINISHING + _RESCAN * profile)
