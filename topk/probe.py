@@ -5,6 +5,7 @@ plus every contribution's excess over its own. Phase 1 reads the lists down to t
 adds up that bound; phase 2 is `explore`. Any thresholds give the exact answer.
 """
 
+import numpy as np
 from numba import float32, int64, uint64
 
 from toprecs.state.index import TAIL, Index, has_tail
@@ -18,7 +19,7 @@ from toprecs.topk.threshold import sum_threshold
 from toprecs.topk.walk import credit, queue_raters, walk_queue, walk_tail
 from toprecs.topk.work import LIGHT, TINY, Work, begin
 
-_BOUNDS, _WALKED = 0, LIGHT  # rows of `Work.sums`; what is walked counts as light
+_BOUNDS, _SQUARES, _WALKED = 0, 1, LIGHT  # rows of `Work.sums`; the walked counts as light
 
 
 @step
@@ -86,13 +87,20 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
 
 
 @fast_step
-def _add_row(sums: Array, row: Array, scales: Array, size: int, gain: float, cut: float) -> None:
-    for slot in range(size):
-        sums[slot] += max(float32(row[slot]) * scales[slot] * gain - cut, float32(0))
+def _add_row(
+    sums: Array, squares: Array, row: Array, scales: Array, gain: float, cut: float
+) -> None:
+    for slot in range(len(row)):
+        excess = max(float32(row[slot]) * scales[slot] * gain - cut, float32(0))
+        sums[slot] += excess
+        if len(squares):
+            squares[slot] += excess * excess
 
 
 @step
-def _probe_head(index: Index, work: Work, least_weight: float, threshold: float) -> float:
+def _probe_head(
+    index: Index, work: Work, squares: Array, least_weight: float, threshold: float
+) -> float:
     """Add up the excesses, and return how much the base must rise for thresholds that did."""
     run, head, profile = work.run[0], index.head, work.profile
     members, entries = index.totals[0].members, head.near.entries
@@ -111,7 +119,7 @@ def _probe_head(index: Index, work: Work, least_weight: float, threshold: float)
         if 0 < over < min(spare, 0.1 * cut):  # The list ends too soon, but only just.
             spare, cut = spare - over, cut + over
         elif over > 0:
-            _add_row(sums, head.strengths[slot], head.scales, members, gain, cut)
+            _add_row(sums, squares, head.strengths[slot, :members], head.scales, gain, cut)
             run.entries_read += members
             run.rows_read += 1
             continue
@@ -121,6 +129,8 @@ def _probe_head(index: Index, work: Work, least_weight: float, threshold: float)
             if excess <= 0:
                 break
             sums[neighbour_in(head.near, entry)] += excess
+            if len(squares):
+                squares[neighbour_in(head.near, entry)] += excess * excess
             read += 1
         run.entries_read += read
     return float(allowance - spare)
@@ -232,14 +242,23 @@ def two_phase_ranking(
     while recent and work.profile.weights[recent - 1] < least_weight:
         recent -= 1
     run.recent = recent if 2 * recent < run.heads else 0
-    raised = _probe_head(index, work, least_weight, run.threshold)
+    # From many lists, far more than N excesses reach a candidate. Then √(N Σ excess²) is tighter.
+    neighbours = float32(index.rules.neighbours)
+    squares = work.sums[_SQUARES, : members if lists > 4 * neighbours and run.bar > 1e-6 else 0]
+    for slot in range(len(squares)):
+        squares[slot] = walked[slot] * walked[slot]
+    raised = _probe_head(index, work, squares, least_weight, run.threshold)
     run.light_cut, run.raised = least_weight * run.threshold, raised
     base, head_margin = (
         float32(run.threshold * total_weight + raised),
         float32(run.margin * drift),
     )
     for slot in range(members):
-        bounds[slot] = (base + bounds[slot] + walked[slot]) * work.open[slot] * head_margin
+        bounds[slot] += walked[slot]
+    for slot in range(len(squares)):
+        bounds[slot] = min(bounds[slot], np.sqrt(neighbours * squares[slot]))
+    for slot in range(members):
+        bounds[slot] = (base + bounds[slot]) * work.open[slot] * head_margin
     explore(index, work, _collect_head(work, head.members, members, bounds))
 
     if has_tail(index):

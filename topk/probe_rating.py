@@ -38,7 +38,7 @@ def _confirm_row(sums: Array, row: Array, scales: Array, threshold: float, defic
 @step
 def _probe(index: Index, work: Work, threshold: float) -> None:
     run, head, members, sums = work.run[0], index.head, index.totals[0].members, work.sums
-    for kind in range(len(sums)):
+    for kind in _COUNT, _WEIGHT, _DEFICIT:
         for slot in range(members):
             sums[kind, slot] = 0
     for position in range(run.heads):

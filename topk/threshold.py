@@ -70,7 +70,7 @@ def sum_threshold(
 
 @step
 def mean_threshold(index: Index, profile: int) -> float:
-    """Under `rating`. A candidate is rescanned if it gets over N entries, or under a quarter of N."""
+    """Under `rating`. A candidate is rescanned if it gets over N entries, or under N / 4."""
     wanted, shares = index.rules.neighbours, index.exceeding
     best, least = 1.0, math.inf
     for edge in range(len(shares) - 1):
