@@ -71,7 +71,7 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
         keys[at] = pack(guess, head.members[slot])
 
     wanted, least = run.k + 2 + run.k // 4, 0.0
-    for at in range(run.touched):
+    for at in range(min(run.touched, 2**15)):  # Pilots need not be the very best.
         item = work.walk.touched[at]
         guess = work.walk.marks[item].walked * head.item_scales[item]
         if guess <= least or not is_open(work, allowed, item):
@@ -195,8 +195,9 @@ def _collect_tail(index: Index, work: Work, allowed: Array, base: float, margin:
     enough = run.bar / (MAX_TAIL_FACTOR * margin) - base
     for at in range(run.touched):  # First without the items' records, each a cache miss.
         item = work.walk.touched[at]
-        keys[uint64(hopeful)] = item
-        hopeful += work.walk.marks[item].walked * head.item_scales[item] >= enough
+        if work.walk.marks[item].walked * head.item_scales[item] >= enough:
+            keys[uint64(hopeful)] = item
+            hopeful += 1
     for at in range(hopeful):
         item = number_of(keys[at])
         record = index.items[item]

@@ -42,6 +42,8 @@ def queue_raters(index: Index, work: Work, position: int) -> None:
     run, walk, raters = work.run[0], work.walk, index.raters
     gain = 1.0 if index.rules.pearson else work.profile.gains[position]
     for cell in cells_of(raters, work.profile.items[position]):
+        prefetch(walk.co_raters, raters.links[cell].id)
+    for cell in cells_of(raters, work.profile.items[position]):
         link = raters.links[cell]
         if link.level:
             rater = co_rater(walk, run, link.id)
@@ -62,10 +64,16 @@ def walk_queue(index: Index, work: Work, chained: bool) -> None:
         weight = float32(max(walk.co_raters[user].weight, TINY))
         walk.co_raters[user].weight = 0.0
         run.entries_read += profiles.spans[user].length
-        if at + 2 < run.queued:
-            prefetch(profiles.links, profiles.spans[walk.queue[at + 2]].start)
+        # Each of these is a cache miss, so they set out early: a span, its links, and their marks.
+        prefetch(profiles.spans, walk.queue[min(at + 3, run.queued - 1)])
+        prefetch(walk.co_raters, walk.queue[min(at + 3, run.queued - 1)])
+        soon = profiles.spans[walk.queue[min(at + 2, run.queued - 1)]]
+        for cell in range(soon.start, soon.start + min(soon.length, 512), 8):
+            prefetch(profiles.links, cell)
+        last = uint64(profiles.spans[user].start + profiles.spans[user].length - 1)
         for cell in cells_of(profiles, user):
             item, level = profiles.links[cell].id, profiles.links[cell].level
+            prefetch(walk.marks, profiles.links[min(cell + uint64(24), last)].id)
             mark = walk.marks[item]
             walk.touched[touched] = item
             touched += uint64((mark.walked == 0) & (level > 0))
