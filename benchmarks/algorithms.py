@@ -139,7 +139,9 @@ def thresholds(ratings):
                     (line,) = axes.plot(places, costs * 1000, label=f"{size} ratings")
                     axes.plot(place, cost * 1000, "o", color=line.get_color())
                     excess.append(f"{cost / costs.min() - 1:+.0%}")
-                axes.set(title=f"{objective}, {stage} the drift", xlabel="threshold", ylabel="ms", ylim=0)
+                axes.set(
+                    title=f"{objective}, {stage} the drift", xlabel="threshold", ylabel="ms", ylim=0
+                )
                 rows.append((f"`{objective}`", stage, *excess))
     figure.axes[0].legend()
     write_plot(figure, "thresholds")

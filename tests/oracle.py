@@ -1,8 +1,9 @@
-"""The definition of an answer, computed from scratch in plain Python. Shares no code with toprecs."""
+"""The definition of an answer, from scratch in plain Python. It shares no code with toprecs."""
 
 import math
 from collections import defaultdict
 from fractions import Fraction
+from operator import attrgetter, itemgetter
 
 
 class Oracle:
@@ -152,10 +153,8 @@ class Oracle:
 
     def check(self, hits, user=None, k=10, offset=0, profile=None, item=None, **filters):
         """Assert that hits, as Hit objects or a reply's dicts, are the right answer."""
-        hits = [
-            (h["item"], h["score"], h["source"]) if isinstance(h, dict) else (h.item, h.score, h.source)
-            for h in hits
-        ]  # fmt: skip
+        fields = "item", "score", "source"
+        hits = [(itemgetter if isinstance(h, dict) else attrgetter)(*fields)(h) for h in hits]
         scores, rated = (
             self.scores(user, profile, item, **filters),
             self._rated(user, profile, item),
