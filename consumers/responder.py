@@ -18,6 +18,8 @@ from toprecs.stream.sender import Sender
 from toprecs.stream.topics import KafkaRefused, KafkaSettings
 
 COMMIT_SECONDS = 0.2
+JOIN_SECONDS = 45.0
+"""kafka-python can seek its coordinator for ever, so a consumer left outside is replaced."""
 LOGINS_A_BATCH = 200
 SURELY_FITS_BYTES = 2**16
 
@@ -30,7 +32,7 @@ def respond(
     stopping: threading.Event,
     healthy: Callable[[], None],
 ) -> None:
-    """Reply to logins until told to stop."""
+    """Reply to logins until told to stop, or until the consumer needs replacing."""
     membership = {
         "group_id": settings.group_id,
         "auto_offset_reset": "earliest",
@@ -41,8 +43,8 @@ def respond(
     with Sender(settings) as sender, consumer(settings, "logins", **membership) as client:
         sender.connect()
         client.subscribe([settings.logins])
-        commit_at = None
-        while not stopping.is_set():
+        commit_at, renew_at = None, time.monotonic() + JOIN_SECONDS
+        while not stopping.is_set() and time.monotonic() < renew_at:
             records = list(chain.from_iterable(poll(client, settings.logins).values()))
             if records:
                 # 1. Reply, and wait for the acknowledgements.
@@ -55,8 +57,16 @@ def respond(
             if commit_at and time.monotonic() >= commit_at:
                 client.commit_async()
                 commit_at = None
+            if _is_member(client):
+                renew_at = time.monotonic() + JOIN_SECONDS
             healthy()
         _commit_before_leaving(client)
+
+
+def _is_member(client: Any) -> bool:
+    # `assignment` would not do: an instance beyond the number of partitions has none.
+    coordinator = client._coordinator
+    return not coordinator.coordinator_unknown() and coordinator.generation_if_stable() is not None
 
 
 def _send(sender: Sender, topic: str, reply: Reply) -> None:
