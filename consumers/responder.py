@@ -15,11 +15,11 @@ from toprecs.stream.clients import consumer
 from toprecs.stream.queries import Refusal
 from toprecs.stream.reader import poll
 from toprecs.stream.sender import Sender
-from toprecs.stream.topics import KafkaRefused, KafkaSettings
+from toprecs.stream.topics import KafkaRefused, KafkaSettings, KafkaUnavailable
 
 COMMIT_SECONDS = 0.2
 JOIN_SECONDS = 45.0
-"""kafka-python can seek its coordinator for ever, so a consumer left outside is replaced."""
+"""A consumer that cannot join says nothing, so one that stays outside this long is replaced."""
 LOGINS_A_BATCH = 200
 SURELY_FITS_BYTES = 2**16
 
@@ -32,7 +32,7 @@ def respond(
     stopping: threading.Event,
     healthy: Callable[[], None],
 ) -> None:
-    """Reply to logins until told to stop, or until the consumer needs replacing."""
+    """Reply to logins until told to stop."""
     membership = {
         "group_id": settings.group_id,
         "auto_offset_reset": "earliest",
@@ -43,8 +43,8 @@ def respond(
     with Sender(settings) as sender, consumer(settings, "logins", **membership) as client:
         sender.connect()
         client.subscribe([settings.logins])
-        commit_at, renew_at = None, time.monotonic() + JOIN_SECONDS
-        while not stopping.is_set() and time.monotonic() < renew_at:
+        commit_at, member_at = None, time.monotonic()
+        while not stopping.is_set():
             records = list(chain.from_iterable(poll(client, settings.logins).values()))
             if records:
                 # 1. Reply, and wait for the acknowledgements.
@@ -57,16 +57,21 @@ def respond(
             if commit_at and time.monotonic() >= commit_at:
                 client.commit_async()
                 commit_at = None
-            if _is_member(client):
-                renew_at = time.monotonic() + JOIN_SECONDS
-            healthy()
+            if _keep_membership(client):
+                member_at = time.monotonic()
+                healthy()
+            elif time.monotonic() > member_at + JOIN_SECONDS:
+                raise KafkaUnavailable(f"cannot join the group {settings.group_id}")
         _commit_before_leaving(client)
 
 
-def _is_member(client: Any) -> bool:
-    # `assignment` would not do: an instance beyond the number of partitions has none.
+def _keep_membership(client: Any) -> bool:
+    """Whether it is a member now. An instance beyond the partitions is one, with none assigned."""
     coordinator = client._coordinator
-    return not coordinator.coordinator_unknown() and coordinator.generation_if_stable() is not None
+    if coordinator.rejoining:
+        # kafka-python forgets a rebalance that new metadata began, if a poll ends halfway through.
+        coordinator.request_rejoin()
+    return bool(coordinator.stable()) and not coordinator.coordinator_unknown()
 
 
 def _send(sender: Sender, topic: str, reply: Reply) -> None:

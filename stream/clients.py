@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from kafka import KafkaConsumer, errors
-from kafka.net.compat import KafkaNetClient
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from toprecs.stream.errors import InvalidInput
+from toprecs.stream.network import open_network
 from toprecs.stream.topics import KafkaRefused, KafkaSettings, KafkaUnavailable
 
 CONNECT_MS = 4000
 REQUEST_MS = 10_000
 POLL_MS = 100
+METADATA_MS = 10_000
 _REFUSALS = (
     errors.SaslAuthenticationFailedError,
     errors.UnsupportedSaslMechanismError,
@@ -40,7 +41,7 @@ class _ConnectionFailures(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
             causes = [part for part in record.args if isinstance(part, Exception)]
-            # A broker that refused may just hang up on a retry, which must not hide the refusal.
+            # The last retry may run out of time, which must not hide an earlier refusal.
             if not isinstance(self.by_thread.get(thread := str(record.threadName)), _REFUSALS):
                 self.by_thread[thread] = causes[0]
 
@@ -94,7 +95,7 @@ def _shared_options(settings: KafkaSettings) -> dict[str, Any]:
         "request_timeout_ms": REQUEST_MS,
         "reconnect_backoff_ms": 100,
         "reconnect_backoff_max_ms": 2000,
-        "metadata_max_age_ms": 10_000,
+        "metadata_max_age_ms": METADATA_MS,
         "security_protocol": settings.security_protocol,
         "ssl_context": _tls(settings) if "SSL" in settings.security_protocol else None,
         "sasl_mechanism": settings.sasl_mechanism,
@@ -122,7 +123,7 @@ def connect(kind: Any, settings: KafkaSettings, role: str, **options: Any) -> An
     networks = []
 
     def network(**configs: Any) -> Any:
-        networks.append(KafkaNetClient(**configs))
+        networks.append(open_network(**configs))
         return networks[-1]
 
     name = f"toprecs-{role}"

@@ -6,6 +6,7 @@ import logging
 import ssl
 import time
 from datetime import UTC, datetime, timedelta
+from selectors import EVENT_READ
 
 import pytest
 import trustme
@@ -20,6 +21,7 @@ from confluent_kafka.admin import (
 )
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from kafka.net.selector import NetworkSelector
 
 from toprecs.stream.cluster import open_cluster
 from toprecs.stream.errors import InvalidInput
@@ -182,6 +184,18 @@ def test_a_wrong_password_is_refused_and_shown_nowhere(sasl, caplog):
     with pytest.raises(KafkaRefused, match="Authentication") as refusal:
         connect(**wrong)
     assert "hunter-two" not in f"{refusal.value} {caplog.text} {KafkaSettings(**wrong)!r}"
+
+
+def test_a_refusal_is_heard_when_the_broker_has_already_hung_up(sasl, monkeypatch):
+    process = NetworkSelector._process_events
+
+    def late(selector, events):
+        time.sleep(0.05 if any(kind & EVENT_READ for _, kind in events) else 0)
+        process(selector, events)
+
+    monkeypatch.setattr(NetworkSelector, "_process_events", late)
+    with pytest.raises(KafkaRefused, match="Authentication"):
+        connect(**sasl | {"sasl_plain_password": "hunter-two"})
 
 
 @pytest.mark.parametrize(
