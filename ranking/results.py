@@ -9,6 +9,7 @@ from msgspec import Struct
 from tabulate import tabulate
 
 from toprecs.stream.errors import ToprecsError
+from toprecs.stream.queries import frame_row
 
 _COLUMNS = {
     "ndcg": ("NDCG@{k}", ".4f"),
@@ -25,6 +26,7 @@ _COLUMNS = {
 BASELINES = ("popular", "trending")
 
 
+@frame_row
 class Result(Struct):
     """One ranker's row. `ndcg_margin` is half of a 95% interval, and `latency_ms` a median."""
 
@@ -59,10 +61,13 @@ class Results(Struct):
     def __iter__(self) -> Iterator[Result]:
         return iter(self.rows)
 
+    def __contains__(self, ranker: object) -> bool:
+        return any(ranker in (row, row.ranker) for row in self.rows)
+
     def __getitem__(self, ranker: str | int) -> Result:
-        if isinstance(ranker, int):
-            return self.rows[ranker]
-        return {row.ranker: row for row in self.rows}[ranker]
+        if isinstance(ranker, str):
+            return {row.ranker: row for row in self.rows}[ranker]
+        return self.rows[ranker]
 
     def __repr__(self) -> str:
         return "\n".join(self.lines())
@@ -89,7 +94,7 @@ class Results(Struct):
     def to_frame(self) -> Any:
         """A pandas data frame, indexed by ranker."""
         pandas = optional("pandas", "a data frame")
-        return pandas.DataFrame(msgspec.to_builtins(self.rows)).set_index("ranker").astype(float)
+        return pandas.DataFrame(self.rows).set_index("ranker").astype(float)
 
     def plot(self, path: Any = None) -> Any:
         """A matplotlib figure of NDCG and of a login's cost, also saved if given a path."""

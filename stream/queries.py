@@ -1,7 +1,8 @@
 """Logins, and the answers to them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any, overload
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, overload
 
 import msgspec
 from msgspec import Meta, Struct
@@ -24,6 +25,12 @@ MAX_LIST_LENGTH = 1_000_000
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)]
 Profile = Annotated[dict[Text, float], Meta(max_length=MAX_LIST_LENGTH)]
+Row = TypeVar("Row", bound=Struct)
+
+
+def frame_row(kind: type[Row]) -> type[Row]:
+    """Declare a struct a dataclass too, so that pandas and polars take it for a row."""
+    return dataclass(kind, init=False, repr=False, eq=False, match_args=False)
 
 
 class Login(Struct, omit_defaults=True, kw_only=True):
@@ -58,6 +65,7 @@ class Login(Struct, omit_defaults=True, kw_only=True):
             self.exclude = [id_text(item) for item in self.exclude]
 
 
+@frame_row
 class Hit(Struct, omit_defaults=True, gc=False):
     """One recommended item. `because` names the user's items that contributed most."""
 
@@ -90,6 +98,12 @@ class Answer(Struct):
     def __getitem__(self, index: int | slice) -> Hit | list[Hit]:
         return self.items[index]
 
+    def index(self, hit: Hit, *bounds: int) -> int:
+        return self.items.index(hit, *bounds)
+
+    def count(self, hit: Hit) -> int:
+        return self.items.count(hit)
+
 
 Sequence.register(Answer)
 
@@ -111,14 +125,19 @@ def convert_login(fields: dict[str, Any]) -> Login:
     except UNCONVERTIBLE:
         pass  # Values that JSON has no type for, or a fault.
     try:
-        # A pandas Series is a mapping as a profile, and a list everywhere else.
-        lists = {name: list(fields[name]) for name in _LISTS if hasattr(fields.get(name), "iloc")}
+        lists = {name: _listed(fields[name]) for name in _LISTS if fields.get(name) is not None}
         fields = plain(fields | lists)
         if isinstance(profile := fields.get("profile"), dict):
             fields["profile"] = {id_text(item): rating for item, rating in profile.items()}
         return _login(fields)
     except UNCONVERTIBLE as error:
         raise InvalidInput(undecodable(error)) from None
+
+
+def _listed(values: Any) -> Any:
+    """One value is a list of one. A pandas Series would pass for a mapping."""
+    values = plain(list(values) if hasattr(values, "iloc") else values)
+    return [values] if isinstance(values, str | int) else values
 
 
 def _login(fields: dict[str, Any]) -> Login:

@@ -167,6 +167,8 @@ def test_results_print_and_convert():
     assert [line.split()[0] for line in str(results).splitlines()[4:8]] == names
     assert [row["ranker"] for row in json.loads(results.to_json())["rows"]] == names
     assert results.to_frame().loc["slim", "ndcg"] == results["slim"].ndcg
+    assert pd.DataFrame(results)["ranker"].tolist() == names
+    assert "slim" in results and "ease" not in results
     assert len(results.plot().axes[0].patches) == 4
 
 

@@ -164,7 +164,7 @@ def test_logins_hold_ids_as_text():
 
 @pytest.mark.parametrize(
     "fields",
-    [{}, {"user": "a", "item": "b"}, {"user": "a", "k": 0}, {"user": "a", "include": "abc"}],
+    [{}, {"user": "a", "item": "b"}, {"user": "a", "k": 0}, {"user": "a", "include": 1.5}],
 )
 def test_bad_logins_are_refused(fields):
     with pytest.raises(InvalidInput):

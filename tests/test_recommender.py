@@ -204,7 +204,7 @@ def test_a_bad_event_raises_and_nothing_is_applied(rec, event, cause):
     ("options", "cause"),
     [
         ({"exlude": ["A"]}, "did you mean `exclude`"),
-        ({"exclude": "heat"}, "exclude"),
+        ({"exclude": {"heat": 5}}, "exclude"),
         ({"algorithm": "quick"}, "two-phase"),
         ({"k": 0}, "k"),
         ({"profile": {"A": 9}}, "`scale`"),
