@@ -60,7 +60,7 @@ def replay(recording: File, *, config: File | None = None, **settings: Any) -> l
     It needs no broker and leaves no store. A bad line raises `InvalidInput`.
     """
     chosen = load_settings(settings, Path(config) if config else None)
-    source = Source(Path(recording), chosen.scale or DEFAULT_SCALE, clamp=False)
+    source = Source(Path(recording), chosen.scale or DEFAULT_SCALE, replaying=True)
     with scratch_playback(chosen, source.scale) as playback:
         replies = list(playback.play(source))
     if source.bad_count:
@@ -91,9 +91,9 @@ def read_saved(path: Path) -> list[Saved]:
     """The answers that `toprecs replay` once printed."""
     saved = []
     for block in blocks(path):
-        for line, text in enumerate(block.text.split(b"\n"), block.line):
+        for line, text in block.json_lines():
             try:
-                saved += [msgspec.json.decode(text, type=Saved)] if text.strip() else []
+                saved.append(msgspec.json.decode(text, type=Saved))
             except UNDECODABLE as error:
                 raise InvalidInput(f"{path}, line {line}: {undecodable(error)}") from None
     return saved

@@ -54,13 +54,24 @@ class EventsFile(Generic[Note]):
     notes: list[str] = field(default_factory=list)
 
 
+def each_source(given: Any) -> list[Any]:
+    """A list of files or tables as it is. Anything else, a list of rows too, is one source."""
+    is_list = isinstance(given, list | tuple) and given
+    return list(given) if is_list and not _is_row(given[0]) else [given]
+
+
+def _is_row(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and not isinstance(value[0], dict | list | tuple)
+    return isinstance(value, dict)
+
+
 def read_items(source: Any, *, columns: Given | None = None) -> EventsFile[Describe]:
     """One event for each item of a source, or of a list of sources. Its rows' tags add up."""
     read = EventsFile[Describe]()
-    several = isinstance(source, list | tuple) and source and not isinstance(source[0], dict)
     items: dict[Any, Describe] = {}
     tags: dict[Any, dict[str, None]] = {}
-    for table in source if several else [source]:
+    for table in each_source(source):
         for row in _events(table, ITEMS.told(columns), Describe, _item_fields, read):
             item = items.setdefault(row.item, row)
             item.title = item.title if row.title is None else row.title

@@ -97,14 +97,17 @@ class Kind:
     given: Given = field(default_factory=dict)
 
     def told(self, given: Given | None) -> "Kind":
-        """This kind, with the caller's choice of columns."""
-        if not isinstance(given or {}, Mapping):
+        """This kind, with the caller's choice: roles to columns, or as in a renaming."""
+        given = {} if given is None else given
+        if not isinstance(given, Mapping):
             raise InvalidInput("`columns` maps roles to columns, as in {'user': 'customer'}")
-        for role in given or {}:
-            if role not in self.names:
-                known = ", ".join(self.names)
-                raise InvalidInput(f"`columns` maps {known} to columns; {shown(role)} is no role")
-        return Kind(self.names, self.required, self.by_place, given or {})
+        if strange := [role for role in given if role not in self.names]:
+            renamed = {str(role): name for name, role in given.items()}
+            if len(renamed) < len(given) or renamed.keys() - self.names.keys():
+                known, role = ", ".join(self.names), shown(strange[0])
+                raise InvalidInput(f"`columns` maps {known} to columns; {role} is no role")
+            given = renamed
+        return Kind(self.names, self.required, self.by_place, given)
 
     def recognise(self, row: list[str]) -> int:
         """How much a row looks like a header: 0 not at all, 1 in part, 2 wholly."""

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from toprecs.stream.catalogues import EventsFile, read_items, read_trust
+from toprecs.stream.catalogues import EventsFile, each_source, read_items, read_trust
 from toprecs.stream.columns import RATINGS, Given, Kind, rating_roles
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import CLOCK_SKEW, Scale, off_scale
@@ -30,6 +30,7 @@ __all__ = [
     "BadRow",
     "EventsFile",
     "RatingsFile",
+    "each_source",
     "infer_scale",
     "is_recording",
     "read_items",

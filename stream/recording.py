@@ -49,6 +49,11 @@ def recorded(login: Login, sent: float) -> RecordedLogin:
     return RecordedLogin(**msgspec.structs.asdict(login), time=sent)
 
 
+def is_login(fields: dict[str, Any]) -> bool:
+    """As on the topics, a rating or a login need not name its type. This tells them apart."""
+    return "rating" not in fields and ("item" not in fields or "k" in fields)
+
+
 def read_recording(path: Path, scale: Scale, *, clamp: bool = True) -> Iterator[Entry | BadRow]:
     """The checked entries of a recording, and its bad ones, in the order of the lines.
 
@@ -74,9 +79,8 @@ def read_recording(path: Path, scale: Scale, *, clamp: bool = True) -> Iterator[
 
 def _records(path: Path) -> Iterator[tuple[int, Any]]:
     for block in blocks(path):
-        for line, text in enumerate(block.text.split(b"\n"), block.line):
-            if text := text.strip():
-                yield from ((line, record) for record in _split(text))
+        for line, text in block.json_lines():
+            yield from ((line, record) for record in _split(text))
 
 
 def _split(text: bytes) -> Iterable[Any]:
@@ -94,7 +98,5 @@ def _decode(record: bytes) -> Entry:
         fields = decode_json(record)
         if not isinstance(fields, dict) or "type" in fields:
             raise
-        # As on the topics, a rating or a login need not name its type.
-        asks = "rating" not in fields and ("item" not in fields or "k" in fields)
-        entry = msgspec.convert(fields, RecordedLogin) if asks else msgspec.convert(fields, Rate)
+        entry = msgspec.convert(fields, RecordedLogin if is_login(fields) else Rate)
     return entry

@@ -33,14 +33,14 @@ class Source:
         scale: Scale | None,
         columns: Given | None = None,
         *,
-        clamp: bool = True,
+        replaying: bool = False,
     ) -> None:
         """`path` may be a table, or None. With no `scale`, it is inferred.
 
-        `clamp` is `read_recording`'s.
+        `replaying` is for answering logins: any JSON Lines are a recording, and no time is clamped.
         """
-        is_recording = isinstance(path, str | PathLike) and files.is_recording(path)
-        self.recording = Path(path) if is_recording else None
+        is_recording = _is_path(path) and files.is_recording(path, expected=replaying)
+        self.recording = Path(path).expanduser() if is_recording else None
         self.columns: dict[str, str] = {}
         self.ratings = Ratings.of([])
         self.catalogue: list[Describe | Trust] = []
@@ -49,7 +49,7 @@ class Source:
         self.bad_rows: list[BadRow] = []
         self.bad_count = 0
         self.scale, self.scale_inferred = scale or files.DEFAULT_SCALE, False
-        self._clamp, self._counted = clamp, False
+        self._clamp, self._counted = not replaying, False
         if self.recording and columns:
             raise InvalidInput(f"{path} is a recording of events, which has no columns to name")
         if self.recording and not scale:
@@ -60,8 +60,9 @@ class Source:
             self.scale, self.scale_inferred = read.scale, read.scale_inferred
             self._report(read, [path])
 
-    def add_items(self, paths: list[Any], columns: Given | None = None) -> None:
-        """Put titles and tags before the ratings."""
+    def add_items(self, given: Any, columns: Given | None = None) -> None:
+        """Put titles and tags, from one source or from a list of them, before the ratings."""
+        paths = files.each_source(given)
         read = files.read_items(paths, columns=columns)
         self.catalogue += read.events
         self._report(read, paths)
@@ -91,7 +92,7 @@ class Source:
             self._counted = True
 
     def _report(self, read: Any, paths: list[Any]) -> None:
-        name = " and ".join(str(p) if isinstance(p, str | PathLike) else "the table" for p in paths)
+        name = " and ".join(str(p) if _is_path(p) else "the table" for p in paths)
         columns = ", ".join(f"{role}={column}" for role, column in read.columns.items())
         self.notes += [f"columns of {name}: {columns}"] * bool(columns) + read.notes
         self.bad_rows += read.bad_rows
@@ -103,6 +104,10 @@ class Source:
         if len(ratings):
             self.scale = files.infer_scale(ratings, str(path))
             self.scale_inferred = True
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | PathLike)
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -20,6 +20,7 @@ from toprecs.stream.delimited import MAX_COLUMNS, Recognise, read_delimited
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import UNDECODABLE, decode_json, elements, undecodable
 from toprecs.stream.queries import Login
+from toprecs.stream.recording import is_login
 from toprecs.stream.rows import Faults, Pending, Rows, numbered, shown
 
 _BATCH_ROWS = 2**17
@@ -50,17 +51,19 @@ def in_parallel(work: Callable[[Pending], Part], runs: Iterable[Pending]) -> Ite
         yield from (future.result() for future in started)
 
 
-def is_recording(path: str | os.PathLike[str]) -> bool:
-    """Whether a file is JSON Lines with typed events or logins, rather than only rating rows."""
+def is_recording(path: str | os.PathLike[str], *, expected: bool = False) -> bool:
+    """Whether a file is JSON Lines with typed events or logins, rather than only rating rows.
+
+    Where a recording is `expected`, any JSON Lines are one.
+    """
     path = Path(path).expanduser()
     if path.is_fifo() or _is_parquet(path):
         return False
     first, text = _text(path)
     if _JSON_ARRAY.match(first.text):
         return _is_more_than_a_rating(first.text.lstrip().partition(b"\n")[0])
-    return _is_json_lines(first.text) and any(
-        _is_more_than_a_rating(line) for block in text for line in block.text.split(b"\n")
-    )
+    lines = (line for block in text for _, line in block.json_lines())
+    return _is_json_lines(first.text) and (expected or any(map(_is_more_than_a_rating, lines)))
 
 
 def _is_more_than_a_rating(line: bytes) -> bool:
@@ -72,8 +75,9 @@ def _is_more_than_a_rating(line: bytes) -> bool:
         return any(isinstance(one, dict) and {"user", "item"} <= one.keys() for one in fields)
     if not isinstance(fields, dict) or not fields:
         return False
-    asks = fields.keys() <= _LOGIN_KEYS and ("item" not in fields or "k" in fields)
-    return asks or fields.get("type") in ("rate", *COMMANDS)
+    # A table may call its item anything, so the lack of an `item` alone makes no login.
+    plainly = fields.keys() <= _LOGIN_KEYS or fields.keys() >= {"user", "k"}
+    return (plainly and is_login(fields)) or fields.get("type") in ("rate", *COMMANDS)
 
 
 def _is_json_lines(text: bytes) -> bool:
@@ -112,8 +116,7 @@ def _read_text(path: Path, recognise: Recognise) -> Iterator[Pending]:
 
 
 def _json_lines(source: str, block: Block) -> Rows:
-    lines = enumerate(block.text.split(b"\n"), block.line)
-    return _json_rows(Faults(source), [pair for pair in lines if pair[1].strip()])
+    return _json_rows(Faults(source), block.json_lines())
 
 
 def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Pending]:
@@ -175,12 +178,8 @@ def _read_frame(frame: Any) -> Iterator[Pending]:
         frame = frame.reset_index(named) if named else frame
         names = [str(name) for name in frame.columns]
         yield partial(_frame_rows, "table", names, lambda i: column_of(frame.iloc[:, i]), 0, frame)
-    elif isinstance(frame, list | tuple) and all(isinstance(row, dict) for row in frame):
-        yield partial(_object_rows, frame, np.arange(len(frame)), Faults("table", "row"))
-    elif isinstance(frame, list) and all(isinstance(row, tuple) for row in frame):
-        columns = list(zip_longest(*frame))
-        names = list(getattr(frame[0], "_fields", map(str, range(len(columns)))))
-        yield partial(_frame_rows, "table", names, lambda i: column_of(list(columns[i])), 0, frame)
+    elif isinstance(frame, list | tuple | Iterator | np.ndarray) and not _is_arrow(frame):
+        yield _python_rows(frame)
     else:
         try:
             table = pa.table(frame.collect() if type(frame).__name__ == "LazyFrame" else frame)
@@ -188,6 +187,27 @@ def _read_frame(frame: Any) -> Iterator[Pending]:
             got = f"{type(frame).__name__}: {shown(str(error))}"
             raise InvalidInput(f"expected a path or a data frame, got {got}") from None
         yield from _batches("table", table.schema, table.to_batches(_BATCH_ROWS))
+
+
+def _is_arrow(frame: Any) -> bool:
+    return hasattr(frame, "__arrow_c_stream__")
+
+
+def _python_rows(given: Any) -> Pending:
+    """Dicts, or else tuples or lists. A named tuple or a structured array names its columns."""
+    is_array = isinstance(given, np.ndarray)
+    rows = np.atleast_1d(given).tolist() if is_array else list(given)
+    if all(isinstance(row, dict) for row in rows):
+        return partial(_object_rows, rows, np.arange(len(rows)), Faults("table", "row"))
+    if not all(isinstance(row, tuple | list) for row in rows):
+        raise InvalidInput(
+            "expected a path, a data frame, or rows that are all dicts or all tuples;"
+            f" the first is {shown(rows[0])}"
+        )
+    columns = list(zip_longest(*rows))
+    own = given.dtype.names if is_array else getattr(rows[0], "_fields", None)
+    names = list(own or numbered(len(columns)))
+    return partial(_frame_rows, "table", names, lambda i: column_of(list(columns[i])), 0, rows)
 
 
 def _batches(source: str, schema: pa.Schema, batches: Iterable[Any]) -> Iterator[Pending]:

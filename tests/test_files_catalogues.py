@@ -34,8 +34,9 @@ def saved(tmp_path):
         pd.DataFrame(COLUMNS).to_parquet(),
         pd.DataFrame(COLUMNS),
         pl.DataFrame(COLUMNS),
+        list(zip(*COLUMNS.values(), strict=True)),
     ],
-    ids=["csv", "colons", "tsv", "printed lists", "json", "parquet", "pandas", "polars"],
+    ids=["csv", "colons", "tsv", "printed lists", "json", "parquet", "pandas", "polars", "rows"],
 )
 def test_every_spelling_of_titles_reads_the_same(saved, content):
     file = read_items(saved(content))

@@ -14,7 +14,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from test_files import NOW, SPELLINGS, rows
+from rating_files import NOW, SPELLINGS, rows
 
 from toprecs.stream import blocks
 from toprecs.stream.errors import InvalidInput

@@ -76,6 +76,11 @@ def test_a_recording_may_be_written_by_hand():
     assert answers[0].id == 7
 
 
+def test_a_logins_unknown_fields_are_ignored():
+    lines = [{"user": "bob", "item": "moon", "rating": 5}, {"user": "ann", "device": "tv"}]
+    assert [answer[0].item for answer in replay(write_lines("day.jsonl", lines))] == ["moon"]
+
+
 def test_a_bad_line_costs_only_itself(saved):
     good = Path("day.jsonl").read_text()
     bad = ["{oops", '{"user":"a","item":"b","rating":9}', '{"type":"login","k":0}', "[" * 9999]

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from toprecs.commands.folder import advising, require_store
-from toprecs.commands.inputs import read_source, require_input, sentence, source_options
+from toprecs.commands.inputs import read_source, require_input, source_options
 from toprecs.commands.options import ENGINE, KAFKA, command
-from toprecs.commands.output import counted, note, report_bad_rows, say
+from toprecs.commands.output import counted, note, report_bad_rows, say, sentence
 from toprecs.commands.queries import listed
 from toprecs.settings import Settings
 from toprecs.stream.errors import InvalidInput, StoreError
@@ -48,7 +48,7 @@ def load(settings: Settings, **given: Any) -> int:
         f"{counted(held.items, 'item')}, on the scale {held.scale[0]:g} to {held.scale[1]:g}."
     )
     for remark in remarks:
-        note(f"{sentence(remark)}.")
+        note(sentence(remark))
     return report_bad_rows(source.bad_rows, source.bad_count)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from toprecs.commands.options import columns_option, parse_columns
-from toprecs.commands.output import note
+from toprecs.commands.output import note, sentence
 from toprecs.stream.events import Scale
 
 if TYPE_CHECKING:
@@ -64,13 +64,13 @@ def require_input(given: dict[str, Any]) -> None:
         raise click.UsageError("Missing argument 'FILE'.")
 
 
-def read_source(given: dict[str, Any], scale: Scale | None, *, clamp: bool = True) -> "Source":
+def read_source(given: dict[str, Any], scale: Scale | None, *, replaying: bool = False) -> "Source":
     """Read the files of `source_options`, and say which columns and scale were taken."""
     from toprecs.stream.sources import Source
 
-    source = Source(given["file"], scale, given["columns"], clamp=clamp)
+    source = Source(given["file"], scale, given["columns"], replaying=replaying)
     if given["items"]:
-        source.add_items(list(given["items"]), given["item_columns"])
+        source.add_items(given["items"], given["item_columns"])
     if given["trust"]:
         source.add_trust(given["trust"], given["trust_columns"])
     for line in source.notes:
@@ -79,8 +79,3 @@ def read_source(given: dict[str, Any], scale: Scale | None, *, clamp: bool = Tru
         low, high = source.scale
         note(f"Took the scale to be {low:g} to {high:g}; give --scale LOW,HIGH to choose another.")
     return source
-
-
-def sentence(words: str) -> str:
-    """The words with a capital letter."""
-    return words[:1].upper() + words[1:]

@@ -7,9 +7,8 @@ import click
 import msgspec
 
 from toprecs.commands.folder import reading, require_store, writing
-from toprecs.commands.inputs import sentence
 from toprecs.commands.options import ENGINE, command, json_option
-from toprecs.commands.output import counted, note, say, say_json, say_json_lines, table
+from toprecs.commands.output import counted, note, say, say_json, say_json_lines, sentence, table
 from toprecs.settings import Settings
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -47,7 +46,7 @@ def status(settings: Settings, as_json: bool) -> None:
     rows["local writes"] = "yes" if held.local_writes else "no"
     click.echo(table(rows.items()))
     for remark in remarks:
-        note(f"{sentence(remark)}.")
+        note(sentence(remark))
 
 
 def _size(path: Path) -> int:

@@ -60,6 +60,11 @@ def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = (), right: 
     return tabulate(cells, headers, style, disable_numparse=True, colalign=sides if cells else ())
 
 
+def sentence(words: str) -> str:
+    """The words with a capital letter and a full stop."""
+    return f"{words[:1].upper()}{words[1:]}."
+
+
 def counted(count: int, noun: str) -> str:
     """Such as "1 rating" and "2,000 ratings"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

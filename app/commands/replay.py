@@ -70,7 +70,8 @@ def _answer(settings: Settings, given: dict[str, Any], expect: Path | None) -> i
     from toprecs.testing import differences, read_saved, scratch_playback
 
     saved = read_saved(expect) if expect else []
-    source, tally = read_source(given, settings.scale or DEFAULT_SCALE, clamp=False), Counter[str]()
+    source = read_source(given, settings.scale or DEFAULT_SCALE, replaying=True)
+    tally = Counter[str]()
     nothing_asked = InvalidInput(
         "the file holds no login to answer; to import its ratings, add --kafka HOST:PORT "
         "or use `toprecs load`"
