@@ -26,9 +26,24 @@ MODULES = {
     "operations": ["status", "export", "verify", "backup", "restore", "purge"],
 }
 _HOMES = {name: module for module, names in MODULES.items() for name in names}
+_SWITCHES = "--json", "--help", "--dashboard", "--purge"
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Options that stand before the command are the command's."""
+        words = iter(enumerate(args))
+        for place, word in words:
+            if word in _HOMES:
+                return super().parse_args(ctx, [word, *args[:place], *args[place + 1 :]])
+            if not word.startswith("-"):
+                return super().parse_args(ctx, [word])  # Which names the right command.
+            if word == "-k" or (
+                word.startswith("--") and "=" not in word and word not in _SWITCHES
+            ):
+                next(words, None)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_HOMES)
 
@@ -50,10 +65,10 @@ class _Commands(click.Group):
     epilog="New here? Run `toprecs demo`. `toprecs COMMAND --help` explains one command.",
 )
 @click.version_option(package_name="toprecs", message="toprecs %(version)s")
-@click.option("--data", metavar="DIR", help="The store's folder; also taken after the command.")
-@click.option("--config", metavar="FILE", help="A TOML file of settings; the same.")
+@click.option("--data", metavar="DIR", expose_value=False, help="The store's folder.")
+@click.option("--config", metavar="FILE", expose_value=False, help="A TOML file of settings.")
 @click.pass_context
-def toprecs(context: click.Context, data: str | None, config: str | None) -> None:
+def toprecs(context: click.Context) -> None:
     """A streaming recommender whose top-k lists are fresh, exact and fast."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())

@@ -18,6 +18,7 @@ from msgspec import UNSET
 from toprecs import sample
 from toprecs.commands.output import counted, note, say, table
 from toprecs.consumers.playback import Playback, records
+from toprecs.ranking.metrics import lowest_relevant
 from toprecs.settings import Settings
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Forget, Rate
@@ -160,8 +161,7 @@ class FileStory:
 
     def __init__(self, source: Source, user: str | None) -> None:
         self._source = source
-        low, high = source.scale
-        self._liked_from = low + 0.7 * (high - low)
+        self._liked_from = lowest_relevant(source.scale)
         rows = source.ratings
         liked = np.bincount(rows.user[rows.rating >= self._liked_from], minlength=len(rows.users))
         counts, forgotten = Counter(dict(zip(rows.users, liked.tolist(), strict=True))), set()

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from toprecs.commands.output import sentence
 from toprecs.consumers.engine import Engine
 from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending
 from toprecs.ranking.metrics import lowest_relevant
@@ -18,10 +19,10 @@ from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
 from toprecs.ranking.results import Results
 from toprecs.recommender import Recommender
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import plain
-from toprecs.stream.files import read_items, read_ratings, read_trust
+from toprecs.stream.events import Describe, Trust, plain
 from toprecs.stream.queries import MAX_K
 from toprecs.stream.ratings import Ratings
+from toprecs.stream.sources import Source
 
 DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
 _ALWAYS = {"popular": Popular, "trending": Trending, NO_RANKER: Neighbours}
@@ -38,7 +39,7 @@ class _Plan(Struct):
 
 def evaluate(
     data: Any,
-    rankers: Iterable[Any] | Mapping[str, Any] = DEFAULT_RANKERS,
+    rankers: Iterable[Any] | Mapping[str, Any] | None = None,
     split: str = "time",
     k: int = 10,
     seed: int = 0,
@@ -58,16 +59,17 @@ def evaluate(
     "random" or "test-then-train". Other keywords are settings.
     """
     plan = _checked(split=split, k=k, seed=seed, relevant=relevant, logins=logins, refits=refits)
-    entrants = _entrants(rankers, plan.seed)
+    entrants = _entrants(DEFAULT_RANKERS if rankers is None else rankers, plan.seed)
     if plan.split == "random":
         settings = {"recency": None, "trend": 0} | settings
     settings.pop("data", None)  # Never the caller's store.
     settings["ranker"] = None
     with Recommender(**settings) as rec:
         engine = rec.engine
-        ratings, notes, bad_rows, bad_count = _read(engine, data, columns, items, trust)
+        source, ratings = _read(engine, data, columns, items, trust)
+        notes = _notes(source)
         if plan.split != "random" and not np.ptp(ratings.time):
-            notes.append("The ratings have no times to go by, so their order is taken as random.")
+            notes.append("the ratings have no times to go by, so their order is taken as random")
             if plan.split == "time":
                 plan.split = "random"
             else:
@@ -84,12 +86,9 @@ def evaluate(
         trial = Trial(ratings, contenders, feed, plan.k, plan.seed, least, plan.logins)
         streamed = plan.split == "test-then-train"
         results = trial.test_then_train(plan.refits) if streamed else trial.holdout(plan.split)
-        results.notes[:0] = [
-            *notes,
-            *engine.advice(),
-            f"Ratings of {least:g} or more are relevant.",
-        ]
-    results.bad_rows, results.bad_count = bad_rows, bad_count
+        notes += [*engine.advice(), f"ratings of {least:g} or more are relevant"]
+    results.notes[:0] = map(sentence, notes)
+    results.bad_rows, results.bad_count = list(map(str, source.bad_rows)), source.bad_count
     return results
 
 
@@ -139,27 +138,37 @@ def _contenders(engine: Engine, entrants: dict[str, Any]) -> dict[str, Contender
 
 def _read(
     engine: Engine, data: Any, columns: Mapping[str, str | int] | None, items: Any, trust: Any
-) -> tuple[Ratings, list[str], list[str], int]:
-    """The ratings, with notes and bad rows. The scale, the items and the trust go to the engine."""
-    files: list[Any] = []
-    if not isinstance(data, Ratings):
-        files.append(read_ratings(data, scale=engine.parameters.scale, columns=columns))
-        engine.set_scale(files[0].scale)
-        data = files[0].ratings
-    if not len(data):
-        raise InvalidInput("there are no ratings to evaluate on")
-    notes = [
-        f"The scale was taken to be {file.scale[0]:g} to {file.scale[1]:g}; set `scale` to choose."
-        for file in files
-        if file.scale_inferred
-    ]
-    for reader, source in ((read_items, items), (read_trust, trust)):
-        if source is not None:
-            files.append(reader(source))
-            engine.apply(files[-1].events)
-    notes += [note for file in files for note in file.notes]
-    bad_rows = [str(row) for file in files for row in file.bad_rows]
-    if bad_count := sum(file.bad_count for file in files):
-        notes.append(f"Bad rows left out: {bad_count:,}. The first is {bad_rows[0]}")
-    ratings = replace(data, rating=np.minimum(data.rating, engine.scale[1]))
-    return ratings, notes, bad_rows, bad_count
+) -> tuple[Source, Ratings]:
+    """The source and its ratings. The scale, the items and the trust go to the engine."""
+    source = Source(None if isinstance(data, Ratings) else data, engine.parameters.scale, columns)
+    if items is not None:
+        source.add_items(items)
+    if trust is not None:
+        source.add_trust(trust)
+    ratings, catalogue = data if isinstance(data, Ratings) else source.ratings, source.catalogue
+    if source.recording:
+        ratings, catalogue = _outcome(source)
+    if not len(ratings):
+        fault = f"; the first fault is {source.bad_rows[0]}" if source.bad_rows else ""
+        raise InvalidInput(f"there are no ratings to evaluate on{fault}")
+    engine.set_scale(source.scale)
+    engine.apply(catalogue)
+    return source, replace(ratings, rating=np.minimum(ratings.rating, source.scale[1]))
+
+
+def _outcome(recording: Source) -> tuple[Ratings, list[Describe | Trust]]:
+    """What a recording leaves in a store: nothing that was unrated or forgotten."""
+    with Recommender(scale=recording.scale, memory=0, ranker=None) as rec:
+        rec.engine.load_source(recording)
+        catalogue = [event for event in rec.export() if isinstance(event, Describe | Trust)]
+        return rec.engine.state.facts().ratings, catalogue
+
+
+def _notes(source: Source) -> list[str]:
+    notes = source.notes[:]
+    if source.scale_inferred:
+        low, high = source.scale
+        notes.append(f"the scale was taken to be {low:g} to {high:g}; set `scale` to choose")
+    if source.bad_count:
+        notes.append(f"bad rows left out: {source.bad_count:,}; the first is {source.bad_rows[0]}")
+    return notes

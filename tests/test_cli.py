@@ -148,6 +148,13 @@ def test_the_folder_comes_from_a_flag_on_either_side_a_variable_or_a_file(monkey
     assert sorted(path.parent.name for path in Path().glob("*/rocksdb")) == ["a", "b", "c", "d"]
 
 
+def test_any_option_may_stand_before_the_command():
+    ok("--scale", "1,10", "--data", "status", "rate", "ann", "x", "9")
+    assert ok("--json", "--data=status", "status").lines[0]["scale"] == [1, 10]
+    assert items("-k", "1", "--data", "status", "recommend", "bob") == ["x"]
+    assert "Did you mean 'status'" in refused("--data", "status", "statis", "purge")
+
+
 @with_films
 @pytest.mark.parametrize(
     ("arguments", "message"),

@@ -135,6 +135,15 @@ def test_a_pair_rated_twice_is_not_tested_on_what_it_was_trained_on(split):
     assert evaluate(Parrot(), data=twice, split=split, k=60)["Parrot"].recall == 0
 
 
+def test_a_recording_counts_for_what_it_leaves_in_a_store(tmp_path):
+    events = [*FRAME.to_dict("records"), {"type": "forget", "user": "u0"}]
+    events += [{"type": "item", "item": "i1", "title": "One"}, {"user": "u1", "k": 3}]
+    (path := tmp_path / "day.jsonl").write_text("\n".join(map(json.dumps, events)))
+    ours, plain = evaluate(data=path), evaluate(data=FRAME[FRAME["user"] != "u0"])
+    assert (ours.bad_count, ours.logins) == (0, plain.logins)
+    assert ours["neighbours"].ndcg == pytest.approx(plain["neighbours"].ndcg)
+
+
 def test_undated_clicks_are_split_at_random_and_sampled():
     results = evaluate(data=FRAME[FRAME["rating"] > 3][["user", "item"]], logins=20, scale=None)
     assert (results.split, results.logins) == ("random", 20)
@@ -186,7 +195,7 @@ def test_the_evaluate_command(tmp_path, capsys):
     assert plot.read_bytes().startswith(b"\x89PNG")
     assert main([*command, "--plot", str(tmp_path / "plot.doc")]) == 2
     file.write_text(file.read_text() + "u1,i1,many,0\n")
-    assert main([*command, "--rankers", "neighbours"]) == 3
+    assert main([*command, "neighbours"]) == 3
     printed = capsys.readouterr()
     assert "NDCG@10" in printed.out and "many" in printed.err
 
@@ -197,7 +206,7 @@ def test_the_train_command(tmp_path, capsys):
     data = ["--data", str(tmp_path)]
     assert main(["train", "bpr:factors=4", "--learning-rate", "0.1", "--epochs=3", *data]) == 0
     assert f"Trained bpr on {len(FRAME):,} ratings" in capsys.readouterr().out
-    assert main(["train", "slim", "--neighbours", "7", *data]) == 0
+    assert main(["train", "--epochs", "2", "slim", "--neighbours", "7", *data]) == 0
     assert main(["recommend", "u0", "--ranker", "bpr", "--json", *data]) == 0
     assert '"source":"bpr"' in capsys.readouterr().out
     assert main(["train", "bpr", "factors=many", *data]) == 1

@@ -12,7 +12,6 @@ from toprecs.state.parameters import Parameters
 
 ENGINE = Parameters.__struct_fields__
 KAFKA = ("kafka.servers", "kafka.prefix")
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 _METAVARS = {"data": "DIR", "kafka.servers": "HOST:PORT", "scale": "LOW,HIGH", "memory": "SIZE"}
 
@@ -47,11 +46,8 @@ class _Command(click.Command):
         self.params.append(config)
 
     def invoke(self, ctx: click.Context) -> Any:
-        before = ctx.find_root().params
         given = {setting.name: ctx.params.pop(setting.variable.lower()) for setting in self._flags}
-        if given.get("data") is None:
-            given["data"] = before.get("data")
-        config = ctx.params.pop("config") or before.get("config")
+        config = ctx.params.pop("config")
         keywords = {name: text for name, text in given.items() if text is not None}
         ctx.params["settings"] = load_settings(keywords, Path(config) if config else None)
         return super().invoke(ctx)

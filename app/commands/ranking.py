@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from toprecs.commands.folder import writing
-from toprecs.commands.options import ENGINE, FILE, columns_option, command, json_option
+from toprecs.commands.inputs import INPUT
+from toprecs.commands.options import ENGINE, columns_option, command, json_option
 from toprecs.commands.output import counted, report_bad_rows, say, say_json
 from toprecs.ranking.registry import MODELS, check_name, parse_options
 from toprecs.settings import Settings
@@ -39,7 +40,8 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
 
 
 @command(*_TUNABLE)
-@click.argument("file", type=FILE)
+@click.argument("file", type=INPUT)
+@click.argument("named", nargs=-1, callback=_rankers, metavar="[RANKER]...")
 @click.option(
     "--rankers",
     "--ranker",
@@ -60,8 +62,8 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
 @click.option("--relevant", type=float, help="The lowest rating that counts as a hit.")
 @click.option("--logins", default=50_000, show_default=True, help="Sample at most this many tests.")
 @click.option("--refits", default=20, show_default=True, help="Trainings along the stream.")
-@click.option("--items", type=FILE, help="Titles and tags, for the rankers that use tags.")
-@click.option("--trust", type=FILE, help="Who trusts whom, for trustsvd.")
+@click.option("--items", type=INPUT, multiple=True, help="Tags, for the rankers that use them.")
+@click.option("--trust", type=INPUT, help="Who trusts whom, for trustsvd.")
 @columns_option
 @json_option
 @click.option(
@@ -74,6 +76,8 @@ def evaluate(
     settings: Settings,
     file: Path,
     rankers: list[str],
+    named: list[str],
+    items: tuple[Path, ...],
     as_json: bool,
     plot: Path | None,
     **plan: Any,
@@ -89,7 +93,9 @@ def evaluate(
         if getattr(settings, name) != getattr(Settings(), name)
         or source(f"toprecs_{name}") == click.core.ParameterSource.COMMANDLINE
     }
-    results = evaluation.evaluate(file, rankers or evaluation.DEFAULT_RANKERS, **plan, **given)
+    results = evaluation.evaluate(
+        file, rankers + named or None, items=items or None, **plan, **given
+    )
     if as_json:
         say_json(results)
     else:
@@ -101,17 +107,17 @@ def evaluate(
 
 
 @command("data", "memory")
-@click.argument("name", metavar="RANKER")
-@click.argument("words", nargs=-1, metavar="[OPTION=VALUE]...")
+@click.argument("words", nargs=-1, required=True, metavar="RANKER [OPTION=VALUE]...")
 # These are settings too, but here they can only mean a ranker's options.
 @click.option("--neighbours", hidden=True)
 @click.option("--shrinkage", hidden=True)
 @click.option("--damping", hidden=True)
-def train(settings: Settings, name: str, words: tuple[str, ...], **flags: str | None) -> None:
+def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> None:
     """Train a ranker on the store's ratings, as in: toprecs train mf factors=64 epochs=20."""
-    name, _, attached = name.partition(":")  # As `evaluate` writes them.
+    ranker, *assignments = sorted(_assignments(words), key=lambda w: "=" in w.partition(":")[0])
+    name, _, attached = ranker.partition(":")  # As `evaluate` writes them.
     check_name(name)
-    options = parse_options([attached, *_assignments(words)])
+    options = parse_options([attached, *assignments])
     options |= {key: value for key, value in flags.items() if value is not None}
     advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
     with writing(settings, advice) as engine:
