@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote, unquote_plus
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -45,7 +45,7 @@ def path_id(request: Request) -> str:
 
 
 class QueryString:
-    """Reads some of a struct's fields from a URL. A list is given by repeating its name."""
+    """Reads some of a struct's fields from a URL. A list repeats its name, or has bare commas."""
 
     def __init__(self, kind: type[msgspec.Struct], without: Iterable[str] = ()) -> None:
         self._kind = kind
@@ -55,21 +55,27 @@ class QueryString:
     def read(self, request: Request, **values: Any) -> Any:
         try:
             query = request.scope["query_string"].decode()
-            for name, value in parse_qsl(query, keep_blank_values=True, errors="strict"):
+            for pair in filter(None, query.split("&")):
+                name, _, value = pair.partition("=")
+                name = _unescaped(name)
                 if name not in self._is_list:
                     known = ", ".join(self._is_list)
                     raise InvalidInput(f"unknown parameter {name!r}; choose from {known}")
                 if self._is_list[name]:
-                    values.setdefault(name, []).append(value)
+                    values.setdefault(name, []).extend(map(_unescaped, value.split(",")))
                 elif name in values:
                     raise InvalidInput(f"the parameter {name!r} is given twice")
                 else:
-                    values[name] = value
+                    values[name] = _unescaped(value)
             return msgspec.convert(values, self._kind, strict=False)
         except UnicodeError:
             raise InvalidInput("the query is not percent-encoded UTF-8") from None
         except msgspec.ValidationError as error:
             raise InvalidInput(str(error)) from None
+
+
+def _unescaped(text: str) -> str:
+    return unquote_plus(text, errors="strict")
 
 
 def _is_list(kind: Any) -> bool:

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+JSON = {"Content-Type": "application/json"}
+
 
 def until(condition, seconds=300):
     """Wait for the condition to give something true, and return that."""
@@ -51,6 +53,26 @@ def serving(tmp_path):
     folders = (tmp_path / f"store-{number}" for number in itertools.count())
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(running(next(folders), **settings))
+
+
+@pytest.fixture
+def web(serving):
+    client = serving()
+    assert client.post("/events", json=films()).json() == {"accepted": len(films())}
+    return client
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """For tests that disturb no other."""
+    with running(tmp_path_factory.mktemp("store")) as client:
+        client.post("/events", json=films()).raise_for_status()
+        yield client
+
+
+def items(response):
+    assert response.status_code == 200, response.text
+    return [hit["item"] for hit in response.json()["items"]]
 
 
 FILMS = {

@@ -2,7 +2,7 @@
 
 import httpx
 import pytest
-from serving import films, running
+from serving import JSON, running
 
 from toprecs.server import check
 from toprecs.settings import load_settings
@@ -10,14 +10,6 @@ from toprecs.stream.errors import InvalidInput
 
 TOKEN = "correct:horse"
 RATING = b'{"user": "bob", "item": "heat"}'
-JSON = {"Content-Type": "application/json"}
-
-
-@pytest.fixture(scope="module")
-def local(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("store")) as client:
-        client.post("/events", json=films()).raise_for_status()
-        yield client
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +25,8 @@ def test_any_address_but_loopback_needs_a_token(host):
     check(load_settings({"host": host, "token": TOKEN}))
 
 
-def test_the_default_address_is_loopback(local):
-    assert local.base_url.host == "127.0.0.1"
+def test_the_default_address_is_loopback(shared):
+    assert shared.base_url.host == "127.0.0.1"
 
 
 def test_the_token_guards_everything_but_the_probes(guarded):
@@ -78,8 +70,8 @@ def test_the_token_is_a_bearer_or_a_password_under_any_host_name(guarded):
         ("", 403),
     ],
 )
-def test_without_a_token_the_host_must_be_this_machine(local, host, status):
-    assert local.get("/users/ann/recommendations", headers={"Host": host}).status_code == status
+def test_without_a_token_the_host_must_be_this_machine(shared, host, status):
+    assert shared.get("/users/ann/recommendations", headers={"Host": host}).status_code == status
 
 
 @pytest.mark.parametrize(
@@ -93,8 +85,8 @@ def test_without_a_token_the_host_must_be_this_machine(local, host, status):
         {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"},
     ],
 )
-def test_another_site_can_neither_read_nor_write(local, guarded, headers):
-    for web in (local, guarded):
+def test_another_site_can_neither_read_nor_write(shared, guarded, headers):
+    for web in (shared, guarded):
         responses = [
             web.get("/users/ann/recommendations", headers=headers),
             web.post("/events", content=RATING, headers=headers | JSON),
@@ -102,25 +94,25 @@ def test_another_site_can_neither_read_nor_write(local, guarded, headers):
             web.options("/events", headers=headers | {"Access-Control-Request-Method": "POST"}),
         ]
         assert [response.status_code for response in responses] == [403] * 4
-    assert local.service.engine.profile("ann") and not local.service.engine.profile("bob")
+    assert shared.service.engine.profile("ann") and not shared.service.engine.profile("bob")
 
 
-def test_another_site_may_link_to_the_dashboard_but_not_frame_it(local):
+def test_another_site_may_link_to_the_dashboard_but_not_frame_it(shared):
     link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
     assert (
-        "frame-ancestors 'none'" in local.get("/", headers=link).headers["Content-Security-Policy"]
+        "frame-ancestors 'none'" in shared.get("/", headers=link).headers["Content-Security-Policy"]
     )
-    assert local.get("/", headers=link | {"Sec-Fetch-Dest": "iframe"}).status_code == 403
+    assert shared.get("/", headers=link | {"Sec-Fetch-Dest": "iframe"}).status_code == 403
 
 
 @pytest.mark.parametrize(
     "kind", ["", "text/plain", "text/plain; application/json", "application/x-www-form-urlencoded"]
 )
-def test_a_body_must_be_sent_as_json(local, kind):
-    assert local.post("/events", content=RATING, headers={"Content-Type": kind}).status_code == 415
-    assert not local.service.engine.profile("bob")
+def test_a_body_must_be_sent_as_json(shared, kind):
+    assert shared.post("/events", content=RATING, headers={"Content-Type": kind}).status_code == 415
+    assert not shared.service.engine.profile("bob")
 
 
-def test_json_may_name_its_charset(local):
+def test_json_may_name_its_charset(shared):
     headers = {"Content-Type": "Application/JSON; charset=utf-8"}
-    assert local.post("/events", content=b"[]", headers=headers).status_code == 200
+    assert shared.post("/events", content=b"[]", headers=headers).status_code == 200

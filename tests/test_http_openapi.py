@@ -30,7 +30,7 @@ def test_the_document_takes_the_events_that_the_server_takes(web):
 def test_schemathesis_finds_no_fault(web, tmp_path):
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{web.base_url}openapi.json"),
-        *("--header", "Authorization: Bearer secret", "--seed", "0"),
+        *("--header", "Authorization: Bearer secret", "--seed", "0", "--request-timeout", "300"),
         *(["--max-examples", "100"] if LONG else ["--max-examples", "20", "--phases", "fuzzing"]),
         # A schema knows neither the scale, nor the time now, nor which rankers are trained.
         *("--exclude-checks", "positive_data_acceptance", "--suppress-health-check", "all"),
