@@ -3,11 +3,9 @@
 Usage: python -m benchmarks.mfcc DATASETS [--only SECTION ...]
 """
 
-import argparse
 import itertools
 import time
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -19,6 +17,7 @@ from sklearn.preprocessing import normalize
 from benchmarks.data import ten_million
 from benchmarks.holdout import Holdout
 from benchmarks.report import write_plot, write_table
+from benchmarks.sections import run_sections
 from benchmarks.timing import duration, times
 from toprecs.ranking.blocks import Partition
 from toprecs.ranking.data import TrainingData
@@ -245,15 +244,6 @@ def clusters(folder):
     plot("clusters", "clusters", counts, "seconds", {"generated 10M": lines})
 
 
-SECTIONS = {
-    section.__name__: section
-    for section in (accuracy, tuning, dimensions, weight, sharing, clusterings, speed, clusters)
-}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", type=Path)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
-    arguments = parser.parse_args()
-    for section in arguments.only:
-        SECTIONS[section](arguments.datasets)
+    sections = accuracy, tuning, dimensions, weight, sharing, clusterings, speed, clusters
+    run_sections(__doc__, sections)

@@ -3,10 +3,8 @@
 Usage: python -m benchmarks.rankers DATASETS [--only SECTION ...] [--data NAME ...]
 """
 
-import argparse
 import warnings
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +13,7 @@ from scipy.sparse import csr_matrix
 from benchmarks.data import PUBLIC, generated, public
 from benchmarks.ranker_protocols import given_n, rated_only
 from benchmarks.report import write_table
+from benchmarks.sections import run_sections
 from benchmarks.timing import compile_kernels, duration, latencies, some_users, timed, times
 from toprecs import Recommender, evaluate
 from toprecs.ranking.registry import MODELS
@@ -171,21 +170,6 @@ def login_times(rec, ratings, name):
     return np.median(turns, axis=(0, 2))
 
 
-SECTIONS = {section.__name__: section for section in (tables, stream, papers, speed)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", type=Path)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    parser.add_argument(
-        "--data", nargs="+", choices=PUBLIC, default=list(PUBLIC), help="for tables"
-    )
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for section in arguments.only:
-        SECTIONS[section](arguments.datasets, arguments.data)
-
-
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    run_sections(__doc__, [tables, stream, papers, speed], data=PUBLIC)

@@ -3,9 +3,6 @@
 Usage: python -m benchmarks.rating_models DATASETS [--only SECTION ...]
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import surprise
@@ -13,6 +10,7 @@ import surprise
 from benchmarks.data import PUBLIC, public
 from benchmarks.holdout import Holdout
 from benchmarks.report import write_table
+from benchmarks.sections import run_sections
 from benchmarks.timing import duration, timed, times
 from toprecs import Recommender
 from toprecs.ranking.registry import model_type
@@ -99,12 +97,5 @@ def speed(folder):
     write_table(PAGE, "speed", ["", "factors", "epochs", "toprecs", "Surprise", "ratio"], rows)
 
 
-SECTIONS = {section.__name__: section for section in (accuracy, trust, speed)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", type=Path)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
-    arguments = parser.parse_args()
-    for section in arguments.only:
-        SECTIONS[section](arguments.datasets)
+    run_sections(__doc__, [accuracy, trust, speed])

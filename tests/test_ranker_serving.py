@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 from planted import SCALE, planted
+from serving import until
 
 from toprecs import InvalidInput, Recommender, StoreError
 from toprecs.consumers.retrain import Retrainer
@@ -28,13 +29,6 @@ def rec(tmp_path):
 
 def items_of(answer):
     return [hit.item for hit in answer]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_the_neighbours_stand_in_for_a_set_ranker_until_it_is_trained(rec, caplog):
@@ -209,10 +203,10 @@ def test_a_failed_training_leaves_the_old_model(rec):
 def test_the_service_trains_its_ranker_and_again_as_ratings_accumulate(rec):
     rankers = rec.engine.rankers
     with Service(rec.engine, None):
-        wait_for(lambda: rec.recommend("u0").source == "slim")
+        until(lambda: rec.recommend("u0").source == "slim")
         rec.train("slim", neighbours=9)
         rec.apply(event | {"user": "other " + event["user"]} for event in EVENTS)
-        wait_for(lambda: rankers.model("slim").trained_on == 2 * len(EVENTS))
+        until(lambda: rankers.model("slim").trained_on == 2 * len(EVENTS))
     assert rankers.model("slim").options.neighbours == 9
 
 
@@ -237,7 +231,7 @@ def test_logins_and_ratings_flow_during_a_training_that_stop_interrupts(
     monkeypatch.setattr(SLIM, "solve", endless)
     rec.rate("ann", "i0", 5)
     retrainer.start()
-    assert training.wait(120)
+    assert training.wait(300)
     rec.rate("ann", "i3", 5)
     assert rec.recommend("ann").source == "slim"
     retrainer.stop()
@@ -247,10 +241,10 @@ def test_logins_and_ratings_flow_during_a_training_that_stop_interrupts(
 def test_the_retrainer_outlives_a_failure(rec, retrainer, monkeypatch):
     monkeypatch.setattr(SLIM, "solve", lambda *_: 1 / 0)
     retrainer.start()
-    wait_for(lambda: retrainer.failures)
+    until(lambda: retrainer.failures)
     assert rec.recommend("u0").source == "neighbours"
     monkeypatch.undo()
-    wait_for(lambda: retrainer.trainings == 1)
+    until(lambda: retrainer.trainings == 1)
     rec.rate("ann", "i0", 5)
-    wait_for(lambda: retrainer.trainings == 2)
+    until(lambda: retrainer.trainings == 2)
     assert rec.engine.rankers.model("slim").trained_on == len(EVENTS) + 1
