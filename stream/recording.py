@@ -98,5 +98,6 @@ def _decode(record: bytes) -> Entry:
         fields = decode_json(record)
         if not isinstance(fields, dict) or "type" in fields:
             raise
-        entry = msgspec.convert(fields, RecordedLogin if is_login(fields) else Rate)
+        kind: Any = RecordedLogin if is_login(fields) else Rate
+        entry = msgspec.convert(fields, kind)
     return entry
