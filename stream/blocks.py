@@ -33,13 +33,8 @@ class Block(NamedTuple):
     encoding: str
 
     def json_lines(self) -> Iterator[tuple[int, bytes]]:
-        """The lines that are not blank, with their numbers.
-
-        JSON is Unicode, so other bytes stay as they were written, and spoil only their own line.
-        """
-        is_unicode = self.encoding.startswith("utf")
-        text = self.text if is_unicode else self.text.decode().encode(self.encoding)
-        lines = enumerate(map(bytes.strip, text.split(b"\n")), self.line)
+        """The lines that are not blank, with their numbers."""
+        lines = enumerate(map(bytes.strip, self.text.split(b"\n")), self.line)
         return ((number, line) for number, line in lines if line)
 
 
@@ -63,7 +58,11 @@ def _recoded(raw: bytes) -> tuple[bytes, str]:
     from bs4.dammit import UnicodeDammit
 
     decoded = UnicodeDammit(raw, user_encodings=["utf-8", "cp1252", "latin-1"])
-    return (decoded.unicode_markup or "").encode(), str(decoded.original_encoding)
+    encoding = str(decoded.original_encoding)
+    if encoding.startswith("utf") or len(lines := raw.splitlines(keepends=True)) == 1:
+        return (decoded.unicode_markup or "").encode(), encoding
+    # Line by line, or one stray byte in UTF-8 would change the ids of every other line.
+    return b"".join(line if line.isascii() else _recoded(line)[0] for line in lines), encoding
 
 
 def _refuse_binary(path: Path, raw: bytes, text: bytes) -> None:

@@ -69,10 +69,13 @@ def test_all_bad_rows_are_counted_and_the_first_are_kept(read):
     assert [bad.line for bad in file.bad_rows] == list(range(2, 1002))
 
 
-def test_a_stray_byte_in_json_spoils_only_its_line(read):
-    line = '{"user":"Zoë","item":"A"}\n'
-    file = read(line.encode() + line.encode("cp1252"))
-    assert (rows(file), places(file)) == ([("Zoë", "A", CLICK, 0)], [(2, None)])
+@pytest.mark.parametrize(
+    ("head", "line"), [("user,item\n", "Zoë,A\n"), ("", '{"user":"Zoë","item":"A"}\n')]
+)
+def test_each_line_keeps_its_own_encoding(read, head, line):
+    file = read((head + line).encode() + line.encode("cp1252"))
+    assert (file.ratings.users, len(file.ratings)) == (["Zoë"], 2)
+    assert any("cp1252" in note for note in file.notes)
 
 
 @pytest.mark.parametrize(
