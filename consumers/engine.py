@@ -21,7 +21,7 @@ from toprecs.stream.events import Clock, Describe, Event, Rate, Scale, convert_e
 from toprecs.stream.progress import progress
 from toprecs.stream.queries import Answer, Hit, Login
 from toprecs.stream.ratings import Ratings
-from toprecs.topk.search import Found, Search
+from toprecs.topk.search import Row, Search
 
 if TYPE_CHECKING:
     from toprecs.ranking.serving import Rankers
@@ -122,13 +122,13 @@ class Engine:
             query = search.query(login)
             ranker = self._ranker(login.ranker) if login.item is None else None
             if ranker:
-                found = self.rankers.rank(ranker, query, count)
+                hits = self._hits(self.rankers.rank(ranker, query, count).rows(), ranker)
             else:
-                found = search.top(query, count, algorithm)
-            hits = self._hits(found, ranker or "neighbours")
+                hits = self._hits(search.top_rows(query, count, algorithm), "neighbours")
             if len(hits) < count:
-                filling = search.trending(query, count - len(hits), found.items)
-                hits += self._hits(filling, "trending")
+                taken = self.state.items.known([hit.item for hit in hits])
+                filling = search.trending(query, count - len(hits), taken)
+                hits += self._hits(filling.rows(), "trending")
         del hits[: login.offset]
         return Answer(login.id, query.user, hits, hits[0].source if hits else "trending")
 
@@ -152,9 +152,9 @@ class Engine:
                 if plain and not self._closed
                 else []
             )
-            for (place, query), found in zip(plain.items(), tops, strict=False):
-                if len(found.items) == k:
-                    hits = self._hits(found, "neighbours")
+            for (place, query), rows in zip(plain.items(), tops, strict=False):
+                if len(rows) == k:
+                    hits = self._hits(rows, "neighbours")
                     answers[place] = Answer(logins[place].id, query.user, hits, "neighbours")
         return answers
 
@@ -309,16 +309,16 @@ class Engine:
     def _ranker(self, asked: str | None) -> str | None:
         return self.rankers.choose(asked) if asked or self.parameters.ranker else None
 
-    def _hits(self, found: Found, source: str) -> list[Hit]:
+    def _hits(self, rows: Iterable[Row], source: str) -> list[Hit]:
         names, title = self.state.items.names, self.state.catalogue.titles.get
         hits = []
-        for item, score, (first, second, third) in zip(
-            found.items.tolist(), found.scores.tolist(), found.because.tolist(), strict=True
-        ):
+        for score, item, first, second, third in rows:
             if third >= 0:
                 because = [names[first], names[second], names[third]]
+            elif second >= 0:
+                because = [names[first], names[second]]
             else:
-                because = [names[reason] for reason in (first, second) if reason >= 0]
+                because = [names[first]] if first >= 0 else []
             hits.append(Hit(names[item], score, because, source, title(item)))
         return hits
 

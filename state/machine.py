@@ -20,6 +20,7 @@ class Box(structref.StructRefProxy):  # type: ignore[misc]
     """A tuple of arrays already in numba's form: converting it costs 10 µs on every call."""
 
     value: Any
+    _numba_type_ = structref.StructRefProxy._type  # Read on every call; a property is slower.
 
 
 structref.define_proxy(Box, BoxType, ["value"])

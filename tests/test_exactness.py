@@ -122,3 +122,33 @@ def test_any_history_gives_the_oracles_answers(seed, tmp_path, monkeypatch):
     rec.close()
     with Recommender(tmp_path, memory=rng.choice(budgets), **settings) as reopened:
         assert reopened.recommend(**query) == answer
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_long_undated_profiles_with_a_few_recent_ratings(seed, monkeypatch):
+    """Many equal weights make the probe bound sums by their squares, and explore prune by them."""
+    rng = random.Random(seed)
+    monkeypatch.setattr(build, "LIST_DEPTH", 32)
+    settings = {"scale": (1, 5), "neighbours": rng.choice([3, 8]), "trend": seed % 2 / 2}
+    events = [
+        {
+            "user": f"u{user}",
+            "item": f"i{(int(300 * rng.random() ** 2) + 100 * (user % 3)) % 400}",
+            "rating": rng.choice([3, 4, 5, 5]),
+            "time": DAY * rng.randrange(1, 9) if rng.random() < 0.04 else 0,
+        }
+        for user in range(60)
+        for _ in range(rng.choice([30, 200]))
+    ]
+    oracle, pruned = Oracle(**settings), 0
+    oracle.apply(events)
+    with Recommender(memory=rng.choice([400_000, "2GB"]), **settings) as rec:
+        rec.apply(events)
+        for user in range(60):
+            answer = rec.recommend(f"u{user}")
+            run = rec.engine.search._work.run[0]
+            pruned += bool(run["recent"] and run["squared"])
+            assert answer == rec.recommend(f"u{user}", algorithm="naive-1")
+            if user % 10 == 0:
+                oracle.check(answer, user=f"u{user}")
+    assert pruned > 10

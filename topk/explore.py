@@ -16,7 +16,7 @@ from toprecs.state.machine import prefetch
 from toprecs.state.pairs import MOMENTS, PEARSON_UNIT, correlation, pair_of, rounded, strength_of
 from toprecs.topk.hits import beats, push, sort_hits
 from toprecs.topk.walk import co_rater, credit, sum_with_all, sum_with_tail
-from toprecs.topk.work import LIGHT, Profile, Work, clear
+from toprecs.topk.work import LIGHT, SQUARES, Profile, Work, clear
 
 _REJECTED = -1.0
 _SLACK = 1 + 1e-9
@@ -42,13 +42,21 @@ def _gather_kept(index: Index, work: Work, slot: int) -> None:
 def _is_hopeless(index: Index, work: Work, slot: int, need: float) -> bool:
     """By the recent ratings' exact contributions, and the probe's bound for the many old ones."""
     run, profile, scale = work.run[0], work.profile, index.head.scales[slot]
-    cut = run.light_cut / scale
-    at_most = index.rules.neighbours * cut + (work.sums[LIGHT, slot] + run.raised) / scale
+    neighbours, cut, values = index.rules.neighbours, run.light_cut / scale, profile.values
     for position in range(run.recent):
         strength = index.head.strengths[uint32(slot), profile.slots[position]]
-        at_most += max(profile.gains[position] * strength - cut, 0.0)
+        values[position] = profile.gains[position] * strength
     run.entries_read += run.recent
-    return bool(at_most * run.margin < need)
+    count, total = _above(values, run.recent, cut)
+    at_most = total + (neighbours - count) * cut + work.sums[LIGHT, slot] / scale
+    if run.squared and work.sums[SQUARES, slot] > 0:
+        # Raise the cut by a step s. What is left of an excess e is then at most e² / 4s.
+        root = math.sqrt(work.sums[SQUARES, slot]) / scale
+        room = math.sqrt(max(neighbours - count, 1))
+        cut += root / (2 * room)
+        count, total = _above(values, run.recent, cut)
+        at_most = min(at_most, total + (neighbours - count) * cut + root * room / 2)
+    return bool((at_most + run.raised / scale) * run.margin < need)
 
 
 @step
@@ -142,6 +150,27 @@ def keep_nearest(
     return min(size + 1, limit)
 
 
+@step
+def _rank(profile: Profile, count: int) -> bool:
+    """Sort the picked into `nearest` by counting the larger ones, with no branch to mispredict.
+
+    Fails where two are equal in float32, since ids or finer digits must then decide.
+    """
+    rough, places = profile.rough, 0
+    for at in range(len(rough)):
+        rough[at] = 0
+    for at in range(count):
+        rough[at] = profile.values[profile.picked[at]]
+    for at in range(count):
+        value, place = rough[at], uint32(0)
+        for other in range(len(rough)):
+            place = uint32(place + uint32(rough[other] > value))
+        profile.nearest[place] = profile.picked[at]
+        profile.nearest_values[place] = profile.values[profile.picked[at]]
+        places += place
+    return bool(2 * places == count * (count - 1))
+
+
 @inline_step
 def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool) -> int:
     """Sort the N largest contributions above the cut into `nearest`, and count them."""
@@ -154,6 +183,8 @@ def _choose(index: Index, work: Work, slot: int, cut: float, from_moments: bool)
         if profile.picked[at] < run.heads:
             pair = pair_of(slot, int64(profile.slots[profile.picked[at]]))
             prefetch(index.head.moments, pair * MOMENTS)
+    if not from_moments and picked <= len(profile.rough) and _rank(profile, picked):
+        return min(picked, rules.neighbours)
     for at in range(picked):
         position = profile.picked[at]
         value = values[position]

@@ -9,7 +9,7 @@ import numpy as np
 from numba import float32, int64, uint64
 
 from toprecs.state.index import TAIL, Index, has_tail
-from toprecs.state.jit import Array, fast_step, kernel, step
+from toprecs.state.jit import Array, fast_step, inline_step, kernel, step
 from toprecs.state.keys import number_of, pack, partition, sort_descending, value_of
 from toprecs.state.machine import Box, prefetch
 from toprecs.state.neighbours import MAX_TAIL_FACTOR
@@ -17,9 +17,9 @@ from toprecs.state.queues import bound_in, neighbour_in
 from toprecs.topk.explore import end, explore, finish_keys, is_open
 from toprecs.topk.threshold import sum_threshold
 from toprecs.topk.walk import credit, queue_raters, walk_queue, walk_tail
-from toprecs.topk.work import LIGHT, TINY, Work, begin
+from toprecs.topk.work import LIGHT, SQUARES, TINY, Work, begin
 
-_BOUNDS, _SQUARES, _WALKED = 0, 1, LIGHT  # rows of `Work.sums`; the walked counts as light
+_BOUNDS, _WALKED = 0, LIGHT  # rows of `Work.sums`; the walked counts as light
 
 
 @step
@@ -86,44 +86,56 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
     finish_keys(index, work, min(count, wanted), True)
 
 
+@inline_step
+def _row_of(index: Index, work: Work, at: int, count: int) -> tuple[Array, float, float]:
+    """A picked position's row, gain and cut. Past the last, a row that adds nothing."""
+    profile, last = work.profile, min(at, count - 1)
+    position = profile.picked[last]
+    gain = float32(max(profile.gains[position], TINY) * (at < count))
+    return index.head.strengths[profile.slots[position]], gain, float32(profile.values[last])
+
+
 @fast_step
-def _add_row(
-    sums: Array, squares: Array, row: Array, scales: Array, gain: float, cut: float
-) -> None:
-    for slot in range(len(row)):
-        excess = max(float32(row[slot]) * scales[slot] * gain - cut, float32(0))
-        sums[slot] += excess
-        if len(squares):
-            squares[slot] += excess * excess
+def _add_rows(index: Index, work: Work, sums: Array, squares: Array, count: int) -> None:
+    """Add the excesses of the `picked` positions' whole rows; four at a time, to share the pass."""
+    scales, zero = index.head.scales, float32(0)
+    for at in range(0, count, 4):
+        a, gain_a, cut_a = _row_of(index, work, at, count)
+        b, gain_b, cut_b = _row_of(index, work, at + 1, count)
+        c, gain_c, cut_c = _row_of(index, work, at + 2, count)
+        d, gain_d, cut_d = _row_of(index, work, at + 3, count)
+        for slot in range(len(sums)):
+            w = max(float32(a[slot]) * scales[slot] * gain_a - cut_a, zero)
+            x = max(float32(b[slot]) * scales[slot] * gain_b - cut_b, zero)
+            y = max(float32(c[slot]) * scales[slot] * gain_c - cut_c, zero)
+            z = max(float32(d[slot]) * scales[slot] * gain_d - cut_d, zero)
+            sums[slot] += w + x + y + z
+            if len(squares):
+                squares[slot] += w * w + x * x + y * y + z * z
 
 
 @step
 def _probe_head(
-    index: Index, work: Work, squares: Array, least_weight: float, threshold: float
-) -> float:
-    """Add up the excesses, and return how much the base must rise for thresholds that did."""
+    index: Index, work: Work, start: int, stop: int, sums: Array, squares: Array, least: float
+) -> None:
+    """Add up these positions' excesses. None has a threshold under that of the `least` weight."""
     run, head, profile = work.run[0], index.head, work.profile
-    members, entries = index.totals[0].members, head.near.entries
-    spare = allowance = 0.04 * run.bar
-    for position in range(run.heads):
+    entries, rows, read = head.near.entries, 0, 0
+    for position in range(start, stop):
         if position + 4 < run.heads:
-            for line in range(0, 64 if profile.weights[position + 4] >= least_weight else 16, 16):
+            for line in range(0, 64 if profile.weights[position + 4] >= least else 16, 16):
                 prefetch(entries, profile.slots[position + 4] * entries.shape[1] + line)
         slot, gain = profile.slots[position], float32(max(profile.gains[position], TINY))
-        cut = float32(max(profile.weights[position], least_weight) * threshold)
-        extent, sums = (
-            head.near.extents[slot],
-            work.sums[LIGHT if position >= run.recent else _BOUNDS],
-        )
+        cut = float32(max(profile.weights[position], least) * run.threshold)
+        extent = head.near.extents[slot]
         over = gain * bound_in(head.near, extent.floor) - cut
-        if 0 < over < min(spare, 0.1 * cut):  # The list ends too soon, but only just.
-            spare, cut = spare - over, cut + over
+        if 0 < over < min(0.04 * run.bar - run.raised, 0.1 * cut):
+            run.raised += over  # The list ends too soon, but only just.
+            cut += over
         elif over > 0:
-            _add_row(sums, squares, head.strengths[slot, :members], head.scales, gain, cut)
-            run.entries_read += members
-            run.rows_read += 1
+            profile.picked[rows], profile.values[rows] = position, cut
+            rows += 1
             continue
-        read = 0
         for entry in entries[slot, : extent.length]:
             excess = gain * bound_in(head.near, entry) - cut
             if excess <= 0:
@@ -132,21 +144,23 @@ def _probe_head(
             if len(squares):
                 squares[neighbour_in(head.near, entry)] += excess * excess
             read += 1
-        run.entries_read += read
-    return float(allowance - spare)
+    _add_rows(index, work, sums, squares, rows)
+    run.entries_read += read + rows * len(sums)
+    run.rows_read += rows
 
 
 @step
-def _collect_head(work: Work, members: Array, size: int, bounds: Array) -> int:
-    """Pack the head items whose bound reaches the bar into `keys`, and count them."""
-    bar, count = max(float32(work.run[0].bar), float32(1e-37)), 0
-    for block in range(0, size, 16):
-        start, reaches = uint64(block), False
-        for lane in range(16):  # Vectorised, and most blocks hold no such item.
-            reaches |= bounds[start + uint64(lane)] >= bar
-        for slot in range(block, min(block + 16, size) if reaches else block):
+def _collect_head(work: Work, members: Array, size: int) -> int:
+    """Pack the head items whose bound is not 0 into `keys`, and count them."""
+    bounds, count = work.sums[_BOUNDS], 0
+    words = bounds.view(np.int64)
+    for block in range(0, size, 8):
+        bits = 0
+        for word in range(4):  # Most blocks are all zero.
+            bits |= words[uint64(block // 2 + word)]
+        for slot in range(block, min(block + 8, size) if bits else block):
             work.keys[uint64(count)] = pack(bounds[slot], members[slot])
-            count += bounds[slot] >= bar
+            count += bounds[slot] > 0
     return count
 
 
@@ -240,27 +254,26 @@ def two_phase_ranking(
     for slot in range(members):
         bounds[slot] = 0
     recent = run.heads
-    while recent and work.profile.weights[recent - 1] < least_weight:
+    while recent and work.profile.weights[recent - 1] <= least_weight:
         recent -= 1
     run.recent = recent if 2 * recent < run.heads else 0
     # From many lists, far more than N excesses reach a candidate. Then √(N Σ excess²) is tighter.
     neighbours = float32(index.rules.neighbours)
-    squares = work.sums[_SQUARES, : members if lists > 4 * neighbours and run.bar > 1e-6 else 0]
+    squares = work.sums[SQUARES, : members if lists > 4 * neighbours and run.bar > 1e-6 else 0]
     for slot in range(len(squares)):
         squares[slot] = walked[slot] * walked[slot]
-    raised = _probe_head(index, work, squares, least_weight, run.threshold)
-    run.light_cut, run.raised = least_weight * run.threshold, raised
-    base, head_margin = (
-        float32(run.threshold * total_weight + raised),
-        float32(run.margin * drift),
-    )
+    run.light_cut, run.raised, run.squared = least_weight * run.threshold, 0.0, len(squares) > 0
+    _probe_head(index, work, 0, run.recent, bounds[:members], squares[:0], least_weight)
+    _probe_head(index, work, run.recent, run.heads, walked[:members], squares, least_weight)
+    base = float32(run.threshold * total_weight + run.raised)
+    margin, bar = float32(run.margin * drift), max(float32(run.bar), float32(1e-37))
     for slot in range(members):
-        bounds[slot] += walked[slot]
-    for slot in range(len(squares)):
-        bounds[slot] = min(bounds[slot], np.sqrt(neighbours * squares[slot]))
-    for slot in range(members):
-        bounds[slot] = (base + bounds[slot]) * work.open[slot] * head_margin
-    explore(index, work, _collect_head(work, head.members, members, bounds))
+        light = walked[slot]
+        if len(squares):
+            light = min(light, np.sqrt(neighbours * squares[slot]))
+        bound = (base + bounds[slot] + light) * work.open[slot] * margin
+        bounds[slot] = bound if bound >= bar else float32(0)
+    explore(index, work, _collect_head(work, head.members, members))
 
     if has_tail(index):
         reach = run.bar / (MAX_TAIL_FACTOR * run.margin * drift)

@@ -1,6 +1,8 @@
 """Runs a query's kernel on the live index. Callers hold the state's lock."""
 
+import struct
 import weakref
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +39,10 @@ _SORTED_ACCESS = {
 ALGORITHMS = ("two-phase", "naive-1", *_SORTED_ACCESS)
 BY_COST = -1.0
 
+Row = tuple[float, int, int, int, int]
+"""A `FOUND` record: a score, an item, and three reasons padded with -1."""
+_unpack_rows = struct.Struct(f"d{1 + REASONS}i").iter_unpack
+
 
 class Found(NamedTuple):
     """Items, best first. A row of `because` is padded with -1."""
@@ -44,6 +50,9 @@ class Found(NamedTuple):
     items: Array
     scores: Array
     because: Array
+
+    def rows(self) -> Iterable[Row]:
+        return zip(self.scores.tolist(), self.items.tolist(), *self.because.T.tolist(), strict=True)
 
 
 class Effort(NamedTuple):
@@ -53,14 +62,6 @@ class Effort(NamedTuple):
     rows_read: int
     finished: int
     threshold: float
-
-
-def _fields(hits: Array) -> Found:
-    because = hits.view(np.int32).reshape(*hits.shape, FOUND.itemsize // 4)[..., -REASONS:]
-    return Found(hits["item"], hits["score"], because)
-
-
-_NOTHING = _fields(np.zeros(0, FOUND))
 
 
 class Search:
@@ -77,31 +78,22 @@ class Search:
         self, query: Query, count: int, algorithm: str = "two-phase", threshold: float = BY_COST
     ) -> Found:
         """The exact best. `threshold` overrides the probe's own choice, to measure its cost."""
-        if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
-            return _NOTHING
-        memory, few = self._state.memory, query.allowed.items
-        task = *self._prepare(query), query.mode, count, query.allowed.mask, query.excluded
-        pearson = memory.index.rules.pearson
-        if algorithm != "two-phase":
-            size = self._baseline(algorithm, query, task)
-        elif few is not None and len(few) <= 100 + 4 * count + self._slots // 50:
-            size = score_each(*task, few, True)
-        elif not pearson:
-            size = two_phase_ranking(*task, threshold)
-        elif query.mode == RECOMMEND:
-            size = two_phase_rating(*task, threshold)
-        else:
-            size = score_each(*task, self._every_item(), True)
-        return self._found(size)
+        return self._found(self._explore(query, count, algorithm, threshold))
 
-    def top_of_each(self, queries: list[Query], count: int) -> list[Found]:
-        """`top` under the `ranking` objective, for stored users who set no filter."""
+    def top_rows(self, query: Query, count: int, algorithm: str) -> Iterable[Row]:
+        """`top`, without the cost of arrays. Read them before the next search."""
+        size = self._explore(query, count, algorithm, BY_COST)
+        return _unpack_rows(self._result_bytes[: size * FOUND.itemsize])
+
+    def top_of_each(self, queries: list[Query], count: int) -> list[list[Row]]:
+        """`top_rows` under the `ranking` objective, for stored users who set no filter."""
         index, work, _ = self._prepare(queries[0])
         users, mask = np.array([query.number for query in queries]), queries[0].allowed.mask
         found, sizes = np.empty((len(users), count), FOUND), np.empty_like(users)
         two_phase_for_each(index, work, users, count, mask, NO_ITEMS, BY_COST, found, sizes)
-        rows = zip(*_fields(found), sizes.tolist(), strict=True)
-        return [Found(items[:n], scores[:n], reasons[:n]) for items, scores, reasons, n in rows]
+        return [
+            list(_unpack_rows(hits[:size].data)) for hits, size in zip(found, sizes, strict=True)
+        ]
 
     def effort(self) -> Effort:
         run = self._work.run[0] if self._ready_for else np.zeros(1, RUN)[0]
@@ -169,6 +161,22 @@ class Search:
         levels(query.weights, self._state.scale, False)
         self.trending(query, 1, NO_ITEMS)
 
+    def _explore(self, query: Query, count: int, algorithm: str, threshold: float) -> int:
+        memory, few = self._state.memory, query.allowed.items
+        task = *self._prepare(query), query.mode, count, query.allowed.mask, query.excluded
+        if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
+            return 0
+        pearson = memory.index.rules.pearson
+        if algorithm != "two-phase":
+            return self._baseline(algorithm, query, task)
+        if few is not None and len(few) <= 100 + 4 * count + self._slots // 50:
+            return score_each(*task, few, True)
+        if not pearson:
+            return two_phase_ranking(*task, threshold)
+        if query.mode == RECOMMEND:
+            return two_phase_rating(*task, threshold)
+        return score_each(*task, self._every_item(), True)
+
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
         state = self._state
         if algorithm not in ALGORITHMS:
@@ -205,7 +213,9 @@ class Search:
         memory = self._state.memory
         self._work = work = work_for(memory.index, 2 * MAX_K)
         self._work_box, self._ready_for = boxed(work), weakref.ref(memory.box)
-        self._results = _fields(work.found)
+        because = work.found.view(np.int32).reshape(len(work.found), -1)[:, -REASONS:]
+        self._results = work.found["item"], work.found["score"], because
+        self._result_bytes = work.found.view(np.uint8).data
         self._blocked = np.zeros(len(memory.index.items), np.bool_)
         self._counts = memory.index.raters.spans["length"]
         self._slots = len(memory.index.head.members)

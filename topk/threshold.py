@@ -10,7 +10,7 @@ from toprecs.state.jit import Array, fast_step, step
 # Costs, in the time that it takes to read one list entry.
 _FINISHING = 280  # a candidate, besides its rescan
 _RESCAN = 2.5  # each item of the profile
-_ROW = 0.3  # each cell of a whole row, which is read in order
+_ROW = 0.2  # each cell of a whole row, which is read in order
 
 _SHARES = tuple(share / 20 for share in range(6, 19))
 _SPREAD = 0.4  # Among candidates, the deviation of the logarithm of the entries they get.

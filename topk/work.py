@@ -22,7 +22,7 @@ BLOCKED = -1  # as a position: neither in the profile nor a candidate
 RECOMMEND = 0  # the objective's
 SIMILAR = 1  # the sum of similarities, with no weights or trend
 
-LIGHT = 2  # a row of `Work.sums`
+SQUARES, LIGHT = 1, 2  # rows of `Work.sums`
 
 RUN = np.dtype(
     [
@@ -40,11 +40,9 @@ RUN = np.dtype(
         ("bar", np.float64),  # a candidate whose bound is under this cannot make the list
         ("cut", np.float64),  # near the last candidate's N-th contribution: the next one's guess
         ("threshold", np.float64),
-        (
-            "recent",
-            np.int64,
-        ),  # if not 0, later positions are light, and `LIGHT` bounds their excess
-        ("light_cut", np.float64),  # over this
+        ("recent", np.int64),  # if not 0, later positions are light
+        ("light_cut", np.float64),  # `LIGHT` bounds the sum of their excesses over this
+        ("squared", np.int64),  # whether `SQUARES` bounds the sum of those excesses' squares
         ("raised", np.float64),  # what the base gained from thresholds that were raised
         ("touched", np.int64),
         ("queued", np.int64),
@@ -85,6 +83,7 @@ class Profile(NamedTuple):
     values: Array  # the contributions to the candidate being finished
     sums: Array  # its pair sums, where the head does not keep them
     picked: Array
+    rough: Array  # picked values in float32, if they are so few that ranking beats inserting
     nearest_values: Array
     nearest: Array
 
@@ -124,6 +123,7 @@ def work_for(index: Index, most_hits: int) -> Work:
         values=np.zeros(items),
         sums=np.zeros((items, index.scratch.sums.shape[1]), np.int64),
         picked=np.zeros(items, np.uint32),
+        rough=np.zeros(32, np.float32),
         nearest_values=np.zeros(items),
         nearest=np.zeros(items, np.uint32),
     )
@@ -140,7 +140,7 @@ def work_for(index: Index, most_hits: int) -> Work:
         visitor=allocate(np.array([items])),
         profile=profile,
         walk=walk,
-        sums=np.zeros((3, slots + 16), np.float32),
+        sums=np.zeros((3, (slots + 31) // 16 * 16), np.float32),
         open=np.zeros(slots + 16, np.float32),
         keys=np.zeros(items + slots, np.int64),
         found=np.zeros(most_hits + 1, FOUND),
