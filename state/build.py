@@ -11,7 +11,7 @@ from numba import int32, uint32, uint64
 
 from toprecs.state.heat import reference, reheat, settle_total
 from toprecs.state.ids import Spellings
-from toprecs.state.index import EDGES, ITEM, TAIL, TOTALS, Head, Index, Rules, Scratch
+from toprecs.state.index import EDGES, ITEM, TAIL, TOTALS, Changes, Head, Index, Rules, Scratch
 from toprecs.state.jit import Array, kernel
 from toprecs.state.levels import levels
 from toprecs.state.machine import Box, boxed
@@ -61,7 +61,10 @@ def head_capacity(rules: Rules, budget: int, items: int, ratings: int) -> int:
 def scratch_for(rules: Rules, users: int, items: int) -> Scratch:
     sums = np.zeros((items, MOMENTS if rules.pearson else 1), np.int64)
     touched, keys = np.zeros(items + 1, np.uint32), np.zeros(items + 1, np.int64)
-    return Scratch(sums, touched, keys, np.zeros(2 * items, MOVE), np.zeros(users, np.int32))
+    others, olds, news, scales, floors, flags = np.zeros((6, items), np.int32)
+    changes = Changes(others, olds, news, scales.view(np.float32), floors, flags)
+    moves = np.zeros(2 * items, MOVE)
+    return Scratch(sums, touched, keys, moves, changes, np.zeros(users, np.int32))
 
 
 def build_rows(rules: Rules, columns: Columns, users: int, items: int) -> tuple[Rows, Rows]:

@@ -17,11 +17,11 @@ class Distribution:
 
     def __init__(self) -> None:
         self.shares: Array = np.zeros(len(EDGES) - 1)
-        self._changes = 0
+        self._patience = 0  # changes that may still come before the next sample
 
     def note(self, index: Index, changes: int) -> None:
-        self._changes += changes
-        if self._changes > max(index.totals["ratings"][0] // 50, 100) or not self.shares.any():
+        self._patience -= changes
+        if self._patience <= 0:
             self._estimate(index)
 
     def _estimate(self, index: Index) -> None:
@@ -42,4 +42,5 @@ class Distribution:
         places = np.minimum(np.ceil(similarities * bins), bins).astype(np.intp)
         self.shares = np.bincount(places.ravel(), minlength=bins + 1)[1:] / places.size
         index.exceeding[:-1] = np.cumsum(self.shares[::-1])[::-1]
-        self._changes = 0
+        if self.shares.any():
+            self._patience = max(int(index.totals["ratings"][0]) // 50, 100)

@@ -85,6 +85,17 @@ class Head(NamedTuple):
     far: Queues  # a slot's best neighbours in the tail, by item; empty under `rating`
 
 
+class Changes(NamedTuple):
+    """One slot's changed pairs, in columns of 32 bits so that loops over them vectorise."""
+
+    others: Array
+    olds: Array
+    news: Array
+    scales: Array  # the other slot's
+    floors: Array  # of the other slot's list
+    flags: Array
+
+
 class Scratch(NamedTuple):
     """Working space. `sums` and `levels` are all zero between uses."""
 
@@ -92,6 +103,7 @@ class Scratch(NamedTuple):
     touched: Array
     keys: Array
     moves: Array
+    changes: Changes
     levels: Array  # by user
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int64, uint32, uint64
+from numba import float32, int32, int64, uint32, uint64
 
 from toprecs.state.jit import Array, Record, inline_step, step
 from toprecs.state.keys import partition, sort_descending
@@ -56,6 +56,14 @@ def neighbour_in(queues: Queues, entry: int) -> int:
 def on_grid(threshold: float) -> float:
     """The grid line at or below a threshold. A bound exceeds it only if its pair does."""
     return np.int32(np.float32(threshold).view(np.int32) & ~_GRID).view(np.float32)  # type: ignore[return-value]
+
+
+@inline_step
+def is_felt(old: int, new: int, scale: float, floor: int) -> bool:
+    """For lists of 32 bits, a test that vectorises. If it fails, `defer` would note nothing."""
+    before = int32((np.float32(float32(old) * scale).view(np.int32) + _GRID) | _GRID)
+    after = int32((np.float32(float32(new) * scale).view(np.int32) + _GRID) | _GRID)
+    return bool((before != after) & (max(before, after) > int32(floor)))
 
 
 @inline_step

@@ -5,20 +5,20 @@ import math
 from numba import int64, uint32, uint64
 
 from toprecs.state.heat import follow
-from toprecs.state.index import TAIL, Head, Index, Rules
+from toprecs.state.index import TAIL, Head, Index, Rules, Scratch
 from toprecs.state.jit import Array, Record, inline_step, kernel, step
 from toprecs.state.keys import number_of
 from toprecs.state.levels import LOVED
 from toprecs.state.machine import Box, prefetch
 from toprecs.state.neighbours import admit, settle
 from toprecs.state.pairs import MOMENTS, add_moments, clear_row, pair_of, strength_of, walk_row
-from toprecs.state.queues import carry_out, defer, entry_of
+from toprecs.state.queues import carry_out, defer, entry_of, is_felt
 from toprecs.state.rows import append, cells_of, copy_cell, find, has_room, write_cell
 
 ERASED = -math.inf
 """As a rating: remove the cell, and leave no tombstone."""
 RATING_UNIT = 2.0**30
-_AHEAD = 24  # pairs whose cache lines are on their way
+_AHEAD = 48  # pairs whose cache lines are on their way
 
 
 @inline_step
@@ -37,11 +37,33 @@ def tally(rules: Rules, totals: Record, item: Record, level: int, rating: float,
 
 
 @inline_step
-def _set_strength(head: Head, moves: Array, count: int, slot: int, other: int, new: int) -> int:
-    old, scale, own = int64(head.strengths[slot, other]), head.scales[other], head.scales[slot]
-    head.strengths[slot, other] = head.strengths[other, slot] = new
-    count = defer(head.near, moves, count, slot, other, (old, new), (scale, scale))
-    return defer(head.near, moves, count, other, slot, (old, new), (own, own))
+def _pick(flags: Array, count: int, bit: int, places: Array) -> int:
+    size = 0
+    for at in range(count):
+        places[uint64(size)] = at
+        size += flags[at] & bit != 0
+    return size
+
+
+@step
+def _move_in_lists(head: Head, scratch: Scratch, slot: int, count: int) -> None:
+    """Follow the changed pairs in the slot's own list and in its partners'.
+
+    A branch on whether a list feels a change would be mispredicted, so flags are set first.
+    """
+    near, felt, moves, moved = head.near, scratch.touched, scratch.moves, 0
+    others, olds, news, scales, floors, flags = scratch.changes
+    own_scale, own_floor = head.scales[slot], near.extents[slot].floor
+    for at in range(count):
+        here = is_felt(olds[at], news[at], scales[at], own_floor)
+        flags[at] = here + 2 * is_felt(olds[at], news[at], own_scale, floors[at])
+    for at in felt[: _pick(flags, count, 1, felt)]:
+        change, scale = (olds[at], news[at]), scales[at]
+        moved = defer(near, moves, moved, slot, others[at], change, (scale, scale))
+    for at in felt[: _pick(flags, count, 2, felt)]:
+        change = olds[at], news[at]
+        moved = defer(near, moves, moved, others[at], slot, change, (own_scale, own_scale))
+    carry_out(near, moves, moved)
 
 
 @step
@@ -56,7 +78,8 @@ def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
         count += (link.level > 0) & (other != TAIL)
         has_tail |= other == TAIL
 
-    here, width, moved = uint32(slot), len(head.members), 0
+    here, width = uint32(slot), len(head.members)
+    others, olds, news, scales, floors, _ = scratch.changes
     for at in range(-_AHEAD, count):
         if at + _AHEAD < count:
             soon = int64(number_of(partners[uint64(at + _AHEAD)]))
@@ -77,8 +100,11 @@ def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
             strength = strength_of(rules, head.moments, pair)
         else:
             strength = head.strengths[here, there] + (new - old) * level
-        moved = _set_strength(head, scratch.moves, moved, here, there, strength)
-    carry_out(head.near, scratch.moves, moved)
+        place = uint64(at)
+        others[place], olds[place], news[place] = there, head.strengths[here, there], strength
+        scales[place], floors[place] = head.scales[there], head.near.extents[there].floor
+        head.strengths[here, there] = head.strengths[there, here] = strength
+    _move_in_lists(head, scratch, slot, count)
     return has_tail
 
 
@@ -199,6 +225,12 @@ def apply_rows(
         user, item = int64(users[row]), int64(items[row])
         if not (has_room(index.profiles, user) and has_room(index.raters, item)):
             return row
+        # The next rows' profiles are cache misses, so they set out now.
+        prefetch(index.profiles.spans, users[min(row + 2, len(users) - 1)])
+        soon = index.profiles.spans[users[min(row + 1, len(users) - 1)]]
+        prefetch(index.profiles.facts, soon.start + soon.length)
+        for cell in range(soon.start, soon.start + min(soon.length, 256), 8):
+            prefetch(index.profiles.links, cell)
         _put(index, user, item, int64(levels[row]), ratings[row], times[row])
     settle(index, items)
     return len(users)

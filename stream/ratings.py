@@ -1,8 +1,10 @@
 """Many ratings as columns: what files are read into, the store holds and rankers train on."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -34,16 +36,14 @@ class Ratings:
     @classmethod
     def of(cls, events: Sequence[Rate | Unrate]) -> Self:
         """The columns of checked events."""
-        users: dict[Any, int] = {}
-        items: dict[Any, int] = {}
-        user = [users.setdefault(event.user, len(users)) for event in events]
-        item = [items.setdefault(event.item, len(items)) for event in events]
+        users, user = _numbered([event.user for event in events])
+        items, item = _numbered([event.item for event in events])
         given = [getattr(event, "rating", UNRATED) for event in events]
         return cls(
-            list(users),
-            list(items),
-            np.array(user, np.int32),
-            np.array(item, np.int32),
+            users,
+            items,
+            user,
+            item,
             np.array([CLICK if rating is UNSET else rating for rating in given], np.float64),
             np.array([event.time for event in events], np.float64),
         )
@@ -65,6 +65,12 @@ class Ratings:
                     yield Unrate(*ids, time=time)
                 else:
                     yield Rate(*ids, UNSET if rating == CLICK else rating, time=time)
+
+
+def _numbered(ids: list[Any]) -> tuple[list[str], NDArray[np.int32]]:
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    column = np.fromiter(map(numbers.__getitem__, ids), np.int32, len(ids))
+    return list(numbers), column
 
 
 def _used(ids: list[str], column: NDArray[np.int32]) -> tuple[list[str], NDArray[np.int32]]:
