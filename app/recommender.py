@@ -94,7 +94,7 @@ class Recommender:
         engine = self.engine
         read = Source(source, engine.scale if engine.scale_is_set else None, columns)
         if items is not None:
-            read.add_items(items if isinstance(items, list) else [items])
+            read.add_items(items)
         if trust is not None:
             read.add_trust(trust)
         if read.total == 0 and read.bad_count:
@@ -114,14 +114,14 @@ class Recommender:
 
     def apply(self, events: Iterable[Mapping[str, Any] | Event]) -> None:
         """Take events in one durable write. A bad one raises, and none is applied."""
-        if isinstance(events, Mapping):
-            events = [events]
-        self.engine.submit(events)
+        if hasattr(events, "columns"):
+            raise InvalidInput("`apply` takes events, such as dicts; give a table to `load`")
+        self.engine.submit([events] if isinstance(events, Mapping) else events)
 
     def rate(self, user: Id, item: Id, rating: float | None = None, time: Moment = None) -> None:
         """With no rating it is a click or a purchase, which counts as the top of the scale."""
         event = {"user": user, "item": item, "time": time}
-        self.apply([event if rating is None else event | {"rating": rating}])
+        self.engine.submit([event if rating is None else event | {"rating": rating}])
 
     def unrate(self, user: Id, item: Id, time: Moment = None) -> None:
         self.apply([{"type": "unrate", "user": user, "item": item, "time": time}])
@@ -145,6 +145,7 @@ class Recommender:
         time: Moment = None,
     ) -> None:
         """Set those of an item's fields that are given."""
+        tags = [tags] if isinstance(tags, str) else tags
         fields = {"title": title, "tags": tags, "hidden": hidden}
         self.apply([{"type": "item", "item": item, "time": time} | fields])
 

@@ -16,10 +16,9 @@ from toprecs.consumers.engine import Engine
 from toprecs.consumers.playback import Playback
 from toprecs.consumers.service import Service
 from toprecs.settings import Settings, load_settings
-from toprecs.state.parameters import DEFAULT_SCALE
 from toprecs.stream.blocks import blocks
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import UNDECODABLE, Scale, undecodable
+from toprecs.stream.events import DEFAULT_SCALE, UNDECODABLE, Scale, undecodable
 from toprecs.stream.queries import Answer, Refusal
 from toprecs.stream.sources import Source
 

@@ -8,7 +8,6 @@ from msgspec import Meta, Struct
 
 from toprecs.stream.errors import InvalidInput
 
-DEFAULT_SCALE = (0.0, 5.0)
 DAY = 86_400.0
 
 Objective = Annotated[

@@ -15,11 +15,21 @@ from toprecs.state.index import Rules
 from toprecs.state.jit import Array
 from toprecs.state.levels import LOVED
 from toprecs.state.memory import Memory, joined
-from toprecs.state.parameters import DAY, DEFAULT_SCALE, Parameters, size_in_bytes
+from toprecs.state.parameters import DAY, Parameters, size_in_bytes
 from toprecs.state.store import Batch, Position, Store
 from toprecs.state.update import ERASED
 from toprecs.stream.errors import InvalidInput, StoreError
-from toprecs.stream.events import Describe, Event, Forget, Rate, Scale, Trust, Unrate, off_scale
+from toprecs.stream.events import (
+    DEFAULT_SCALE,
+    Describe,
+    Event,
+    Forget,
+    Rate,
+    Scale,
+    Trust,
+    Unrate,
+    off_scale,
+)
 from toprecs.stream.ratings import Ratings
 
 _ROWS = Rate, Unrate

@@ -25,6 +25,7 @@ CLOCK_SKEW = 86_400.0
 _TOO_LONG = 10**MAX_ID_LENGTH
 
 Scale = tuple[float, float]
+DEFAULT_SCALE = (0.0, 5.0)
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Tags = Annotated[list[Text], Meta(max_length=MAX_TAGS)]
 # What a sender may write. Once checked, an id is always `str` and a time always `float`.
@@ -93,8 +94,9 @@ class Clock:
         self._last = after
 
     def __call__(self) -> float:
-        self._last = max(time.time(), self._last + 1e-6)
-        return self._last
+        now, soonest = time.time(), self._last + 1e-6
+        self._last = now = now if now > soonest else soonest  # Per event, `max` is too slow.
+        return now
 
 
 def id_text(value: str | int) -> str:
@@ -166,6 +168,8 @@ def plain(value: Any) -> Any:
         return msgspec.to_builtins(value)
     if hasattr(value, "items"):
         return {_key(key): plain(inner) for key, inner in value.items()}
+    if hasattr(value, "as_py"):
+        return plain(value.as_py())
     if isinstance(value, UUID):
         return str(value)
     if hasattr(value, "dtype") and hasattr(value, "tolist"):
@@ -216,7 +220,7 @@ def _typed_or_plain(value: Any) -> Event:
     try:
         return _typed(value if type(value) is dict else plain(value))
     except msgspec.ValidationError:
-        return _typed(plain(value))
+        return _typed(plain(value._asdict() if hasattr(value, "_asdict") else value))
 
 
 def _plain_ratings(values: list[Any]) -> list[Rate]:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from toprecs.stream.catalogues import EventsFile, each_source, read_items, read_trust
 from toprecs.stream.columns import RATINGS, Given, Kind, rating_roles
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import CLOCK_SKEW, Scale, off_scale
+from toprecs.stream.events import CLOCK_SKEW, DEFAULT_SCALE, Scale, off_scale
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import CLICK, Ratings
 from toprecs.stream.rows import BadRow, Floats, shown
@@ -39,7 +39,6 @@ __all__ = [
 ]
 
 SCALES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 5.0), (0.0, 10.0), (-10.0, 10.0))
-DEFAULT_SCALE = (0.0, 5.0)
 _RUNS_MERGED = 32
 _DATE_ORDERS = ("month-first", "day-first")
 

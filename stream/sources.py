@@ -12,7 +12,7 @@ import numpy as np
 from toprecs.stream import files
 from toprecs.stream.columns import Given
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Describe, Rate, Scale, Trust
+from toprecs.stream.events import DEFAULT_SCALE, Describe, Rate, Scale, Trust
 from toprecs.stream.ratings import Ratings
 from toprecs.stream.recording import ANY_SCALE, Entry, read_recording
 from toprecs.stream.rows import MAX_BAD_ROWS, BadRow
@@ -48,7 +48,7 @@ class Source:
         """What was decided on the user's behalf, in words for them."""
         self.bad_rows: list[BadRow] = []
         self.bad_count = 0
-        self.scale, self.scale_inferred = scale or files.DEFAULT_SCALE, False
+        self.scale, self.scale_inferred = scale or DEFAULT_SCALE, False
         self._clamp, self._counted = not replaying, False
         if self.recording and columns:
             raise InvalidInput(f"{path} is a recording of events, which has no columns to name")

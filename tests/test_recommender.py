@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from toprecs import InvalidInput, Recommender, StoreError, recommender
@@ -100,6 +101,21 @@ def test_a_series_is_a_profile_or_a_list(rec):
     like(rec, "bob", "ABC")
     answer = rec.recommend(profile=pd.Series({"A": 5}), exclude=pd.Series(["B"]))
     assert ids(answer) == ["C"]
+
+
+def test_values_come_from_tables_as_they_are(rec, tmp_path):
+    frame = pd.DataFrame({"user": ["bob", "bob"], "item": [500, 900]})
+    with pytest.raises(InvalidInput, match="`load`"):
+        rec.apply(frame)
+    rec.apply(frame.itertuples())
+    rec.rate(pa.scalar("ann"), pa.scalar(500))
+    rec.describe(900, tags="crime")
+    assert ids(rec.recommend("ann", tags="crime")) == ["900"]
+    assert not rec.recommend("ann", exclude=pa.array([900]))
+    for item in 500, 900:
+        (tmp_path / f"{item}.csv").write_text(f"item,title\n{item},Film {item}\n")
+    rec.load(items=(tmp_path / "500.csv", tmp_path / "900.csv"))
+    assert [hit.title for hit in rec.recommend("cy")] == ["Film 500", "Film 900"]
 
 
 def test_users_and_items_are_not_their_numbers(rec):

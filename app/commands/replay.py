@@ -12,8 +12,8 @@ from toprecs.commands.inputs import INPUT, read_source, require_input, source_op
 from toprecs.commands.options import ENGINE, KAFKA, command
 from toprecs.commands.output import FAILED, counted, note, report_bad_rows, say, say_json
 from toprecs.settings import Settings
-from toprecs.state.parameters import DEFAULT_SCALE
 from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import DEFAULT_SCALE
 from toprecs.stream.queries import Login
 
 if TYPE_CHECKING:
