@@ -21,8 +21,8 @@ from toprecs.stream.topics import GapError, KafkaSettings, KafkaUnavailable
 
 WATCH_SECONDS = 1.0
 CHECK_SECONDS = 5.0
-LINGER_SECONDS = 0.05
-"""How long a trickle of ratings may gather into one write while no login waits for it."""
+LINGER_SECONDS, BUSY_LINGER_SECONDS = 0.05, 0.01
+"""How long a trickle of ratings may gather into one write; less while logins keep coming."""
 STALL_SECONDS = 30.0
 """A consumer that cannot fetch says nothing, so one that stays behind this long is replaced."""
 BACKLOG_BATCH_BYTES = 12 * 2**20
@@ -213,9 +213,10 @@ class Follower:
 
     def _linger(self) -> None:
         since = time.monotonic()
+        seconds = BUSY_LINGER_SECONDS if self._in_demand() else LINGER_SECONDS
         with self._lock:
             self._needed.wait_for(
-                lambda: self._last_login > since or self._behind(self._ends), LINGER_SECONDS
+                lambda: self._last_login > since or self._behind(self._ends), seconds
             )
 
     def _behind(self, ends: Offsets) -> int:
