@@ -17,7 +17,7 @@ from toprecs.state.machine import Box
 from toprecs.state.queues import GRID_STEP, bound_in, neighbour_in, on_grid
 from toprecs.topk.explore import as_bound, end, finish_keys, is_open
 from toprecs.topk.threshold import mean_threshold
-from toprecs.topk.walk import walk_tail
+from toprecs.topk.walk import queue_raters, walk_queue, walk_tail
 from toprecs.topk.work import Work, begin
 
 _COUNT, _WEIGHT, _DEFICIT = range(3)  # rows of `Work.sums`
@@ -61,16 +61,29 @@ def _probe(index: Index, work: Work, threshold: float) -> None:
 
 
 @step
+def _collect_tail(index: Index, work: Work, allowed: Array) -> int:
+    """Pack the tail items that could correlate: those that share two raters with the profile.
+
+    One weak neighbour can put such an item on top, so no bound rules any of them out.
+    """
+    run, walk, count = work.run[0], work.walk, 0
+    for position in range(run.heads):
+        queue_raters(index, work, position)
+    walk_queue(index, work, False)
+    for item in walk.touched[: run.touched]:
+        if walk.marks[item].walked > 1 and index.head.slots[item] == TAIL:
+            work.keys[count] = pack(math.inf, item)
+            count += is_open(work, allowed, item)
+    return count
+
+
+@step
 def _collect(index: Index, work: Work, allowed: Array, threshold: float) -> int:
     """Pack the candidates into `keys`, rarest first: those tend to win, and raise the bar early."""
     run, head, sums = work.run[0], index.head, work.sums
     wanted = min(index.rules.neighbours, run.positions)
-    best, count = as_bound(index.rules.low, run, run.top_rating), 0
-    # One weak neighbour can put a rare item on top, so no bound rules out the tail's.
-    for item in range(index.totals[0].items if has_tail(index) else 0):
-        work.keys[count] = pack(math.inf, item)
-        correlates = head.slots[item] == TAIL and index.items[item].supporters > 1
-        count += correlates and is_open(work, allowed, item)
+    best = as_bound(index.rules.low, run, run.top_rating) if run.averaged else math.inf
+    count = _collect_tail(index, work, allowed) if has_tail(index) else 0
     for slot in range(index.totals[0].members - 1, -1, -1):
         item, missing = int64(head.members[slot]), wanted - sums[_COUNT, slot]
         weight = (sums[_WEIGHT, slot] + missing * threshold) * run.margin

@@ -171,11 +171,7 @@ class Search:
             return self._baseline(algorithm, query, task)
         if few is not None and len(few) <= 100 + 4 * count + self._slots // 50:
             return score_each(*task, few, True)
-        if not pearson:
-            return two_phase_ranking(*task, threshold)
-        if query.mode == RECOMMEND:
-            return two_phase_rating(*task, threshold)
-        return score_each(*task, self._every_item(), True)
+        return (two_phase_rating if pearson else two_phase_ranking)(*task, threshold)
 
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
         state = self._state

@@ -1,5 +1,7 @@
 """Pairs that the head does not keep are found at login, by walking the users who share them."""
 
+import math
+
 from numba import float32, uint64
 
 from toprecs.state.index import Index, has_tail
@@ -56,7 +58,11 @@ def queue_raters(index: Index, work: Work, position: int) -> None:
 
 @step
 def walk_queue(index: Index, work: Work, chained: bool) -> None:
-    """Credit every item that the queued users rated; if `chained`, note who did."""
+    """Credit every item that the queued users rated; if `chained`, note who did.
+
+    Under `rating` nothing sums to a bound, so a credit just counts a user.
+    """
+    most = float32(1 if index.rules.pearson else math.inf)
     run, walk, profiles = work.run[0], work.walk, index.profiles
     touched, nodes = uint64(run.touched), uint64(run.nodes)  # In registers, for speed.
     for at in range(run.queued):
@@ -77,7 +83,7 @@ def walk_queue(index: Index, work: Work, chained: bool) -> None:
             mark = walk.marks[item]
             walk.touched[touched] = item
             touched += uint64((mark.walked == 0) & (level > 0))
-            mark.walked += weight * float32(level)
+            mark.walked += min(weight * float32(level), most)
             if chained:
                 node = walk.nodes[nodes]
                 node.next, node.id, node.level = mark.chain, user, level
