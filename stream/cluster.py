@@ -1,8 +1,7 @@
 """Asks the brokers about topics, and creates the missing ones."""
 
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,7 +37,24 @@ def open_cluster(
         connect(KafkaAdminClient, settings, "admin") as admin,
         consumer(settings, "offsets", isolation_level=isolation) as offsets,
     ):
+        _follow_leaders(offsets._fetcher)
         yield Cluster(settings, admin, offsets)
+
+
+def _follow_leaders(fetcher: Any) -> None:
+    """Make a question about offsets look up the leaders again if any partition goes unanswered.
+
+    kafka-python asks a former leader until its time is up, and raises KeyError for an unknown one.
+    """
+    ask = fetcher._send_list_offsets_requests
+
+    async def ask_all(partitions: dict[Any, int]) -> Any:
+        found, unanswered = await ask(partitions)
+        if len(found) < len(partitions):
+            raise errors.StaleMetadata()
+        return found, unanswered
+
+    fetcher._send_list_offsets_requests = ask_all
 
 
 @dataclass
@@ -80,14 +96,9 @@ class Cluster:
 
     def _ask(self, question: Any, topic: Topic) -> Offsets:
         partitions = [TopicPartition(topic.name, number) for number in topic.partitions]
-        deadline = time.monotonic() + OFFSETS_MS / 1000
-        while time.monotonic() < deadline:
-            # kafka-python raises KeyError while it knows only some of the partitions' leaders.
-            with suppress(KeyError), explained(f"list the offsets of {topic.name}"):
-                found = question(partitions, timeout_ms=OFFSETS_MS)
-                return {partition.partition: offset for partition, offset in found.items()}
-            time.sleep(0.02)
-        raise KafkaUnavailable(f"a partition of {topic.name} has no leader")
+        with explained(f"list the offsets of {topic.name}"):
+            found = question(partitions, timeout_ms=OFFSETS_MS)
+        return {partition.partition: offset for partition, offset in found.items()}
 
     def create_missing(self, names: Iterable[str]) -> None:
         """Create those of the topics that do not exist. Another instance may be doing the same."""

@@ -182,6 +182,25 @@ def test_a_deleted_rejected_topic_is_made_again(topics, start_service):
     wait_for(lambda: service.engine.profile("ann"))
 
 
+def test_a_login_is_fresh_just_after_a_partition_has_moved(start_service, monkeypatch):
+    from kafka.consumer.fetcher import Fetcher
+
+    asked_before, handle = {}, Fetcher._handle_list_offsets_response
+
+    def former_leader(fetcher, response):
+        """It refuses for as long as the client keeps the metadata with which it first asked."""
+        found, refused = handle(fetcher, response)
+        known = fetcher._manager.cluster._partitions
+        moved = asked_before.setdefault(fetcher, known) is known
+        return ({}, set(found)) if moved else (found, refused)
+
+    monkeypatch.setattr("toprecs.stream.clients.METADATA_MS", 3_600_000)
+    service = start_service()
+    monkeypatch.setattr(Fetcher, "_handle_list_offsets_response", former_leader)
+    assert service.answer(Login(user="ann")).fresh
+    assert asked_before
+
+
 def test_a_consumer_that_silently_stops_fetching_is_replaced(topics, start_service, monkeypatch):
     from toprecs.stream.reader import Reader
 
