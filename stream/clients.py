@@ -150,7 +150,6 @@ def consumer(settings: KafkaSettings, role: str, **options: Any) -> Iterator[Any
     safe = {
         "enable_auto_commit": False,
         "auto_offset_reset": "none",
-        "allow_auto_create_topics": False,
         "isolation_level": "read_committed",
         # A partition that misses a fetch waits for that fetch to end, so keep them short.
         "fetch_max_wait_ms": POLL_MS,

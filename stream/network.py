@@ -1,4 +1,4 @@
-"""kafka-python's network client, with its reading of sockets mended.
+"""kafka-python's network client, mended so that it creates no topic and loses no bytes.
 
 Its own drops the bytes that arrive together with a hang-up, and a broker hangs up right after
 refusing a password. It also reads 4 KiB at a time, and waits for the GIL after each.
@@ -17,6 +17,8 @@ READ_BYTES = 2**18
 
 def open_network(**configs: Any) -> Any:
     network = KafkaNetClient(**configs)
+    # kafka-python drops this option on its way here, so a deleted topic would come back at once.
+    network._manager.cluster.config["allow_auto_create_topics"] = False
     build = network._manager._build_transport
 
     async def build_mended(*arguments: Any, **options: Any) -> Any:

@@ -50,7 +50,6 @@ class Sender:
             self._settings,
             "sender",
             enable_idempotence=True,  # Stated, so that kafka-python cannot quietly turn it off.
-            allow_auto_create_topics=False,
             max_request_size=MAX_MESSAGE_BYTES,
             max_block_ms=patience_ms,
             delivery_timeout_ms=patience_ms,

@@ -69,6 +69,7 @@ class Topics:
         self._common = {
             "bootstrap.servers": servers,
             "logger": _quiet,
+            "allow.auto.create.topics": False,
             "reconnect.backoff.max.ms": 500,
         }
         self.admin = AdminClient(self._common)

@@ -2,12 +2,15 @@
 
 import pytest
 from broker_clients import PATIENCE, toprecs, wait_for
+from confluent_kafka import OFFSET_END
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from toprecs import Recommender
 from toprecs.state.store import Position
 from toprecs.stream.queries import Login
-from toprecs.stream.topics import GapError
+from toprecs.stream.reader import open_reader
+from toprecs.stream.sender import Sender
+from toprecs.stream.topics import GapError, KafkaUnavailable
 
 
 def rate(topics, count, producer=None):
@@ -43,8 +46,9 @@ def test_offsets_lost_while_ingest_is_behind(topics, start_service, monkeypatch)
     apply = service.engine.apply
 
     def overtaken(*batch):
+        """A fetch already under way may get these in time. Then it happens again."""
         rate(topics, 5)
-        topics.delete_early_ratings({0: 4})
+        topics.delete_early_ratings({0: OFFSET_END})
         apply(*batch)
 
     monkeypatch.setattr(service.engine, "apply", overtaken)
@@ -109,6 +113,15 @@ def test_a_deleted_topic_is_not_quietly_made_again(topics, start_service):
     close(service)
     topics.delete("ratings")
     stops(start_service(ready=False), "deleted")
+    assert not topics.partitions("ratings")
+
+
+def test_no_client_makes_a_topic_on_the_brokers_defaults(topics):
+    ratings = topics.name("ratings")
+    with open_reader(topics.settings, ratings, {0: 0}) as reader:
+        assert not reader.poll(timeout_ms=500)
+    with Sender(topics.settings, patience=1) as sender, pytest.raises(KafkaUnavailable):
+        sender.send(ratings, "ann", b"{}")
     assert not topics.partitions("ratings")
 
 

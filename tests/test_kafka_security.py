@@ -14,6 +14,7 @@ from broker import PASSWORDS
 from broker_clients import NAMES, PATIENCE, toprecs, wait_for
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     AclOperation,
     AclPermissionType,
     ResourcePatternType,
@@ -72,6 +73,17 @@ def allow(topics, grants):
     ]
     for created in topics.admin.create_acls(bindings).values():
         created.result()
+    # The controller acknowledges them before the broker applies them.
+    every = AclBindingFilter(
+        ResourceType.ANY,
+        None,
+        ResourcePatternType.ANY,
+        None,
+        None,
+        AclOperation.ANY,
+        AclPermissionType.ANY,
+    )
+    wait_for(lambda: set(bindings) <= set(topics.admin.describe_acls(every).result()))
 
 
 def exercise(topics, service):
