@@ -56,6 +56,7 @@ class Service:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+        self._main.join()
 
     @property
     def ready(self) -> bool:
@@ -68,9 +69,12 @@ class Service:
         self._main.start()
 
     def stop(self) -> None:
-        """Finish the batches under way, commit, and leave the group. The engine stays open."""
+        """Finish the batches under way, commit, and leave the group. The engine stays open.
+
+        A service that is still compiling has begun none of that, and is not waited for.
+        """
         self._stopping.set()
-        if self._main.is_alive():
+        if self._compiled:
             self._main.join()
 
     def wait(self, timeout: float | None = None) -> bool:
@@ -104,6 +108,8 @@ class Service:
     def _run(self) -> None:
         self.engine.warm_up()
         self._compiled = True
+        if self._stopping.is_set():
+            return
         with ExitStack() as undo:
             if self.engine.parameters.ranker:
                 from toprecs.consumers.retrain import Retrainer

@@ -1,13 +1,15 @@
 """The consumers on records in memory, and the clients with no broker to reach."""
 
 import json
+import subprocess
+import sys
 import threading
 import time
 
 import msgspec
 import pytest
 from broker import HOST, free_ports
-from broker_clients import mixed_events, wait_for
+from broker_clients import PATIENCE, mixed_events, wait_for
 from oracle import Oracle
 from prometheus_client import generate_latest
 
@@ -118,6 +120,21 @@ def test_a_service_that_is_waiting_for_kafka_refuses_writes_and_stops_when_told(
         assert not waiting.answer(Login(user="ann")).fresh
         assert not waiting.ready
     assert waiting.wait(0)
+
+
+@pytest.mark.parametrize("step", ["__init__", "warm_up"])
+def test_sigterm_waits_for_neither_the_store_to_open_nor_the_compiler(step, tmp_path):
+    script = f"""
+import os, signal, time
+from toprecs.cli import main
+from toprecs.consumers.engine import Engine
+
+Engine.{step} = lambda *_: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(3600)
+raise SystemExit(main(["serve", "--port", "0", "--log-level", "warning"]))
+"""
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_commands_with_no_broker_say_so_in_one_line(nowhere, tmp_path, capsys):

@@ -1,5 +1,7 @@
 """The commands that run on Kafka: `serve`, `record`, and the sending half of `replay`."""
 
+import os
+import signal
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -21,6 +23,8 @@ SEND_PATIENCE = 60.0
 @click.option("--purge", is_flag=True, help="First erase forgotten users from the data folder.")
 def serve(settings: Settings, purge: bool) -> None:
     """Run the service. Without --kafka, events come by HTTP alone."""
+    # Until it listens there is nothing to finish, and a container's first process would ignore it.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from toprecs import logs, server
     from toprecs.consumers.engine import Engine
     from toprecs.consumers.service import Service
@@ -34,6 +38,8 @@ def serve(settings: Settings, purge: bool) -> None:
         if purge:
             engine.purge()
         server.serve(service, settings)
+        if not service.wait(0):
+            os._exit(0)  # Closing the engine would wait for the compiler, which cannot be stopped.
 
 
 @command(*KAFKA, "scale")
