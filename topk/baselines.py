@@ -15,7 +15,8 @@ from toprecs.state.machine import Box
 from toprecs.state.pairs import PEARSON_UNIT, clear_row, correlation, pair_of, walk_row
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.progress import progress
-from toprecs.topk.explore import as_bound, boost_of, end, explore, is_open, keep_nearest
+from toprecs.topk.explore import as_bound, boost_of, end, explore, is_open
+from toprecs.topk.nearest import keep_nearest
 from toprecs.topk.walk import walk_tail
 from toprecs.topk.work import Work, begin
 

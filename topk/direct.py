@@ -7,7 +7,8 @@ from toprecs.state.jit import Array, kernel
 from toprecs.state.keys import pack
 from toprecs.state.machine import Box
 from toprecs.state.pairs import PEARSON_UNIT
-from toprecs.topk.explore import end, finish_keys, is_open, nearest_of
+from toprecs.topk.explore import end, finish_keys, is_open
+from toprecs.topk.nearest import nearest_of
 from toprecs.topk.walk import walk_tail
 from toprecs.topk.work import SIMILAR, begin, clear
 
