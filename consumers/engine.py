@@ -175,13 +175,7 @@ class Engine:
     @property
     def rankers(self) -> "Rankers":
         """Made on first use, so that logins without a ranker never import one."""
-        with self.state.lock:
-            if self._rankers is None:
-                from toprecs.ranking.serving import Rankers
-
-                state, read_only = self.state, self._store.read_only
-                self._rankers = Rankers(self.folder, state, self.search, state.lock, read_only)
-            return self._rankers
+        return self._rankers or self._open_rankers()
 
     @property
     def scale(self) -> Scale:
@@ -305,6 +299,14 @@ class Engine:
         with self._writing, self.state.lock:
             self._closed = True
             self._store.close()
+
+    def _open_rankers(self) -> "Rankers":
+        from toprecs.ranking.serving import Rankers
+
+        with self.state.lock:
+            opened = Rankers(self.folder, self.state, self.search, self._store.read_only)
+            self._rankers = self._rankers or opened
+            return self._rankers
 
     def _ranker(self, asked: str | None) -> str | None:
         return self.rankers.choose(asked) if asked or self.parameters.ranker else None

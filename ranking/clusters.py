@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toprecs.ranking.bins import grades_of, nearest_grade
-from toprecs.ranking.descent import ONE, Rows, Single
+from toprecs.ranking.descent import ONE, Rows, Single, add, dot
 from toprecs.ranking.rounds import rounds
 from toprecs.state.jit import Array, fast_kernel, fast_step
 
@@ -100,14 +100,19 @@ def _share_out(
 
 @fast_kernel
 def _fold_in(item: Array, grade: Array, items: Array, ratings: Array) -> Array:
-    scratch = np.zeros((3, items.shape[1]), np.float32)
-    user, shares, total = scratch[0], scratch[1], scratch[2]
-    user.fill(1 / len(user))
-    for _ in range(FOLD_IN_ROUNDS if len(item) else 0):
-        for row in range(len(item)):
-            scale = _posterior(user, items[item[row]], ratings[grade[row]], shares)
-            for c in range(len(user)):
-                total[c] += scale * shares[c]
-        for c in range(len(user)):
-            user[c], total[c] = total[c] / len(item), 0
-    return user  # type: ignore[no-any-return]
+    """`_posterior` for all of a profile at once, so that the loops run along it and vectorise."""
+    count, size = items.shape[1], len(item)
+    likelihoods, scales = np.empty((count, size), np.float32), np.empty(size, np.float32)
+    user = np.full(count, 1 / count, np.float32)
+    for row in range(size):
+        for c in range(count):
+            likelihoods[c, row] = items[item[row], c] * ratings[grade[row], c]
+    for _ in range(FOLD_IN_ROUNDS if size else 0):
+        scales.fill(0)
+        for c in range(count):
+            add(scales, user[c] + SMOOTHING, likelihoods[c])
+        for row in range(size):
+            scales[row] = ONE / scales[row]
+        for c in range(count):
+            user[c] = (user[c] + SMOOTHING) * dot(scales, likelihoods[c]) / size
+    return user

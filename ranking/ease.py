@@ -42,7 +42,9 @@ class EASE(ItemModel):
         self.weights = np.rint(table, out=table).astype(np.int16)
 
     def spread(self, rows: Array, weights: Array) -> Array:
-        return _spread(self.weights, self.unit, rows, weights)
+        scores = np.zeros(len(self.weights), np.float32)
+        _spread(self.weights, self.unit, rows, weights, scores)
+        return scores
 
     def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
         _explain(self.weights, rows, weights, columns, best)
@@ -69,14 +71,20 @@ def _negated_inverse(table: Array) -> None:
 
 
 @fast_kernel
-def _spread(table: Array, unit: float, rows: Array, weights: Array) -> Array:
-    scores = np.zeros(len(table), np.float32)
+def _spread(table: Array, unit: float, rows: Array, weights: Array, scores: Array) -> None:
+    """Four rows at a time, so that their cache misses overlap."""
+    picked, amounts = np.zeros(len(rows) + 4, np.uint32), np.zeros(len(rows) + 4, np.float32)
+    count = 0
     for entry in range(len(rows)):
         if rows[entry] >= 0 and weights[entry] > FAINT:
-            row, weight = table[rows[entry]], np.float32(weights[entry] * unit)
-            for place in range(len(scores)):
-                scores[place] += weight * np.float32(row[place])
-    return scores
+            picked[count], amounts[count] = rows[entry], weights[entry] * unit
+            count += 1
+    for at in range(0, count, 4):
+        a, b = table[picked[at]], table[picked[at + 1]]
+        c, d = table[picked[at + 2]], table[picked[at + 3]]
+        w, x, y, z = amounts[at], amounts[at + 1], amounts[at + 2], amounts[at + 3]
+        for place in range(len(scores)):
+            scores[place] += w * a[place] + x * b[place] + y * c[place] + z * d[place]
 
 
 @fast_kernel

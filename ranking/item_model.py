@@ -78,11 +78,18 @@ class ItemModel(Model):
         """The score of every place in the head. A rated item gets 0."""
         rows = self.places.take(profile.items)
         scores = self.spread(rows, profile.weights)
-        scores[rows[rows >= 0]] = 0
+        _clear(scores, rows)
         return scores
 
     def score(self, profile: Profile, items: Array) -> Array:
         return np.append(self.scan(profile), np.float64(np.nan))[self.places[items]]
+
+
+@kernel
+def _clear(scores: Array, rows: Array) -> None:
+    for row in rows:
+        if row >= 0:
+            scores[row] = 0
 
 
 @inline_step

@@ -117,7 +117,7 @@ class Model(ABC):
         now = float(times[-1]) if len(times) else 0.0
         if weights is None:
             weights = liking(ratings, self.scale) if self.follows_trends else ratings
-        if len(items) and items.min() < 0:
+        if len(items) and items[items.argmin()] < 0:  # `min` takes several times as long.
             known = items >= 0
             items, ratings, times, weights = (a[known] for a in (items, ratings, times, weights))
         index = self.user_index

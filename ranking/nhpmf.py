@@ -78,17 +78,15 @@ class NHPMF(PMF):
         for block in blocks:
             self.neighbour_means[block.members] = means(block.near_users, block.users.table)
 
-    def penalties(self, ratings: int) -> Array:
-        penalties = super().penalties(ratings)
-        penalties[:-1] += self.options.neighbour_weight
-        return penalties
+    def factor_penalty(self, ratings: int) -> float:
+        return super().factor_penalty(ratings) + self.options.neighbour_weight
 
     def prior(self, profile: Profile) -> Array | None:
         """λ‖p‖² + α‖p − m‖² is least at α·m / (λ + α), where m is the neighbours' mean."""
         weight = self.options.neighbour_weight
         if not weight:
             return None
-        pull = weight / self.penalties(len(profile.items))[0]
+        pull = weight / self.factor_penalty(len(profile.items))
         prior: Array = pull * self.neighbour_means[profile.user]
         return prior
 

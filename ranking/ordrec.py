@@ -19,6 +19,7 @@ from toprecs.ranking.rating_model import FactorModel, FactorOptions, Weight
 from toprecs.state.jit import Array, fast_kernel, fast_step
 
 LEAST_CHANCE = 1e-6
+FURTHEST_LOGIT = 200.0
 FOLD_IN_RATE = 0.5
 LONGEST_MOVE = 1.0
 """Gaps are exponentials, which one long step would overflow."""
@@ -82,16 +83,19 @@ class OrdRec(FactorModel):
 
 
 @fast_step
-def _cut(thresholds: Array, cuts: Array) -> None:
-    """Grade s lies between cuts[s] and cuts[s + 1]."""
+def _cut(thresholds: Array, cuts: Array, odds: Array) -> None:
+    """Grade s lies between cuts[s] and cuts[s + 1]. `odds` gets e^−cut."""
     cuts[0], cuts[-1] = -np.inf, np.inf
     for s in range(len(thresholds)):
         cuts[s + 1] = cuts[s] + np.exp(thresholds[s]) if s else thresholds[0]
+    for s in range(len(cuts)):
+        odds[s] = np.exp(-cuts[s])
 
 
 @fast_step
-def _sigmoid(x: float) -> float:
-    return 1 / (1 + np.exp(-x))  # type: ignore[no-any-return]
+def _odds(y: float) -> float:
+    """e^y. Then σ(cut − y) = 1 / (1 + e^−cut·e^y), and every cut shares this one exponential."""
+    return np.exp(min(max(y, -FURTHEST_LOGIT), FURTHEST_LOGIT))  # type: ignore[no-any-return]
 
 
 @fast_kernel
@@ -106,16 +110,16 @@ def sweep(
     rate: Single,
 ) -> None:
     """One epoch up the log likelihood. Thresholds take one step for all of a user's ratings."""
-    scratch = np.zeros((2, thresholds.shape[1] + 2))
-    cuts, slopes = scratch[0], scratch[1]
+    scratch = np.zeros((3, thresholds.shape[1] + 2))
+    cuts, odds, slopes = scratch[0], scratch[1], scratch[2]
     for user in order:
         taste, own, user_rate = users.table[user], thresholds[user], rate * users.pace[user]
         scratch.fill(0)
-        _cut(own, cuts)
+        _cut(own, cuts, odds)
         for row in range(starts[user], starts[user + 1]):
             rated, s = items.table[item[row]], grade[row]
-            y = affinity(taste, rated)
-            lower, upper = _sigmoid(cuts[s] - y), _sigmoid(cuts[s + 1] - y)
+            liked = _odds(affinity(taste, rated))
+            lower, upper = 1 / (1 + odds[s] * liked), 1 / (1 + odds[s + 1] * liked)
             chance = max(upper - lower, LEAST_CHANCE)
             slopes[s] -= lower * (1 - lower) / chance
             slopes[s + 1] += upper * (1 - upper) / chance
@@ -164,12 +168,12 @@ def fold_in(
 @fast_kernel
 def chances(taste: Array, thresholds: Array, table: Array, items: Array) -> Array:
     """P(r = grade s) for each item and s."""
-    cuts = np.zeros(len(thresholds) + 2)
-    _cut(thresholds, cuts)
+    cuts, odds = np.zeros(len(thresholds) + 2), np.zeros(len(thresholds) + 2)
+    _cut(thresholds, cuts, odds)
     result = np.zeros((len(items), len(thresholds) + 1))
     for row in range(len(items)):
-        y, lower = affinity(taste, table[items[row]]), 0.0
+        liked, lower = _odds(affinity(taste, table[items[row]])), 0.0
         for s in range(result.shape[1]):
-            upper = _sigmoid(cuts[s + 1] - y)
+            upper = 1 / (1 + odds[s + 1] * liked)
             result[row, s], lower = upper - lower, upper
     return result

@@ -1,5 +1,6 @@
 """What the models that predict ratings have in common."""
 
+import math
 from abc import abstractmethod
 from typing import Annotated
 
@@ -76,9 +77,12 @@ class FactorModel(RatingModel):
     def penalties(self, ratings: int) -> Array:
         """The penalty on each column of the row of a user with so many ratings."""
         penalties = np.empty(self.table.shape[-1], np.float32)
-        penalties.fill(self.options.regularisation * max(ratings, 1) ** 0.5)
+        penalties.fill(self.factor_penalty(ratings))
         penalties[-1] = self.options.bias_regularisation
         return penalties
+
+    def factor_penalty(self, ratings: int) -> float:
+        return self.options.regularisation * math.sqrt(max(ratings, 1))
 
     def fold_in(self, rated: Array, values: Array, prior: Array | None = None) -> Array:
         """The user's row that minimises the training loss, with the penalty centred on `prior`."""

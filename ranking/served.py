@@ -45,14 +45,18 @@ class Served:
         scores = np.empty(len(numbers))
         for start in range(0, len(numbers), self._block):
             block = slice(start, start + self._block)
-            if numbers[block].min() >= 0:
-                scores[block] = self.model.score(profile, numbers[block])
-                continue
-            scores[block], known = np.nan, numbers[block] >= 0
-            if known.any():
-                scores[block][known] = self.model.score(profile, numbers[block][known])
+            scores[block] = self._scores(profile, numbers[block])
         order, scores = _order(self._trended(scores, found.items), self._block, count)
         return Found(found.items[order], scores, found.because.take(order, axis=0))
+
+    def _scores(self, profile: Profile, numbers: Array) -> Array:
+        """NaN for the items that the model lacks."""
+        if -1 not in numbers.tolist():
+            return self.model.score(profile, numbers)
+        scores, known = np.full(len(numbers), np.nan), numbers >= 0
+        if known.any():
+            scores[known] = self.model.score(profile, numbers[known])
+        return scores
 
     def _depth(self, count: int) -> int:
         return min(count + -count % self._block, 2 * MAX_K)
@@ -78,6 +82,7 @@ class ServedHead(Served):
         self._head = np.full(self.model.head_size + 1, -1, np.int32)
         self._head[self._places[self._places >= 0]] = np.flatnonzero(self._places >= 0)
         self._absent = np.flatnonzero(self._head[:-1] < 0)
+        self._checked_at, self._holds_all = -1, False
         _best(np.zeros(1, np.float32), 1)
         self.model.reasons(self.model.profile(NO_ITEMS, np.zeros(0), np.zeros(0)), NO_ITEMS)
 
@@ -85,12 +90,25 @@ class ServedHead(Served):
         profile = self.profile(query)
         items, scores = self._nominate(query, self.model.scan(profile), self._depth(count))
         order, scores = _order(self._trended(scores, items), self._block, count)
-        items, explored = items[order], self._search.top(query, count)
+        items = items[order]
         because = self._head.take(self.model.reasons(profile, self._places.take(items)))
+        own = Found(items, scores, because)
+        if len(items) == count and self._holds_every_liked_item():
+            return own
+        explored = self._search.top(query, count)
         lacking = (self._places.take(explored.items, mode="clip") < 0).nonzero()[0]
         if len(lacking) or len(items) < len(explored.items):
-            return _merged(Found(items, scores, because), explored, lacking, count)
-        return Found(items, scores, because)
+            return _merged(own, explored, lacking, count)
+        return own
+
+    def _holds_every_liked_item(self) -> bool:
+        """Then explore has none to add."""
+        state, memory = self._state, self._state.memory
+        if self._checked_at != state.events:
+            supporters, head = memory.index.items["supporters"], self._head[self._head >= 0]
+            self._holds_all = np.count_nonzero(supporters[head]) == memory.totals["supported"]
+            self._checked_at = state.events
+        return self._holds_all
 
     def _nominate(self, query: Query, scores: Array, depth: int) -> tuple[Array, Array]:
         """The eligible items with the highest positive scores, best first."""
@@ -117,10 +135,15 @@ def _merged(own: Found, explored: Found, lacking: Array, count: int) -> Found:
     return Found(items, np.minimum.accumulate(scores), because)
 
 
-@kernel
 def _best(scores: Array, count: int) -> Array:
     """The places of the `count` highest positive scores, best first, and earliest among equals."""
-    places, size, floor = np.empty(count + 1, np.int64), 0, 0.0
+    places = np.empty(count + 1, np.int64)
+    return places[: _keep_best(scores, count, places)]
+
+
+@kernel
+def _keep_best(scores: Array, count: int, places: Array) -> int:
+    size, floor = 0, 0.0
     for place in range(len(scores)):
         if scores[place] > floor:
             slot = size
@@ -129,10 +152,9 @@ def _best(scores: Array, count: int) -> Array:
                 slot -= 1
             places[slot], size = place, min(size + 1, count)
             floor = scores[places[count - 1]] if size == count else 0.0
-    return places[:size]
+    return size
 
 
-@kernel
 def _order(scores: Array, block: int, count: int) -> tuple[Array, Array]:
     """The first `count` candidates once each block is sorted, and their scores.
 
@@ -141,8 +163,14 @@ def _order(scores: Array, block: int, count: int) -> tuple[Array, Array]:
     """
     count = min(count, len(scores))
     order, falling = np.empty(count, np.int64), np.empty(count)
+    _sort_blocks(scores, block, order, falling)
+    return order, falling
+
+
+@kernel
+def _sort_blocks(scores: Array, block: int, order: Array, falling: Array) -> None:
     taken, ceiling = np.zeros(len(scores), np.bool_), np.inf
-    for place in range(count):
+    for place in range(len(order)):
         best, start = -1, place - place % block
         for slot in range(start, min(start + block, len(scores))):
             if not (taken[slot] or np.isnan(scores[slot])) and (
@@ -156,4 +184,3 @@ def _order(scores: Array, block: int, count: int) -> tuple[Array, Array]:
         else:
             order[place], taken[best], ceiling = best, True, min(ceiling, scores[best])
         falling[place] = ceiling
-    return order, falling

@@ -1,7 +1,6 @@
 """A store's learned rankers: training, saving and swapping them while logins go on."""
 
 import logging
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
@@ -29,16 +28,9 @@ _log = logging.getLogger("toprecs")
 class Rankers:
     """The store's trained models. Methods that take a query are called under the state's lock."""
 
-    def __init__(
-        self,
-        folder: Path,
-        state: State,
-        search: Search,
-        lock: AbstractContextManager[Any],
-        read_only: bool,
-    ) -> None:
+    def __init__(self, folder: Path, state: State, search: Search, read_only: bool) -> None:
         self._folder, self._state, self._search = folder / "models", state, search
-        self._lock, self._read_only = lock, read_only
+        self._read_only = read_only
         self._served: dict[str, Served] = {}
         self._training = RLock()
         self._warned = False
@@ -128,7 +120,7 @@ class Rankers:
 
     def training_data(self) -> TrainingData:
         """A copy of the facts."""
-        with self._lock:
+        with self._state.lock:
             facts = self._state.facts()
         data = TrainingData.of(by_id(facts.ratings), facts.scale, facts.tags, sorted(facts.trust))
         return replace(data, memory=size_in_bytes(self._state.parameters.memory))

@@ -111,7 +111,8 @@ class TimeSVDpp(SVDpp):
     def estimate(self, profile: Profile, items: Array) -> Array:
         options, times = self.options, profile.times
         values = self.standard(profile.ratings)
-        values -= self.period_biases[profile.items, period_of(self.period_starts, times)]
+        periods = self.period_starts, self.period_biases
+        _add_seasons(values, -1.0, *periods, profile.items, times)
         design, targets = regression(self.table.take(profile.items, 0), values)
         prior = self.implied(profile)
         penalties = np.concatenate([self.penalties(len(values))] * 2)
@@ -125,9 +126,21 @@ class TimeSVDpp(SVDpp):
             penalties,
             options.day_regularisation,
         )
-        seasonal = self.period_biases[items, period_of(self.period_starts, profile.now)]
-        scores: Array = affinities(taste, self.table.take(items, 0)) + seasonal
+        scores = affinities(taste, self.table.take(items, 0)).astype(np.float64)
+        _add_seasons(scores, 1.0, *periods, items, np.array([profile.now] * len(items)))
         return scores
+
+
+@fast_kernel
+def _add_seasons(
+    values: Array, sign: float, starts: Array, biases: Array, items: Array, times: Array
+) -> None:
+    """Add each item's bias in the period of its time."""
+    for row in range(len(items)):
+        period = -1
+        for start in starts:
+            period += start < times[row]
+        values[row] += sign * biases[items[row], period]
 
 
 @fast_step

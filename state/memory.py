@@ -121,7 +121,11 @@ class Memory:
         return int(cells + sum(array.nbytes for array in arrays))
 
     def _rows(self, start: int, stop: int, live: bool) -> Columns:
-        return Columns(*_copy_profiles(self.box, start, stop, live))
+        # Made here, since numba takes microseconds to hand back each array of its own.
+        size = _count_rows(self.box, start, stop, live)
+        rows = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size), np.empty(size)
+        _copy_profiles(self.box, start, stop, live, *rows)
+        return Columns(*rows)
 
     def _build(self, profiles: Rows, raters: Rows) -> None:
         self._hold(build_index(self._rules, profiles, raters, self._items.spellings, self._budget))
@@ -152,14 +156,19 @@ class Memory:
 
 
 @kernel
-def _copy_profiles(
-    box: Box, start: int, stop: int, live: bool
-) -> tuple[Array, Array, Array, Array]:
-    profiles, size, row = box.value.profiles, 0, 0
+def _count_rows(box: Box, start: int, stop: int, live: bool) -> int:
+    spans, size = box.value.profiles.spans, 0
     for user in range(start, stop):
-        size += profiles.spans[user].length - live * profiles.spans[user].unrates
-    users, items = np.empty(size, np.int32), np.empty(size, np.int32)
-    ratings, times = np.empty(size), np.empty(size)
+        size += spans[user].length - live * spans[user].unrates
+    return size
+
+
+@kernel
+def _copy_profiles(
+    box: Box, start: int, stop: int, live: bool,
+    users: Array, items: Array, ratings: Array, times: Array,
+) -> None:  # fmt: skip
+    profiles, row = box.value.profiles, 0
     for user in range(start, stop):
         for cell in cells_of(profiles, user):
             fact = profiles.facts[cell]
@@ -167,4 +176,3 @@ def _copy_profiles(
                 users[row], items[row] = user, profiles.links[cell].id
                 ratings[row], times[row] = fact.rating, fact.time
                 row += 1
-    return users, items, ratings, times

@@ -59,6 +59,20 @@ def trend_factors(index_box: Box, items: Array, factors: Array) -> None:
 
 
 @kernel
+def mark_open(
+    index_box: Box, work_box: Box, user: int, allowed: Array, excluded: Array, items: Array,
+    are_open: Array,
+) -> None:  # fmt: skip
+    """Say which of these items are candidates that someone has rated. -1 is none."""
+    index, work = index_box.value, work_box.value
+    begin(index, work, user, SIMILAR, 1, allowed, excluded)
+    for at, item in enumerate(items):
+        is_rated = item >= 0 and index.raters.spans[item].length > 0
+        are_open[at] = is_rated and is_open(work, allowed, item)
+    clear(index, work, user, excluded)
+
+
+@kernel
 def first_open(
     index_box: Box, work_box: Box, user: int, k: int, allowed: Array, excluded: Array, items: Array
 ) -> int:

@@ -98,7 +98,7 @@ class Query:
     def items(self) -> Array:
         return self.rows.item
 
-    @cached_property
+    @property
     def ratings(self) -> Array:
         ratings: Array = np.minimum(self.rows.rating, self._state.scale[1])
         return ratings
@@ -107,7 +107,7 @@ class Query:
     def times(self) -> Array:
         return self.rows.time
 
-    @cached_property
+    @property
     def weights(self) -> Array:
         """Each rating's liking, times its recency."""
         weights, rules = np.empty(len(self.times)), self._state.memory.index.rules

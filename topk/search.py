@@ -23,7 +23,7 @@ from toprecs.topk.baselines import (
     read_sorted,
     sorted_lists,
 )
-from toprecs.topk.direct import first_open, neighbours_of, score_each, trend_factors
+from toprecs.topk.direct import first_open, mark_open, neighbours_of, score_each, trend_factors
 from toprecs.topk.many import two_phase_for_each
 from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
@@ -45,7 +45,7 @@ _unpack_rows = struct.Struct(f"d{1 + REASONS}i").iter_unpack
 
 
 class Found(NamedTuple):
-    """Items, best first. A row of `because` is padded with -1."""
+    """Items, best first; a search's are good until the next. `because` is padded with -1."""
 
     items: Array
     scores: Array
@@ -81,7 +81,7 @@ class Search:
         return self._found(self._explore(query, count, algorithm, threshold))
 
     def top_rows(self, query: Query, count: int, algorithm: str) -> Iterable[Row]:
-        """`top`, without the cost of arrays. Read them before the next search."""
+        """`top`, without the cost of arrays."""
         size = self._explore(query, count, algorithm, BY_COST)
         return _unpack_rows(self._result_bytes[: size * FOUND.itemsize])
 
@@ -101,22 +101,9 @@ class Search:
 
     def eligible(self, query: Query, items: Array) -> Array:
         """Which items are rated by someone, but not in this profile, nor hidden or filtered out."""
-        self._prepare(query)
-        blocked = self._blocked
-        blocked[query.items] = blocked[query.excluded] = True
-        eligible: Array = ~blocked[items] & (self._counts[items] > 0)
-        blocked[query.items] = blocked[query.excluded] = False
-        return eligible & query.allowed.mask[items] if len(query.allowed.mask) else eligible
-
-    def reasons(self, query: Query, items: Array) -> Array:
-        """For any items, the rated ones that contribute most to them."""
-        because = np.full((len(items), REASONS), -1, np.int32)
-        if len(items):
-            task = *self._prepare(query), query.mode, len(items), EVERYTHING.mask, NO_ITEMS
-            found = self._found(score_each(*task, items.astype(np.int32), True))
-            order = np.argsort(items)
-            because[order[np.searchsorted(items, found.items, sorter=order)]] = found.because
-        return because
+        eligible = np.empty(len(items), np.bool_)
+        mark_open(*self._prepare(query), query.allowed.mask, query.excluded, items, eligible)
+        return eligible
 
     def boosts(self, items: Array) -> Array:
         """The items' trend factors."""
@@ -160,6 +147,7 @@ class Search:
             self.top_of_each([query], 1)
         levels(query.weights, self._state.scale, False)
         self.trending(query, 1, NO_ITEMS)
+        self.eligible(query, NO_ITEMS)
 
     def _explore(self, query: Query, count: int, algorithm: str, threshold: float) -> int:
         memory, few = self._state.memory, query.allowed.items
@@ -192,7 +180,7 @@ class Search:
 
     def _found(self, size: int) -> Found:
         items, scores, because = self._results
-        return Found(items[:size].copy(), scores[:size].copy(), because[:size].copy())
+        return Found(items[:size], scores[:size], because[:size])
 
     def _prepare(self, query: Query) -> tuple[Box, Box, int]:
         """The first arguments of every kernel: the index, the working space and the user."""
@@ -212,6 +200,4 @@ class Search:
         because = work.found.view(np.int32).reshape(len(work.found), -1)[:, -REASONS:]
         self._results = work.found["item"], work.found["score"], because
         self._result_bytes = work.found.view(np.uint8).data
-        self._blocked = np.zeros(len(memory.index.items), np.bool_)
-        self._counts = memory.index.raters.spans["length"]
         self._slots = len(memory.index.head.members)
