@@ -91,7 +91,9 @@ def streamed(ratings, scale, **settings):
 
 
 def logins(ratings, rec):
-    ours, theirs = race(rec.recommend, implicit_cosine(frame(ratings)), ratings, 5000)
+    # One race takes under a second, which a busy neighbour of the machine could fill.
+    peer = implicit_cosine(frame(ratings))
+    ours, theirs = np.hstack([race(rec.recommend, peer, ratings, 5000) for _ in range(ROUNDS)])
     yield "top 10, median", np.median(ours), "implicit, cosine", np.median(theirs)
     yield "top 10, p99", np.percentile(ours, 99), "implicit, cosine", np.percentile(theirs, 99)
     ours, theirs = race(rec.recommend, lenskit_knn(frame(ratings)), ratings, 500)
