@@ -11,7 +11,7 @@ from toprecs.state.heat import EPOCH
 from toprecs.state.index import Index
 from toprecs.state.jit import Array
 
-_LEADERS = 1024
+_LEADERS = 2048
 
 Standing = tuple[float, int, str, int]
 """Sorts hottest first, then most rated, then by id; it ends with the item's number."""
@@ -43,7 +43,7 @@ class Trending:
             self._changed = None
 
     def leaders(self, index: Index) -> Array:
-        """The hottest thousand or so, in order."""
+        """The hottest few thousand, in order."""
         if self._changed is None or (self._floor and len(self._leaders) < _LEADERS // 2):
             hottest = self._best(index, np.arange(len(self._names)), _LEADERS + 1)
             self._floor = hottest.pop() if len(hottest) > _LEADERS else None
