@@ -20,6 +20,7 @@ from toprecs.topk.walk import credit, queue_raters, walk_queue, walk_tail
 from toprecs.topk.work import LIGHT, SQUARES, TINY, Work, begin
 
 _BOUNDS, _WALKED = 0, LIGHT  # rows of `Work.sums`; the walked counts as light
+_AHEAD = 64  # items whose marks are on their way
 
 
 @step
@@ -71,7 +72,7 @@ def _pilot(index: Index, work: Work, allowed: Array) -> None:
         keys[at] = pack(guess, head.members[slot])
 
     wanted, least = run.k + 2 + run.k // 4, 0.0
-    for at in range(min(run.touched, 2**15)):  # Pilots need not be the very best.
+    for at in range(min(run.touched, 2**13)):  # Pilots need not be the very best.
         item = work.walk.touched[at]
         guess = work.walk.marks[item].walked * head.item_scales[item]
         if guess <= least or not is_open(work, allowed, item):
@@ -208,7 +209,9 @@ def _collect_tail(index: Index, work: Work, allowed: Array, base: float, margin:
     run, head, keys, hopeful, count = work.run[0], index.head, work.keys, 0, 0
     enough = run.bar / (MAX_TAIL_FACTOR * margin) - base
     for at in range(run.touched):  # First without the items' records, each a cache miss.
-        item = work.walk.touched[at]
+        item, soon = work.walk.touched[at], work.walk.touched[min(at + _AHEAD, run.touched - 1)]
+        prefetch(work.walk.marks, soon)
+        prefetch(head.item_scales, soon)
         if work.walk.marks[item].walked * head.item_scales[item] >= enough:
             keys[uint64(hopeful)] = item
             hopeful += 1

@@ -2,7 +2,7 @@
 
 import math
 
-from numba import float32, uint64
+from numba import float32, uint32, uint64
 
 from toprecs.state.index import Index, has_tail
 from toprecs.state.jit import Array, Record, inline_step, step
@@ -70,25 +70,29 @@ def walk_queue(index: Index, work: Work, chained: bool) -> None:
         weight = float32(max(walk.co_raters[user].weight, TINY))
         walk.co_raters[user].weight = 0.0
         run.entries_read += profiles.spans[user].length
-        # Each of these is a cache miss, so they set out early: a span, its links, and their marks.
+        # Each of these is a cache miss, so they set out early: a span, and then its links.
         prefetch(profiles.spans, walk.queue[min(at + 3, run.queued - 1)])
         prefetch(walk.co_raters, walk.queue[min(at + 3, run.queued - 1)])
         soon = profiles.spans[walk.queue[min(at + 2, run.queued - 1)]]
         for cell in range(soon.start, soon.start + min(soon.length, 512), 8):
             prefetch(profiles.links, cell)
-        last = uint64(profiles.spans[user].start + profiles.spans[user].length - 1)
+        # First the liked cells become nodes, with the item in `next`, while their marks arrive.
+        first = nodes
         for cell in cells_of(profiles, user):
-            item, level = profiles.links[cell].id, profiles.links[cell].level
-            prefetch(walk.marks, profiles.links[min(cell + uint64(24), last)].id)
+            node, link = walk.nodes[nodes], profiles.links[cell]
+            node.next, node.id, node.level = link.id, user, link.level
+            nodes += uint64(link.level > 0)
+            prefetch(walk.marks, link.id)
+        for place in range(first, nodes):
+            node = walk.nodes[place]
+            item = uint32(node.next)
             mark = walk.marks[item]
             walk.touched[touched] = item
-            touched += uint64((mark.walked == 0) & (level > 0))
-            mark.walked += min(weight * float32(level), most)
+            touched += uint64(mark.walked == 0)
+            mark.walked += min(weight * float32(node.level), most)
             if chained:
-                node = walk.nodes[nodes]
-                node.next, node.id, node.level = mark.chain, user, level
-                mark.chain = nodes if level else uint64(mark.chain)
-                nodes += uint64(level > 0)
+                node.next, mark.chain = mark.chain, place
+        nodes = nodes if chained else first
     run.margin += 1.2e-7 * run.queued
     run.touched, run.nodes, run.queued = touched, nodes, 0
 
