@@ -1,6 +1,7 @@
 """Answers and list bounds against the oracle, after random mixes of everything that can happen."""
 
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -152,3 +153,17 @@ def test_long_undated_profiles_with_a_few_recent_ratings(seed, monkeypatch):
             if user % 10 == 0:
                 oracle.check(answer, user=f"u{user}")
     assert pruned > 10
+
+
+def test_trending_stays_exact_beyond_its_leaders():
+    rng, counts = np.random.default_rng(0), Counter()
+    with Recommender() as rec:
+        for user in range(40):
+            items = list(map(str, rng.choice(8000, 800, replace=False)))
+            rec.apply({"user": user, "item": item, "time": 1} for item in items)
+            counts.update(items)
+            hottest = sorted(counts, key=lambda item: (-counts[item], item))
+            for k in 10, 3000:
+                assert [hit.item for hit in rec.recommend("stranger", k=k)] == hottest[:k]
+        rec.describe(hottest[-1], tags=["rare"])
+        assert [hit.item for hit in rec.recommend("stranger", tags=["rare"])] == hottest[-1:]

@@ -175,20 +175,6 @@ def test_memory_follows_the_ratings_and_pairs_do_not_overflow(rec):
     rec.verify()
 
 
-def test_trending_stays_exact_beyond_its_leaders(rec):
-    rng, counts = np.random.default_rng(0), {}
-    for user in range(40):
-        items = rng.choice(8000, 800, replace=False).tolist()
-        like(rec, user, items)
-        for item in map(str, items):
-            counts[item] = counts.get(item, 0) + 1
-        hottest = sorted(counts, key=lambda item: (-counts[item], item))
-        for k in 10, 3000:
-            assert ids(rec.recommend("stranger", k=k)) == hottest[:k]
-    rec.describe(hottest[-1], tags=["rare"])
-    assert ids(rec.recommend("stranger", tags=["rare"])) == hottest[-1:]
-
-
 @pytest.mark.parametrize(
     ("objective", "rating", "cause"), [("ranking", 2, "liked"), ("rating", 4, "correlate")]
 )
