@@ -32,6 +32,10 @@ class Block(NamedTuple):
     lines: int
     encoding: str
 
+    @property
+    def notes(self) -> list[str]:
+        return [] if self.encoding.startswith("utf") else [f"not UTF-8, so read as {self.encoding}"]
+
     def json_lines(self) -> Iterator[tuple[int, bytes]]:
         """The lines that are not blank, with their numbers."""
         lines = enumerate(map(bytes.strip, self.text.split(b"\n")), self.line)

@@ -197,8 +197,7 @@ def _rows(
         quoted = [cell.decode() for cell in _QUOTED_PADDING.findall(block.text)]
         return pc.if_else(pc.is_in(column, pa.array(quoted, pa.string())), column, trimmed)
 
-    notes = [] if block.encoding.startswith("utf") else [f"not UTF-8, so read as {block.encoding}"]
-    return Rows(layout.names, unpadded, lines, faults, bool(layout.header_line), notes=notes)
+    return Rows(layout.names, unpadded, lines, faults, bool(layout.header_line), notes=block.notes)
 
 
 def _irregular_rows(layout: Layout, blocks: Iterator[Block]) -> Iterator[Rows]:

@@ -116,7 +116,9 @@ def _read_text(path: Path, recognise: Recognise) -> Iterator[Pending]:
 
 
 def _json_lines(source: str, block: Block) -> Rows:
-    return _json_rows(Faults(source), block.json_lines())
+    rows = _json_rows(Faults(source), block.json_lines())
+    rows.notes += block.notes
+    return rows
 
 
 def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Pending]:
