@@ -111,8 +111,8 @@ class TimeSVDpp(SVDpp):
     def estimate(self, profile: Profile, items: Array) -> Array:
         options, times = self.options, profile.times
         values = self.standard(profile.ratings)
-        periods = self.period_starts, self.period_biases
-        _add_seasons(values, -1.0, *periods, profile.items, times)
+        then = period_of(self.period_starts, times)
+        _add_seasons(values, -1.0, self.period_biases, profile.items, then)
         design, targets = regression(self.table.take(profile.items, 0), values)
         prior = self.implied(profile)
         penalties = np.concatenate([self.penalties(len(values))] * 2)
@@ -127,20 +127,16 @@ class TimeSVDpp(SVDpp):
             options.day_regularisation,
         )
         scores = affinities(taste, self.table.take(items, 0)).astype(np.float64)
-        _add_seasons(scores, 1.0, *periods, items, np.array([profile.now] * len(items)))
+        now = np.full(len(items), period_of(self.period_starts, profile.now))
+        _add_seasons(scores, 1.0, self.period_biases, items, now)
         return scores
 
 
 @fast_kernel
-def _add_seasons(
-    values: Array, sign: float, starts: Array, biases: Array, items: Array, times: Array
-) -> None:
-    """Add each item's bias in the period of its time."""
+def _add_seasons(values: Array, sign: float, biases: Array, items: Array, periods: Array) -> None:
+    """Add each item's bias in its period."""
     for row in range(len(items)):
-        period = -1
-        for start in starts:
-            period += start < times[row]
-        values[row] += sign * biases[items[row], period]
+        values[row] += sign * biases[items[row], periods[row]]
 
 
 @fast_step
