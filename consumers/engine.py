@@ -304,8 +304,8 @@ class Engine:
         from toprecs.ranking.serving import Rankers
 
         with self.state.lock:
-            opened = Rankers(self.folder, self.state, self.search, self._store.read_only)
-            self._rankers = self._rankers or opened
+            if self._rankers is None:
+                self._rankers = Rankers(self.folder, self.state, self.search, self._store.read_only)
             return self._rankers
 
     def _ranker(self, asked: str | None) -> str | None:
