@@ -12,10 +12,10 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
 broker: $(VENV)/.installed-broker
-	$(BIN)/python tests/broker.py
+	$(BIN)/python tests/support/broker.py
 
 faults: $(VENV)/.installed-dev
-	LONG_FAULTS=200 $(BIN)/python -m pytest tests/test_faults.py --capture=no
+	LONG_FAULTS=200 $(BIN)/python -m pytest tests/system/test_faults.py --capture=no
 
 lint: $(VENV)/.installed-dev types
 	$(BIN)/ruff check

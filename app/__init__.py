@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from toprecs.stream.errors import InvalidInput, StoreError, ToprecsError
-from toprecs.stream.queries import Answer, Hit
+from toprecs.stream.logins import Answer, Hit
 
 if TYPE_CHECKING:
     from toprecs.evaluation import evaluate

@@ -2,6 +2,6 @@
 
 import sys
 
-from toprecs.cli import main
+from toprecs.cli.main import main
 
 sys.exit(main())

@@ -8,12 +8,12 @@ import numpy as np
 
 from toprecs.consumers.engine import Engine
 from toprecs.ranking.data import TrainingData
+from toprecs.ranking.evaluation.protocols import Row, rows_of
 from toprecs.ranking.model import Model
-from toprecs.ranking.protocols import Row, rows_of
 from toprecs.ranking.registry import NO_RANKER
-from toprecs.state.jit import Array
+from toprecs.state.kernels.jit import Array
 from toprecs.stream.events import plain
-from toprecs.stream.queries import Login
+from toprecs.stream.logins import Login
 from toprecs.stream.ratings import Ratings
 from toprecs.topk.query import NO_ITEMS
 

@@ -9,20 +9,20 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from toprecs.commands.output import sentence
 from toprecs.consumers.engine import Engine
 from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending
-from toprecs.ranking.metrics import lowest_relevant
+from toprecs.output import sentence
+from toprecs.ranking.evaluation.metrics import lowest_relevant
+from toprecs.ranking.evaluation.protocols import Contender, Trial
+from toprecs.ranking.evaluation.results import Results
 from toprecs.ranking.model import Model
-from toprecs.ranking.protocols import Contender, Trial
 from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
-from toprecs.ranking.results import Results
 from toprecs.recommender import Recommender
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Describe, Trust, plain
-from toprecs.stream.queries import MAX_K
+from toprecs.stream.files.sources import Source
+from toprecs.stream.logins import MAX_K
 from toprecs.stream.ratings import Ratings
-from toprecs.stream.sources import Source
 
 DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
 _ALWAYS = {"popular": Popular, "trending": Trending, NO_RANKER: Neighbours}

@@ -15,10 +15,10 @@ from toprecs.consumers.engine import Engine, Status
 from toprecs.settings import load_settings
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Scale
-from toprecs.stream.queries import Answer, Login, convert_login
+from toprecs.stream.logins import Answer, Login, convert_login
 
 if TYPE_CHECKING:
-    from toprecs.stream.rows import BadRow
+    from toprecs.stream.files.rows import BadRow
 
 Id = str | int
 Moment = Any  # Unix seconds or milliseconds, ISO 8601 text, or a datetime
@@ -89,7 +89,7 @@ class Recommender:
 
         Bad rows are left out, logged and counted in the report.
         """
-        from toprecs.stream.sources import Source
+        from toprecs.stream.files.sources import Source
 
         engine = self.engine
         read = Source(source, engine.scale if engine.scale_is_set else None, columns)

@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, inspect
 from toprecs.state.parameters import Parameters
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import plain
-from toprecs.stream.topics import KafkaSettings
+from toprecs.stream.kafka.settings import KafkaSettings
 
 PREFIX = "TOPRECS_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"

@@ -13,14 +13,14 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from toprecs.consumers.engine import Engine
-from toprecs.consumers.playback import Playback
+from toprecs.consumers.replay import Playback
 from toprecs.consumers.service import Service
 from toprecs.settings import Settings, load_settings
-from toprecs.stream.blocks import blocks
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import DEFAULT_SCALE, UNDECODABLE, Scale, undecodable
-from toprecs.stream.queries import Answer, Refusal
-from toprecs.stream.sources import Source
+from toprecs.stream.files.blocks import blocks
+from toprecs.stream.files.sources import Source
+from toprecs.stream.logins import Answer, Refusal
 
 __all__ = ["assert_replay", "replay"]
 

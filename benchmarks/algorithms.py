@@ -13,7 +13,7 @@ from benchmarks.data import generated, public
 from benchmarks.report import write_plot, write_table
 from benchmarks.timing import compile_kernels, duration, latencies, some_users, stream, timed, times
 from toprecs import Recommender
-from toprecs.stream.queries import Login
+from toprecs.stream.logins import Login
 from toprecs.topk.search import ALGORITHMS, BY_COST
 
 OBJECTIVES = "ranking", "rating"

@@ -19,7 +19,7 @@ PUBLIC = {
 
 def public(folder, name):
     """The ratings of a public data set, in file order, and their scale."""
-    from toprecs.stream.files import read_ratings
+    from toprecs.stream.files.read import read_ratings
 
     path, scale = PUBLIC[name]
     return read_ratings(Path(folder) / path, scale=scale).ratings, scale

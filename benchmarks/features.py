@@ -16,12 +16,12 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
+from tests.broker import running_broker
+from tests.broker_clients import TOPRECS, Instance, Topics, wait_for
 
 from benchmarks.data import generated, public
 from benchmarks.report import write_table
 from benchmarks.timing import compile_kernels, duration, latencies, some_users, stream, timed, times
-from tests.broker import running_broker
-from tests.broker_clients import TOPRECS, Instance, Topics, wait_for
 from toprecs import Recommender
 
 PAGE = "benchmarks-features.md"

@@ -17,14 +17,14 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from tests.broker import running_broker
 
 from benchmarks.data import public
 from benchmarks.report import write_table
-from tests.broker import running_broker
-from toprecs.stream import clients
-from toprecs.stream.cluster import open_cluster
-from toprecs.stream.sender import Sender
-from toprecs.stream.topics import KafkaSettings
+from toprecs.stream.kafka import clients
+from toprecs.stream.kafka.cluster import open_cluster
+from toprecs.stream.kafka.sender import Sender
+from toprecs.stream.kafka.settings import KafkaSettings
 
 PAGE = "benchmarks-kafka.md"
 LOAD = 5000

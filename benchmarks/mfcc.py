@@ -19,11 +19,11 @@ from benchmarks.holdout import Holdout
 from benchmarks.report import write_plot, write_table
 from benchmarks.sections import run_sections
 from benchmarks.timing import duration, times
-from toprecs.ranking.blocks import Partition
 from toprecs.ranking.data import TrainingData
-from toprecs.ranking.mfcc import MFCC
-from toprecs.ranking.nhpmf import LIFT
-from toprecs.ranking.pmf import PMF
+from toprecs.ranking.models.blocks import Partition
+from toprecs.ranking.models.mfcc import MFCC
+from toprecs.ranking.models.nhpmf import LIFT
+from toprecs.ranking.models.pmf import PMF
 from toprecs.ranking.registry import model_type
 
 PAGE = "mfcc.md"

@@ -6,7 +6,7 @@ They ask a model directly, with no explore before it.
 import numpy as np
 
 from toprecs.ranking.data import TrainingData, starts_of
-from toprecs.ranking.metrics import lowest_relevant
+from toprecs.ranking.evaluation.metrics import lowest_relevant
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import model_type, parse_options
 

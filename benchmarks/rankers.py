@@ -17,7 +17,7 @@ from benchmarks.sections import run_sections
 from benchmarks.timing import compile_kernels, duration, latencies, some_users, timed, times
 from toprecs import Recommender, evaluate
 from toprecs.ranking.registry import MODELS
-from toprecs.state.levels import liking
+from toprecs.state.index.levels import liking
 
 PAGE = "benchmarks-rankers.md"
 COMPARED = [name for name in MODELS if name not in ("pmf", "coclustering", "ccpmf", "nhpmf")]

@@ -10,22 +10,22 @@ import numpy as np
 from msgspec import Struct
 
 from toprecs.state.ids import Ids
-from toprecs.state.index import EDGES
-from toprecs.state.jit import Array
+from toprecs.state.index.arrays import EDGES
+from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
-from toprecs.state.store import FORMAT, Position, Store
+from toprecs.state.store.log import FORMAT, Position, Store
 from toprecs.state.verify import verify
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Clock, Describe, Event, Rate, Scale, convert_events
+from toprecs.stream.logins import Answer, Hit, Login
 from toprecs.stream.progress import progress
-from toprecs.stream.queries import Answer, Hit, Login
 from toprecs.stream.ratings import Ratings
 from toprecs.topk.search import Row, Search
 
 if TYPE_CHECKING:
     from toprecs.ranking.serving import Rankers
-    from toprecs.stream.sources import Source
+    from toprecs.stream.files.sources import Source
 
 
 class Status(Struct):
@@ -98,7 +98,7 @@ class Engine:
 
     def load_source(self, source: "Source") -> int:
         """Take all that a file or table holds, besides logins, and count it."""
-        from toprecs.stream.sources import batched
+        from toprecs.stream.files.sources import batched
 
         with self._writing:
             before = self.state.events

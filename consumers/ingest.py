@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from toprecs.consumers.engine import Engine
-from toprecs.consumers.stats import Stats
-from toprecs.state.store import Position
+from toprecs.consumers.metrics import Stats
+from toprecs.state.store.log import Position
 from toprecs.stream.events import CLOCK_SKEW, Event, Fault, decode_events
 from toprecs.stream.records import CREATE_TIME, Record, Rejection, rejections
 

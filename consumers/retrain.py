@@ -5,7 +5,7 @@ import time
 from threading import Event, Thread
 
 from toprecs.consumers.engine import Engine
-from toprecs.ranking.rounds import Abandoned, stop_signal
+from toprecs.ranking.training.rounds import Abandoned, stop_signal
 
 _log = logging.getLogger("toprecs")
 

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Self
 
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.ingest import IngestConsumer
-from toprecs.consumers.query import QueryConsumer
-from toprecs.consumers.stats import Stats
+from toprecs.consumers.logins import QueryConsumer
+from toprecs.consumers.metrics import Stats
 from toprecs.stream.errors import ToprecsError
 from toprecs.stream.events import Event
-from toprecs.stream.queries import Answer, Login
-from toprecs.stream.topics import KafkaSettings
+from toprecs.stream.kafka.settings import KafkaSettings
+from toprecs.stream.logins import Answer, Login
 
 if TYPE_CHECKING:
-    from toprecs.consumers.link import KafkaLink
+    from toprecs.consumers.kafka.runtime import KafkaLink
 
 
 class Service:
@@ -39,7 +39,7 @@ class Service:
         self.queries = QueryConsumer(engine, self.stats, login_ttl=login_ttl)
         self._link: KafkaLink | None = None
         if kafka and kafka.servers:
-            from toprecs.consumers import link  # kafka-python is slow to import.
+            from toprecs.consumers.kafka import runtime as link  # kafka-python is slow to import.
 
             self._link = link.KafkaLink(self.ingest, self.queries, kafka)
             self.queries.wait_until_fresh = partial(

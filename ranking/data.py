@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from toprecs.state.jit import Array
-from toprecs.state.levels import liking
+from toprecs.state.index.levels import liking
+from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import Parameters, size_in_bytes
 from toprecs.stream.events import Scale
 from toprecs.stream.ratings import Ratings

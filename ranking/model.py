@@ -11,8 +11,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from toprecs.ranking.data import Profile, TrainingData
-from toprecs.state.jit import Array
-from toprecs.state.levels import liking
+from toprecs.state.index.levels import liking
+from toprecs.state.kernels.jit import Array
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Scale, plain
 

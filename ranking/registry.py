@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 NO_RANKER = "neighbours"
 
-# The class `MODELS[name]` lives in the module `toprecs.ranking.<name>`.
+# The class `MODELS[name]` lives in the module `toprecs.ranking.models.<name>`.
 MODELS: dict[str, str] = {
     # Item to item
     "ease": "EASE",
@@ -54,7 +54,7 @@ def check_name(name: str) -> None:
 def model_type(name: str) -> "type[Model]":
     """The class of the named ranker."""
     check_name(name)
-    kind: type[Model] = getattr(import_module(f"toprecs.ranking.{name}"), MODELS[name])
+    kind: type[Model] = getattr(import_module(f"toprecs.ranking.models.{name}"), MODELS[name])
     return kind
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from toprecs.ranking.data import Profile
-from toprecs.ranking.item_model import ItemModel
 from toprecs.ranking.model import Model
-from toprecs.state.jit import Array, kernel
+from toprecs.ranking.models.item_model import ItemModel
+from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.state import State
-from toprecs.stream.queries import MAX_K
+from toprecs.stream.logins import MAX_K
 from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.search import Found, Search
 

@@ -11,11 +11,11 @@ from msgspec.structs import asdict
 
 from toprecs.ranking import storage
 from toprecs.ranking.data import TrainingData, by_id
-from toprecs.ranking.item_model import ItemModel
 from toprecs.ranking.model import Model
+from toprecs.ranking.models.item_model import ItemModel
 from toprecs.ranking.registry import MODELS, NO_RANKER, check_name, model_type
 from toprecs.ranking.served import Served, ServedHead
-from toprecs.state.jit import Array
+from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput, StoreError

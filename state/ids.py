@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.state.jit import Array, step
+from toprecs.state.kernels.jit import Array, step
 
 
 class Spellings(NamedTuple):

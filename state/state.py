@@ -8,16 +8,16 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from toprecs.state.build import Columns
 from toprecs.state.catalogue import Catalogue, TrustGraph
 from toprecs.state.ids import Ids, SpelledIds
-from toprecs.state.index import Rules
-from toprecs.state.jit import Array
-from toprecs.state.levels import LOVED
-from toprecs.state.memory import Memory, joined
+from toprecs.state.index.arrays import Rules
+from toprecs.state.index.build import Columns
+from toprecs.state.index.levels import LOVED
+from toprecs.state.index.live import Memory, joined
+from toprecs.state.index.update import ERASED
+from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import DAY, Parameters, size_in_bytes
-from toprecs.state.store import Batch, Position, Store
-from toprecs.state.update import ERASED
+from toprecs.state.store.log import Batch, Position, Store
 from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import (
     DEFAULT_SCALE,

@@ -5,12 +5,12 @@ import hashlib
 import msgspec
 import numpy as np
 
-from toprecs.state.index import TAIL
-from toprecs.state.jit import Array, kernel, step
-from toprecs.state.machine import Box
-from toprecs.state.memory import joined
-from toprecs.state.pairs import clear_row, strength_of, walk_row
-from toprecs.state.queues import Queues, entry_of
+from toprecs.state.index.arrays import TAIL
+from toprecs.state.index.lists import Queues, entry_of
+from toprecs.state.index.live import joined
+from toprecs.state.index.similarity import clear_row, strength_of, walk_row
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, kernel, step
 from toprecs.state.state import State
 from toprecs.stream.errors import StoreError
 from toprecs.stream.progress import progress

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.state.index import TAIL, Index, has_tail
-from toprecs.state.jit import Array, inline_step, kernel, step
-from toprecs.state.keys import pack, partition, value_of
-from toprecs.state.machine import Box
-from toprecs.state.pairs import PEARSON_UNIT, clear_row, correlation, pair_of, walk_row
+from toprecs.state.index.arrays import TAIL, Index, has_tail
+from toprecs.state.index.similarity import PEARSON_UNIT, clear_row, correlation, pair_of, walk_row
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, inline_step, kernel, step
+from toprecs.state.kernels.selection import pack, partition, value_of
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.progress import progress
 from toprecs.topk.explore import as_bound, boost_of, end, explore, is_open

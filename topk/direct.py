@@ -2,11 +2,11 @@
 
 import math
 
-from toprecs.state.heat import heat_of, reference, trend_factor
-from toprecs.state.jit import Array, kernel
-from toprecs.state.keys import pack
-from toprecs.state.machine import Box
-from toprecs.state.pairs import PEARSON_UNIT
+from toprecs.state.index.heat import heat_of, reference, trend_factor
+from toprecs.state.index.similarity import PEARSON_UNIT
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.kernels.selection import pack
 from toprecs.topk.explore import end, finish_keys, is_open
 from toprecs.topk.nearest import nearest_of
 from toprecs.topk.walk import walk_tail

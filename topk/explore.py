@@ -7,12 +7,12 @@ import math
 
 from numba import int64
 
-from toprecs.state.heat import trend_factor
-from toprecs.state.index import TAIL, Index
-from toprecs.state.jit import Array, Record, inline_step, step
-from toprecs.state.keys import number_of, partition, sort_descending, value_of
-from toprecs.state.machine import prefetch
-from toprecs.state.pairs import PEARSON_UNIT, rounded
+from toprecs.state.index.arrays import TAIL, Index
+from toprecs.state.index.heat import trend_factor
+from toprecs.state.index.similarity import PEARSON_UNIT, rounded
+from toprecs.state.kernels.intrinsics import prefetch
+from toprecs.state.kernels.jit import Array, Record, inline_step, step
+from toprecs.state.kernels.selection import number_of, partition, sort_descending, value_of
 from toprecs.topk.hits import beats, push, sort_hits
 from toprecs.topk.nearest import nearest_of
 from toprecs.topk.walk import co_rater, credit

@@ -1,7 +1,7 @@
 """The k best hits so far, in a heap with the worst on top. Equal scores order by item id."""
 
 from toprecs.state.ids import Spellings, sorts_before
-from toprecs.state.jit import Array, Record, inline_step, step
+from toprecs.state.kernels.jit import Array, Record, inline_step, step
 
 
 @inline_step

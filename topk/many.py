@@ -2,8 +2,8 @@
 
 from numba import int64
 
-from toprecs.state.jit import Array, kernel
-from toprecs.state.machine import Box
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, kernel
 from toprecs.topk.probe import two_phase_ranking
 from toprecs.topk.work import RECOMMEND
 

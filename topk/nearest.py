@@ -5,10 +5,10 @@ import math
 from numba import int64, uint32, uint64
 
 from toprecs.state.ids import Spellings, sorts_before
-from toprecs.state.index import TAIL, Index
-from toprecs.state.jit import Array, Record, fast_step, inline_step, step
-from toprecs.state.machine import prefetch
-from toprecs.state.pairs import MOMENTS, PEARSON_UNIT, correlation, pair_of, strength_of
+from toprecs.state.index.arrays import TAIL, Index
+from toprecs.state.index.similarity import MOMENTS, PEARSON_UNIT, correlation, pair_of, strength_of
+from toprecs.state.kernels.intrinsics import prefetch
+from toprecs.state.kernels.jit import Array, Record, fast_step, inline_step, step
 from toprecs.topk.walk import sum_with_all, sum_with_tail
 from toprecs.topk.work import LIGHT, SQUARES, Profile, Work
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from toprecs.state.index import Index
-from toprecs.state.jit import Array
-from toprecs.state.update import RATING_UNIT
+from toprecs.state.index.arrays import Index
+from toprecs.state.index.update import RATING_UNIT
+from toprecs.state.kernels.jit import Array
 from toprecs.topk.query import Query
 
 # Each is so many ratings' worth of belief that a bias is 0.

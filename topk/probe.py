@@ -8,12 +8,12 @@ adds up that bound; phase 2 is `explore`. Any thresholds give the exact answer.
 import numpy as np
 from numba import float32, int64, uint64
 
-from toprecs.state.index import TAIL, Index, has_tail
-from toprecs.state.jit import Array, fast_step, inline_step, kernel, step
-from toprecs.state.keys import number_of, pack, partition, sort_descending, value_of
-from toprecs.state.machine import Box, prefetch
-from toprecs.state.neighbours import MAX_TAIL_FACTOR
-from toprecs.state.queues import bound_in, neighbour_in
+from toprecs.state.index.arrays import TAIL, Index, has_tail
+from toprecs.state.index.lists import bound_in, neighbour_in
+from toprecs.state.index.upkeep import MAX_TAIL_FACTOR
+from toprecs.state.kernels.intrinsics import Box, prefetch
+from toprecs.state.kernels.jit import Array, fast_step, inline_step, kernel, step
+from toprecs.state.kernels.selection import number_of, pack, partition, sort_descending, value_of
 from toprecs.topk.explore import end, explore, finish_keys, is_open
 from toprecs.topk.threshold import sum_threshold
 from toprecs.topk.walk import credit, queue_raters, walk_queue, walk_tail

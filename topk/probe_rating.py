@@ -10,11 +10,11 @@ import math
 
 from numba import float32, int64
 
-from toprecs.state.index import TAIL, Index, has_tail
-from toprecs.state.jit import Array, fast_step, kernel, step
-from toprecs.state.keys import pack
-from toprecs.state.machine import Box
-from toprecs.state.queues import GRID_STEP, bound_in, neighbour_in, on_grid
+from toprecs.state.index.arrays import TAIL, Index, has_tail
+from toprecs.state.index.lists import GRID_STEP, bound_in, neighbour_in, on_grid
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, fast_step, kernel, step
+from toprecs.state.kernels.selection import pack
 from toprecs.topk.explore import as_bound, end, finish_keys, is_open
 from toprecs.topk.threshold import mean_threshold
 from toprecs.topk.walk import queue_raters, walk_queue, walk_tail

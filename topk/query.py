@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.state.build import Columns
-from toprecs.state.jit import Array, kernel
-from toprecs.state.levels import LOVED, liked_level
-from toprecs.state.memory import NO_ROWS, joined
+from toprecs.state.index.build import Columns
+from toprecs.state.index.levels import LOVED, liked_level
+from toprecs.state.index.live import NO_ROWS, joined
+from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import off_scale
-from toprecs.stream.queries import Login
+from toprecs.stream.logins import Login
 from toprecs.topk.work import RECOMMEND, SIMILAR, VISITOR
 
 NO_ITEMS = np.zeros(0, np.int32)

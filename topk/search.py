@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toprecs.state.jit import Array
-from toprecs.state.levels import levels
-from toprecs.state.machine import Box, boxed
+from toprecs.state.index.levels import levels
+from toprecs.state.kernels.intrinsics import Box, boxed
+from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.queries import MAX_K, Login
+from toprecs.stream.logins import MAX_K, Login
 from toprecs.topk.baselines import (
     CLASSIC_CANDIDATES,
     CLASSIC_RATED,

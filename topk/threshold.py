@@ -4,8 +4,8 @@ import math
 
 from numba import float32
 
-from toprecs.state.index import Index
-from toprecs.state.jit import Array, fast_step, step
+from toprecs.state.index.arrays import Index
+from toprecs.state.kernels.jit import Array, fast_step, step
 
 # Costs, in the time that it takes to read one list entry.
 _FINISHING = 280  # a candidate, besides its rescan

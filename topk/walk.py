@@ -4,11 +4,11 @@ import math
 
 from numba import float32, uint32, uint64
 
-from toprecs.state.index import Index, has_tail
-from toprecs.state.jit import Array, Record, inline_step, step
-from toprecs.state.machine import prefetch
-from toprecs.state.pairs import add_rater
-from toprecs.state.rows import cells_of
+from toprecs.state.index.arrays import Index, has_tail
+from toprecs.state.index.similarity import add_rater
+from toprecs.state.kernels.intrinsics import prefetch
+from toprecs.state.kernels.jit import Array, Record, inline_step, step
+from toprecs.state.kernels.rows import cells_of
 from toprecs.topk.work import TINY, Walk, Work
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from toprecs.state.heat import reference
-from toprecs.state.index import TAIL, Index
-from toprecs.state.jit import Array, kernel, step
-from toprecs.state.levels import LOVED
-from toprecs.state.machine import Box
-from toprecs.state.rows import Rows, allocate, cells_of, write_cell
+from toprecs.state.index.arrays import TAIL, Index
+from toprecs.state.index.heat import reference
+from toprecs.state.index.levels import LOVED
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, kernel, step
+from toprecs.state.kernels.rows import Rows, allocate, cells_of, write_cell
 
 REASONS = 3
 TINY = 1e-20  # Keeps a positive amount positive in float32.

@@ -1,0 +1,153 @@
+"""Commands that change the data: load, and one event at a time."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from toprecs.cli.folder import advising, require_store
+from toprecs.cli.inputs import read_source, require_input, source_options
+from toprecs.cli.options import ENGINE, KAFKA, command
+from toprecs.cli.queries import listed
+from toprecs.output import counted, note, report_bad_rows, say, sentence
+from toprecs.settings import Settings
+from toprecs.stream.errors import InvalidInput, StoreError
+from toprecs.stream.events import Scale, convert_events
+
+_IMPORT = "`toprecs replay FILE --kafka HOST:PORT`"
+_time_option = click.option("--time", help="When it happened, in Unix time or ISO 8601; or now.")
+
+
+@command("data", *ENGINE)
+@source_options
+def load(settings: Settings, **given: Any) -> int:
+    """Put a ratings file, and titles and tags, into the store.
+
+    FILE is CSV, TSV, JSON Lines or Parquet, compressed or not, or what `export` wrote. Bad rows
+    are named and left out, and the exit status is then 3.
+    """
+    require_input(given)
+    if settings.kafka.servers:
+        raise InvalidInput(f"with Kafka, data must go through the topic: use {_IMPORT}")
+    advice = f"stop it first, or send the file with {_IMPORT} or POST /events"
+    scale = _local_scale(settings, advice, f"import with {_IMPORT}")
+    source = read_source(given, scale)
+    if source.total == 0:
+        report_bad_rows(source.bad_rows, source.bad_count)
+        raise InvalidInput("no row could be taken, so nothing was loaded")
+
+    from toprecs.consumers.engine import Engine
+
+    with advising(advice), Engine(Path(settings.data), settings) as engine:
+        engine.load_source(source)
+        held, remarks = engine.status(), engine.advice()
+    say(
+        f"Loaded {counted(held.events, 'row')}. {settings.data} now holds "
+        f"{counted(held.ratings, 'rating')} by {counted(held.users, 'user')} of "
+        f"{counted(held.items, 'item')}, on the scale {held.scale[0]:g} to {held.scale[1]:g}."
+    )
+    for remark in remarks:
+        note(sentence(remark))
+    return report_bad_rows(source.bad_rows, source.bad_count)
+
+
+@command("data", *KAFKA)
+@click.argument("user")
+@click.argument("item")
+@click.argument("rating", type=float, required=False)
+@_time_option
+def rate(settings: Settings, **fields: Any) -> None:
+    """Rate an item. With no RATING it is a click or a purchase.
+
+    Put -- before the arguments if one begins with a dash: toprecs rate -- ann heat -1
+    """
+    _submit(settings, {"type": "rate", **fields})
+
+
+@command("data", *KAFKA)
+@click.argument("user")
+@click.argument("item")
+@_time_option
+def unrate(settings: Settings, **fields: Any) -> None:
+    """Take a rating back."""
+    _submit(settings, {"type": "unrate", **fields})
+
+
+@command("data", *KAFKA)
+@click.argument("item")
+@click.option("--title", help="Its title.")
+@click.option("--tags", multiple=True, callback=listed, metavar="TAGS", help="All of its tags.")
+@click.option("--hidden/--visible", default=None, help="Whether it is kept out of every list.")
+@_time_option
+def describe(settings: Settings, **fields: Any) -> None:
+    """Set an item's title or tags, or hide it."""
+    if all(fields[name] is None for name in ("title", "tags", "hidden")):
+        raise click.UsageError("Give --title, --tags, --hidden or --visible.")
+    _submit(settings, {"type": "item", **fields})
+
+
+@command("data", *KAFKA)
+@click.argument("users", nargs=-1, required=True)
+@_time_option
+def forget(settings: Settings, users: tuple[str, ...], time: str | None) -> None:
+    """Drop all that users have done so far. `purge` then erases it from the files."""
+    events = ({"type": "forget", "user": user, "time": time} for user in users)
+    dropped = counted(-_submit(settings, *events), "rating")
+    if settings.kafka.servers:
+        note("Every instance will forget. To erase the files, restart each with `serve --purge`.")
+    else:
+        note(f"Forgot {dropped}. To erase the files as well, run `toprecs purge`.")
+
+
+def _submit(settings: Settings, *events: dict[str, Any]) -> int:
+    """Send events to the topic if there is one, or store them. Returns the ratings gained here."""
+    given = [{key: value for key, value in one.items() if value is not None} for one in events]
+    if given[0]["type"] in ("forget", "unrate"):  # In the wrong place they would seem to work.
+        (_require_topic if settings.kafka.servers else require_store)(settings)
+    if settings.kafka.servers:
+        _send(settings, given)
+        return 0
+    advice = "use its HTTP API (POST /events, DELETE /users/ID), or --kafka if it follows a topic"
+    _local_scale(settings, advice, "add --kafka HOST:PORT")
+    from toprecs.consumers.engine import Engine
+
+    with advising(advice), Engine(Path(settings.data), settings) as engine:
+        before = engine.status().ratings
+        engine.submit(given)
+        return engine.status().ratings - before
+
+
+def _require_topic(settings: Settings) -> None:
+    from toprecs.stream.kafka.cluster import open_cluster
+
+    name = settings.kafka.ratings
+    with open_cluster(settings.kafka) as cluster:
+        if not cluster.describe(name):
+            raise InvalidInput(f"there is no topic {name}; check --kafka and --prefix")
+
+
+def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
+    from toprecs.cli.kafka import send
+    from toprecs.stream.files.recording import ANY_SCALE
+
+    events = convert_events(given, settings.scale or ANY_SCALE, time.time)
+    for event, fields in zip(events, given, strict=True):
+        if "time" not in fields:
+            event.time = None  # The broker's clock orders it among the others, not this machine's.
+    send(settings, [events])
+
+
+def _local_scale(settings: Settings, if_in_use: str, if_following: str) -> Scale | None:
+    """The scale that is given or stored, once the store is known to take a local write."""
+    from toprecs.state.store.log import DATABASE, Store
+
+    if not Path(settings.data, DATABASE).exists() and not Path(settings.data).is_file():
+        return settings.scale
+    with advising(if_in_use), Store(Path(settings.data)) as store:
+        if store.position:
+            raise StoreError(
+                f"the store in {settings.data} follows the topic {store.position.topic}, and a "
+                f"local write would part it from the other instances; {if_following}"
+            )
+        return settings.scale or store.scale

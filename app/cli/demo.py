@@ -1,0 +1,64 @@
+"""`demo`: ratings and logins through the real consumers, with no broker and no download."""
+
+import sys
+from typing import Any
+
+import click
+
+from toprecs.cli.inputs import read_source, source_options
+from toprecs.cli.options import ENGINE, command
+from toprecs.output import note, report_bad_rows, say
+from toprecs.settings import Settings
+
+PAUSE = 2.5
+
+
+@command(*ENGINE, "port")
+@source_options
+@click.option("--user", help="With FILE: the user to follow.")
+@click.option("--dashboard", is_flag=True, help="Keep the stream running, behind the dashboard.")
+@click.option("--browser/--no-browser", default=None, help="Whether to open the dashboard.")
+@click.option(
+    "--pause",
+    type=click.FloatRange(0, 3600),
+    metavar="SECONDS",
+    help=f"Between the steps.  [default: {PAUSE} on a terminal]",
+)
+def demo(
+    settings: Settings,
+    user: str | None,
+    dashboard: bool,
+    browser: bool | None,
+    pause: float | None,
+    **given: Any,
+) -> int:
+    """Watch a list change as ratings stream in. Needs no broker.
+
+    It runs on generated films, or on the ratings in FILE, and leaves no store behind.
+    """
+    if not given["file"] and (user or any(given.values())):
+        raise click.UsageError("--user, --items, --trust and --columns need a FILE.")
+    source = read_source(given, settings.scale) if given["file"] else None
+    from toprecs.demo import story as stories
+    from toprecs.demo.sample import SCALE
+    from toprecs.testing import scratch_playback
+
+    if dashboard:
+        from toprecs.http import server
+
+        server.check(settings)
+    watched = sys.stdout.isatty()
+    pause = (PAUSE if watched and not dashboard else 0.0) if pause is None else pause
+    try:
+        story = stories.FileStory(source, user) if source else stories.FilmStory()
+    finally:
+        status = report_bad_rows(source.bad_rows, source.bad_count) if source else 0
+    with scratch_playback(settings, source.scale if source else SCALE) as playback:
+        story.tell(stories.Stage(playback, story.user, pause))
+        if dashboard:
+            stories.serve(playback, story, settings, watched if browser is None else browser)
+    if not dashboard:
+        say()
+        note("Next: `toprecs demo --dashboard` shows the stream live, and `toprecs demo FILE`")
+        note("runs on your own ratings. `toprecs load FILE` keeps them for `toprecs recommend`.")
+    return status

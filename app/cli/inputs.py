@@ -1,0 +1,81 @@
+"""The files that `load`, `replay` and `demo` take, and what they say about them."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from toprecs.cli.options import columns_option, parse_columns
+from toprecs.output import note, sentence
+from toprecs.stream.events import Scale
+
+if TYPE_CHECKING:
+    from toprecs.stream.files.sources import Source
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Input(click.Path):
+    """A file, a pipe or "-". The readers look twice, so a pipe is first copied to a file."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Path:
+        path = Path(str(super().convert(value, param, ctx)))
+        if value != "-" and path.is_file():
+            return path
+        copy = Path(ctx.with_resource(TemporaryDirectory()), "stdin" if value == "-" else path.name)
+        with copy.open("wb") as target:
+            pipe = sys.stdin.buffer if value == "-" else ctx.with_resource(path.open("rb"))
+            shutil.copyfileobj(pipe, target)
+        return copy
+
+
+INPUT = _Input(exists=True, dir_okay=False, allow_dash=True)
+
+
+def source_options(function: Function) -> Function:
+    """Add the optional FILE and its options. The command passes them on to `read_source`."""
+
+    def names(flag: str, help: str) -> Any:
+        return click.option(
+            flag, multiple=True, callback=parse_columns, metavar="ROLE=NAME,...", help=help
+        )
+
+    for option in reversed(
+        [
+            click.argument("file", type=INPUT, required=False),
+            columns_option,
+            click.option("--items", type=INPUT, multiple=True, help="Titles and tags; repeatable."),
+            names("--item-columns", "Which of its columns hold the item, title, tags and hidden."),
+            click.option("--trust", type=INPUT, help="Who trusts whom, for the trustsvd ranker."),
+            names("--trust-columns", "Which of its columns hold the user, trusted and weight."),
+        ]
+    ):
+        function = option(function)
+    return function
+
+
+def require_input(given: dict[str, Any]) -> None:
+    """Refuse a command that names no file at all."""
+    if not (given["file"] or given["items"] or given["trust"]):
+        raise click.UsageError("Missing argument 'FILE'.")
+
+
+def read_source(given: dict[str, Any], scale: Scale | None, *, replaying: bool = False) -> "Source":
+    """Read the files of `source_options`, and say which columns and scale were taken."""
+    from toprecs.stream.files.sources import Source
+
+    source = Source(given["file"], scale, given["columns"], replaying=replaying)
+    if given["items"]:
+        source.add_items(given["items"], given["item_columns"])
+    if given["trust"]:
+        source.add_trust(given["trust"], given["trust_columns"])
+    for line in source.notes:
+        note(sentence(line))
+    if source.scale_inferred:
+        low, high = source.scale
+        note(f"Took the scale to be {low:g} to {high:g}; give --scale LOW,HIGH to choose another.")
+    return source

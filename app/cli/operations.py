@@ -1,0 +1,125 @@
+"""Commands that look after a store: status, export, verify, backup, restore and purge."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+import msgspec
+
+from toprecs.cli.folder import reading, require_store, writing
+from toprecs.cli.options import ENGINE, command, json_option
+from toprecs.output import counted, note, say, say_json, say_json_lines, sentence, table
+from toprecs.settings import Settings
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@command("data")
+@json_option
+def status(settings: Settings, as_json: bool) -> None:
+    """Show what the store holds, and how far it has read its topic."""
+    with reading(settings) as engine:
+        held, remarks = engine.status(), engine.advice()
+    folder = Path(settings.data)
+    disk = sum(map(_size, folder.rglob("*")))
+    rankers = sorted(model.stem for model in folder.glob("models/*.npz"))
+    if as_json:
+        fields = msgspec.to_builtins(held) | {"disk_bytes": disk, "rankers": rankers}
+        del fields["events"]  # Counted since opening, so always 0 here.
+        return say_json(fields)
+    newest = datetime.fromtimestamp(held.newest_time, UTC) if held.newest_time > 0 else None
+    rows = {
+        "store": f"{folder} (format {held.format})",
+        "ratings": f"{held.ratings:,}",
+        "users": f"{held.users:,}",
+        "items": f"{held.items:,}",
+        "scale": f"{held.scale[0]:g} to {held.scale[1]:g}",
+        "newest rating": f"{newest:%Y-%m-%d %H:%M:%S} UTC" if newest else "none with a time",
+        "trained rankers": ", ".join(rankers) or "none",
+        "disk": f"{disk / 1e6:,.1f} MB",
+        "memory": f"{held.memory_bytes / 1e6:,.1f} MB",
+        "topic": held.position.topic if held.position else "none",
+    }
+    if held.position:
+        offsets = sorted(held.position.offsets.items())
+        rows["next offsets"] = ", ".join(f"{partition}: {offset}" for partition, offset in offsets)
+    rows["local writes"] = "yes" if held.local_writes else "no"
+    click.echo(table(rows.items()))
+    for remark in remarks:
+        note(sentence(remark))
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:  # The service has just replaced it.
+        return 0
+
+
+@command("data")
+@click.option("--user", help="Only the events that name this user.")
+def export(settings: Settings, user: str | None) -> None:
+    """Print the store as JSON Lines, which `load` and `replay` take."""
+    from toprecs.stream.files.recording import encode_lines
+    from toprecs.stream.files.sources import batched
+    from toprecs.stream.progress import progress
+
+    with reading(settings) as engine:
+        events, (low, high) = engine.export(), engine.scale
+    if user is not None:
+        events = (e for e in events if user in (getattr(e, "user", 0), getattr(e, "trusted", 0)))
+    count = 0
+    with progress("exporting") as bar:
+        for batch in batched(events, 10_000):
+            say_json_lines(encode_lines(batch))
+            count += len(batch)
+            bar.update(len(batch))
+    note(f"Exported {counted(count, 'event')}; read them with --scale {low:g},{high:g}.")
+
+
+@command("data", *ENGINE)
+def verify(settings: Settings) -> None:
+    """Check every stored byte, and all that is derived from them."""
+    with reading(settings) as engine:
+        engine.verify()
+        ratings = engine.status().ratings
+    models = sorted(Path(settings.data).glob("models/*.npz"))
+    for model in models:
+        from toprecs.ranking.storage import load
+
+        load(model.stem, model)
+    held = f"{counted(ratings, 'rating')}, {counted(len(models), 'model')}"
+    say(f"The store in {settings.data} is sound: {held}.")
+
+
+@command("data")
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+def backup(settings: Settings, folder: Path) -> None:
+    """Copy the store and its models into a new folder, even while serving."""
+    source = require_store(settings)
+    from toprecs.state.store.log import Store
+
+    with Store(source, read_only=True) as store:
+        store.backup(folder)
+    say(f"Backed up {settings.data} in {folder}.")
+
+
+@command("data")
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+def restore(settings: Settings, folder: Path) -> None:
+    """Copy a backup into the data folder, which must be new or empty."""
+    from toprecs.state.store import log as store
+
+    store.restore(folder, Path(settings.data))
+    say(f"Restored {folder} in {settings.data}.")
+
+
+@command("data", *ENGINE)
+def purge(settings: Settings) -> None:
+    """Erase forgotten users from the store's files and models."""
+    with writing(settings, "stop it first, or restart it as `toprecs serve --purge`") as engine:
+        engine.purge()
+        position = engine.position
+    say(f"Purged {settings.data}.")
+    topic = f", other instances and the topic {position.topic}" if position else ""
+    note(f"Older backups{topic} keep what they hold.")

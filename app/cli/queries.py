@@ -1,0 +1,144 @@
+"""Commands that ask: recommend, similar and predict."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from toprecs.cli.folder import reading
+from toprecs.cli.options import ENGINE, command, json_option
+from toprecs.output import note, say, say_json, table
+from toprecs.settings import Settings
+from toprecs.stream.logins import Answer, convert_login
+
+if TYPE_CHECKING:
+    from toprecs.consumers.engine import Engine
+
+ALGORITHMS = ["two-phase", "naive-1", "naive-2", "classic-rated", "classic-candidates"]
+_LISTS = "Repeat an option or part its values by commas; write \\, for a comma inside one."
+
+
+def listed(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+    """The values of a repeated, comma-separated option. An empty text is an empty list."""
+    values = [value for text in given for value in text.replace("\\,", "\0").split(",")]
+    return [value.replace("\0", ",") for value in values if value] if given else None
+
+
+def _profile(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    pairs = [value.rpartition("=") for value in listed(context, parameter, given) or []]
+    try:
+        return {item: float(rating) for item, _, rating in pairs} if given else None
+    except ValueError:
+        raise click.BadParameter("write it as alien=5,heat=3.") from None
+
+
+def _list_option(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*names, multiple=True, callback=listed, metavar=metavar, help=help)
+
+
+_ranker_option = click.option("--ranker", metavar="NAME", help="A trained ranker to use.")
+
+
+def _query_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(
+        [
+            click.option("-k", "--k", default=10, show_default=True, help="The list's length."),
+            click.option("--offset", default=0, help="Skip this many items first."),
+            _list_option("--include", metavar="ITEMS", help="Only these items."),
+            _list_option("--exclude", metavar="ITEMS", help="Never these items."),
+            _list_option("--tags", "--tag", metavar="TAGS", help="Only items with any of these."),
+            _list_option("--without-tags", metavar="TAGS", help="No item with any of these."),
+            _ranker_option,
+            click.option(
+                "--algorithm",
+                type=click.Choice(ALGORITHMS),
+                default=ALGORITHMS[0],
+                help="How to search. All give the same answer; the first is the fastest.",
+            ),
+            json_option,
+        ]
+    ):
+        function = option(function)
+    return function
+
+
+@command("data", *ENGINE)
+@click.argument("user", required=False)
+@click.option(
+    "--profile",
+    multiple=True,
+    callback=_profile,
+    metavar="ITEM=RATING,...",
+    help="A visitor's ratings, or USER's newest ones; they are not stored.",
+)
+@_query_options
+def recommend(settings: Settings, **query: Any) -> None:
+    """Show the top items for a user or a visitor."""
+    if query["user"] is None and query["profile"] is None:
+        raise click.UsageError("Give a USER, or a visitor's --profile.")
+    _ask(settings, **query)
+
+
+@command("data", *ENGINE)
+@click.argument("item")
+@_query_options
+def similar(settings: Settings, **query: Any) -> None:
+    """Show the items most like an item."""
+    _ask(settings, **query)
+
+
+recommend.epilog = similar.epilog = _LISTS
+
+
+@command("data", *ENGINE)
+@click.argument("user")
+@click.argument("item")
+@_ranker_option
+@json_option
+def predict(settings: Settings, user: str, item: str, ranker: str | None, as_json: bool) -> None:
+    """Show the rating that a user would give an item."""
+    convert_login({"user": user, "include": [item]})
+    with reading(settings) as engine:
+        rating = engine.predict(user, item, ranker)
+    if as_json:
+        say_json({"user": user, "item": item, "rating": rating})
+    else:
+        say(f"{rating:.3f}")
+
+
+def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> None:
+    login = convert_login(query)
+    with reading(settings) as engine:
+        answer = engine.answer(login, algorithm)
+        if as_json:
+            return say_json(answer)
+        if answer:
+            click.echo(_table(answer, login.offset, engine))
+        if login.user and not login.profile and not engine.profile(str(login.user)):
+            note(f"User {login.user!r} has no ratings, so trending items stand in.")
+        elif not answer:
+            note("No item qualifies.")
+        elif answer.source == "trending":
+            note("No neighbour qualifies, so trending items stand in.")
+
+
+def _table(answer: Answer, offset: int, engine: "Engine") -> str:
+    """The hits as columns; titles get one only if there are any."""
+
+    def name(item: str) -> str:
+        described = engine.item(item)
+        return (described and described.title) or item
+
+    titled = any(hit.title for hit in answer)
+    rows = [
+        [
+            rank,
+            hit.item,
+            *[hit.title or ""] * titled,
+            f"{hit.score:.4f}",
+            hit.source,
+            "; ".join(map(name, hit.because)),
+        ]
+        for rank, hit in enumerate(answer, offset + 1)
+    ]
+    return table(rows, ["#", "item", *["title"] * titled, "score", "source", "because"], "# score")

@@ -1,0 +1,140 @@
+"""Commands for learned rankers: compare them, and train one."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from toprecs.cli.folder import writing
+from toprecs.cli.inputs import INPUT
+from toprecs.cli.options import ENGINE, columns_option, command, json_option
+from toprecs.output import counted, report_bad_rows, say, say_json
+from toprecs.ranking.registry import MODELS, check_name, parse_options
+from toprecs.settings import Settings
+
+_TUNABLE = [name for name in ENGINE if name != "ranker"]
+_RANKERS = f"The rankers are {', '.join(MODELS)}."
+
+
+def _rankers(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    """Commas part rankers, and also the options of one: ease,mf:factors=8,epochs=5."""
+    rankers: list[str] = []
+    for part in filter(None, map(str.strip, ",".join(given).split(","))):
+        if rankers and "=" in part and ":" not in part:
+            rankers[-1] += f",{part}"
+        else:
+            rankers.append(part)
+    return rankers
+
+
+def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Refuse now what would fail only after the long work."""
+    if path is not None:
+        from toprecs.ranking.evaluation.results import optional
+
+        kinds = optional("matplotlib.backend_bases", "a plot").FigureCanvasBase.filetypes
+        if path.suffix[1:].lower() not in kinds or not path.parent.is_dir():
+            raise click.BadParameter("name a .png, .svg or .pdf file in a folder that exists.")
+    return path
+
+
+@command(*_TUNABLE)
+@click.argument("file", type=INPUT)
+@click.argument("named", nargs=-1, callback=_rankers, metavar="[RANKER]...")
+@click.option(
+    "--rankers",
+    "--ranker",
+    multiple=True,
+    callback=_rankers,
+    metavar="NAME,...",
+    help="Which to compare; options go as mf:factors=8.  [default: ease,slim,bpr,mf]",
+)
+@click.option(
+    "--split",
+    type=click.Choice(["time", "random", "test-then-train"]),
+    default="time",
+    show_default=True,
+    help="Test on the newest fifth, on a random fifth, or along the stream.",
+)
+@click.option("-k", "--k", default=10, show_default=True, help="The lists' length.")
+@click.option("--seed", default=0, help="For the split, the samples and the models.")
+@click.option("--relevant", type=float, help="The lowest rating that counts as a hit.")
+@click.option("--logins", default=50_000, show_default=True, help="Sample at most this many tests.")
+@click.option("--refits", default=20, show_default=True, help="Trainings along the stream.")
+@click.option("--items", type=INPUT, multiple=True, help="Tags, for the rankers that use them.")
+@click.option("--trust", type=INPUT, help="Who trusts whom, for trustsvd.")
+@columns_option
+@json_option
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    callback=_plot,
+    help="Also draw the results in this file.",
+)
+def evaluate(
+    settings: Settings,
+    file: Path,
+    rankers: list[str],
+    named: list[str],
+    items: tuple[Path, ...],
+    as_json: bool,
+    plot: Path | None,
+    **plan: Any,
+) -> int:
+    """Compare rankers on a ratings file. The store is not touched."""
+    from toprecs import evaluation
+
+    # Only the settings that were chosen, since the random split has defaults of its own.
+    source = click.get_current_context().get_parameter_source
+    given = {
+        name: getattr(settings, name)
+        for name in _TUNABLE
+        if getattr(settings, name) != getattr(Settings(), name)
+        or source(f"toprecs_{name}") == click.core.ParameterSource.COMMANDLINE
+    }
+    results = evaluation.evaluate(
+        file, rankers + named or None, items=items or None, **plan, **given
+    )
+    if as_json:
+        say_json(results)
+    else:
+        for line in results.lines():
+            say(line)
+    if plot:
+        results.plot(plot)
+    return report_bad_rows(results.bad_rows, results.bad_count)
+
+
+@command("data", "memory")
+@click.argument("words", nargs=-1, required=True, metavar="RANKER [OPTION=VALUE]...")
+# These are settings too, but here they can only mean a ranker's options.
+@click.option("--neighbours", hidden=True)
+@click.option("--shrinkage", hidden=True)
+@click.option("--damping", hidden=True)
+def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> None:
+    """Train a ranker on the store's ratings, as in: toprecs train mf factors=64 epochs=20."""
+    ranker, *assignments = sorted(_assignments(words), key=lambda w: "=" in w.partition(":")[0])
+    name, _, attached = ranker.partition(":")  # As `evaluate` writes them.
+    check_name(name)
+    options = parse_options([attached, *assignments])
+    options |= {key: value for key, value in flags.items() if value is not None}
+    advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
+    with writing(settings, advice) as engine:
+        started = time.perf_counter()
+        engine.train(name, **options)
+        ratings = counted(engine.rankers.model(name).trained_on, "rating")
+        say(f"Trained {name} on {ratings} in {time.perf_counter() - started:.1f} s.")
+
+
+def _assignments(words: tuple[str, ...]) -> list[str]:
+    """`--factors 64` means factors=64."""
+    rest = iter(words)
+    return [
+        (word if "=" in word or word[0:1] != "-" else f"{word}={next(rest, '')}").lstrip("-")
+        for word in rest
+    ]
+
+
+evaluate.epilog = train.epilog = _RANKERS
+train.context_settings["ignore_unknown_options"] = True

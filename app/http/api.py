@@ -1,0 +1,189 @@
+"""The HTTP routes: thin doors onto the service."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from toprecs.consumers.engine import Status
+from toprecs.consumers.metrics import Snapshot
+from toprecs.consumers.service import Service
+from toprecs.http import openapi
+from toprecs.http.access import PROBES, admit
+from toprecs.http.batching import Batcher, call_each
+from toprecs.http.dashboard import Dashboard
+from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
+from toprecs.http.metrics import Metrics
+from toprecs.http.openapi import Operation
+from toprecs.stream.errors import InvalidInput, ToprecsError
+from toprecs.stream.events import UNDECODABLE, Event, convert_events
+from toprecs.stream.logins import Answer, Login, decode_login
+
+OPTIONS = QueryString(Login, without={"id", "user", "profile", "item"})
+SMALL_BODY = 16_384
+
+
+class Receipt(Struct):
+    """How many events are now durable."""
+
+    accepted: int
+
+
+class Health(Struct):
+    """The reply of a probe that passed."""
+
+    ok: bool
+
+
+class Overview(Struct):
+    """One instance: what it holds, and what it has done since it started."""
+
+    ready: bool
+    store: Status
+    stats: Snapshot
+
+
+class Api:
+    def __init__(self, service: Service, metrics: Metrics) -> None:
+        self._service = service
+        self._metrics = metrics
+        self._bodies = Bodies()
+        # Apart, so that writes which wait for a disk or a broker hold up no login.
+        self._answer = Batcher(service.answer_all)
+        self._write = Batcher(self._write_together)
+        self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
+        self.operations = [
+            Operation(
+                "GET", "/users/{id:path}/recommendations", self.recommend, Answer, OPTIONS.fields
+            ),
+            Operation("GET", "/items/{id:path}/similar", self.similar, Answer, OPTIONS.fields),
+            Operation("POST", "/recommendations", self.login, Answer, body=Login),
+            Operation("POST", "/events", self.submit, Receipt, body=Event | list[Event]),
+            Operation("DELETE", "/users/{id}", self.forget, Receipt),
+            Operation("GET", "/health", self.health, Health),
+            Operation("GET", "/ready", self.ready, Health),
+            Operation("GET", "/metrics", self.metrics, str),
+            Operation("GET", "/status", self.status, Overview),
+        ]
+
+    async def recommend(self, request: Request) -> Response:
+        """A user's top k. A stranger gets trending items."""
+        return reply(await self._answer(OPTIONS.read(request, user=path_id(request))))
+
+    async def similar(self, request: Request) -> Response:
+        """The items most like this one."""
+        return reply(await self._answer(OPTIONS.read(request, item=path_id(request))))
+
+    async def login(self, request: Request) -> Response:
+        """Answer a login event: for a user, a visitor's profile or an item."""
+        async with self._bodies.of(request) as body:
+            if len(body) <= SMALL_BODY:
+                return reply(await self._answer(decode_login(body)))
+            return reply(await self._answer(await run_in_threadpool(decode_login, body)))
+
+    async def submit(self, request: Request) -> Response:
+        """Write an event, or an array of them.
+
+        The reply comes once they are durable. If one is bad, none is written.
+        """
+        async with self._bodies.of(request) as body:
+            return reply(await self._write(body))
+
+    async def forget(self, request: Request) -> Response:
+        """Forget a user: drop their events, and their influence on everyone's answers."""
+        event = {"type": "forget", "user": path_id(request)}
+        return reply(await self._write(msgspec.json.encode(event)))
+
+    async def health(self, request: Request) -> Response:
+        """Whether the process is alive."""
+        return reply(Health(ok=True))
+
+    async def ready(self, request: Request) -> Response:
+        """Whether the service is compiled, connected and caught up."""
+        if not self._service.ready:
+            raise ToprecsError("not ready: starting, catching up or waiting for Kafka")
+        return reply(Health(ok=True))
+
+    async def metrics(self, request: Request) -> Response:
+        """Metrics in Prometheus's text format."""
+        text = await self._observe(self._metrics.text)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    async def status(self, request: Request) -> Response:
+        """The store's size, the service's counters and its latest rejections."""
+        store = await self._observe(self._metrics.status)
+        return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
+
+    def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
+        """One durable write for all the requests; a bad one costs only itself."""
+        checked = call_each([partial(self._events_in, body) for body in bodies])
+        try:
+            if events := [event for each in checked if isinstance(each, list) for event in each]:
+                self._service.submit(events)
+        except InvalidInput as error:  # Such as an event too large for Kafka: find whose.
+            if len(bodies) > 1:
+                return [outcome for body in bodies for outcome in self._write_together([body])]
+            checked = [error]
+        for each in checked:
+            if isinstance(each, InvalidInput):
+                self._service.stats.reject("HTTP", str(each))
+        return [Receipt(len(each)) if isinstance(each, list) else each for each in checked]
+
+    def _events_in(self, body: bytes) -> list[Event]:
+        try:
+            document = msgspec.json.decode(body)
+        except UNDECODABLE as error:
+            raise InvalidInput(str(error)) from None
+        engine = self._service.engine
+        values = document if isinstance(document, list) else [document]
+        return convert_events(values, engine.scale, engine.clock)
+
+
+def application(service: Service, token: str | None) -> Starlette:
+    """The ASGI application of a service."""
+    metrics = Metrics(service)
+    dashboard = Dashboard(service.engine)
+    operations = [*Api(service, metrics).operations, *dashboard.operations]
+
+    async def document(request: Request) -> Response:
+        return reply(openapi.document(operations, needs_token=bool(token)))
+
+    async def refuse(request: Request, error: Exception) -> Response:
+        response = refusal(error)
+        if request.scope["path"] not in PROBES:
+            metrics.refusals[response.status_code] += 1
+        return response
+
+    def gate(app: ASGIApp) -> ASGIApp:
+        async def gated(scope: Scope, receive: Receive, send: Send) -> None:
+            # Route before decoding, so that no part of an id is taken for a part of the path.
+            scope["path"] = scope["raw_path"].decode()
+            try:
+                admit(scope, token)
+            except HTTPException as error:
+                response = await refuse(Request(scope), error)
+                return await response(scope, receive, send)
+            await app(scope, receive, send)
+
+        return gated
+
+    routes = [Route(each.path, each.handler, methods=[each.method]) for each in operations]
+    errors: dict[Any, Any] = dict.fromkeys([HTTPException, ToprecsError, Exception], refuse)
+    app = Starlette(
+        routes=[*routes, Route("/openapi.json", document), *dashboard.pages],
+        middleware=[Middleware(gate)],
+        exception_handlers=errors,
+    )
+    app.router.redirect_slashes = False
+    return app

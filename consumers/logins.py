@@ -1,0 +1,110 @@
+"""A login's way: decode, wait until fresh, answer, reply."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from toprecs.consumers.engine import Engine
+from toprecs.consumers.metrics import Stats
+from toprecs.stream.errors import InvalidInput, ToprecsError
+from toprecs.stream.events import UNDECODABLE, Fault, Id
+from toprecs.stream.logins import Answer, Login, Refusal, decode_login
+from toprecs.stream.records import Record, Rejection, rejections
+
+TOGETHER = 32  # Logins in one kernel call; ingest waits for that long.
+
+log = logging.getLogger(__name__)
+
+
+class Reply(NamedTuple):
+    """What goes to the `recommendations` topic, and the user whom it is keyed by."""
+
+    user: str | None
+    message: Answer | Refusal
+
+
+class _Sender(Struct):
+    """Enough of a bad login for its refusal to find the way back."""
+
+    id: Id | None = None
+    user: msgspec.Raw = msgspec.Raw(b"null")
+
+
+@dataclass
+class QueryConsumer:
+    """Takes logins: checked ones, or records of the `logins` topic from a broker or from memory."""
+
+    engine: Engine
+    stats: Stats
+    wait_until_fresh: Callable[[], bool] | None = None
+    login_ttl: float | None = None
+
+    def handle(self, records: Sequence[Record]) -> tuple[list[Reply], list[Rejection]]:
+        """One reply for each record, in order, and a rejection for each that was at fault."""
+        outcomes = self.answer_all([self._decode(record) for record in records])
+        replies, rejected = [], []
+        for record, outcome in zip(records, outcomes, strict=True):
+            if isinstance(outcome, Answer):
+                replies.append(Reply(outcome.user, outcome))
+                continue
+            replies.append(_refusal(record, str(outcome)))
+            if isinstance(outcome, InvalidInput):
+                rejected += rejections(record, [Fault(0, str(outcome))])
+        self.stats.reject_all(rejected)
+        return replies, rejected
+
+    def answer_all(self, logins: Sequence[Login | ToprecsError]) -> list[Answer | ToprecsError]:
+        """Each login's answer or error, after one wait for ingest. Errors given pass through."""
+        started = time.perf_counter()
+        fresh = True
+        if self.wait_until_fresh and any(isinstance(login, Login) for login in logins):
+            fresh = self.wait_until_fresh()
+        asked = [login for login in logins if isinstance(login, Login)]
+        parts = (asked[at : at + TOGETHER] for at in range(0, len(asked), TOGETHER))
+        plain = chain.from_iterable(map(self._answer_plain, parts))
+        outcomes = [
+            self._answer(login, next(plain), fresh) if isinstance(login, Login) else login
+            for login in logins
+        ]
+        self.stats.replied(outcomes, time.perf_counter() - started)
+        return outcomes
+
+    def _decode(self, record: Record) -> Login | ToprecsError:
+        if self.login_ttl is not None and time.time() - record.timestamp / 1000 > self.login_ttl:
+            return ToprecsError("expired")
+        try:
+            return decode_login(record.value)
+        except InvalidInput as error:
+            return error
+
+    def _answer_plain(self, logins: list[Login]) -> list[Answer | None]:
+        with suppress(Exception):  # `_answer` then meets the fault, at the cost of one login.
+            return self.engine.answer_plain(logins)
+        return [None] * len(logins)
+
+    def _answer(self, login: Login, answer: Answer | None, fresh: bool) -> Answer | ToprecsError:
+        try:
+            answer = answer or self.engine.answer(login)
+        except ToprecsError as error:
+            return error
+        except Exception:
+            # Left uncommitted, this login would bring down each instance that took it next.
+            log.exception("a login could not be answered")
+            return ToprecsError("internal error; see the service's log")
+        answer.fresh = fresh
+        return answer
+
+
+def _refusal(record: Record, reason: str) -> Reply:
+    sender, user = _Sender(), None
+    with suppress(*UNDECODABLE):
+        sender = msgspec.json.decode(record.value or b"", type=_Sender)
+        user = str(msgspec.json.decode(sender.user, type=Id))
+    return Reply(user, Refusal(sender.id, reason))

@@ -1,0 +1,67 @@
+"""Runs entries through the consumers with no broker, so that their order alone decides."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+import msgspec
+
+from toprecs.consumers.service import Service
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.files.recording import Entry
+from toprecs.stream.files.sources import batched
+from toprecs.stream.logins import Answer, Login, Refusal
+from toprecs.stream.records import Record
+
+BATCH = 50_000
+RETRAIN_GROWTH = 1.5
+
+
+def records(topic: str, values: Iterable[object]) -> list[Record]:
+    """Dated values as records. Their timestamp is infinite, so that it clamps no time."""
+    encode = msgspec.json.encode
+    return [Record(topic, 0, at, math.inf, encode(value)) for at, value in enumerate(values)]
+
+
+class Playback:
+    """Answers each login from exactly the events before it.
+
+    A ranker is trained when a login first needs it, and again once the events have grown by half.
+    """
+
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self._events = 0
+        self._trained_at: dict[str, int] = {}
+
+    def play(self, entries: Iterable[Entry | Login]) -> Iterator[Answer | Refusal]:
+        """Apply the events, and yield the reply to each login."""
+        for asking, run in groupby(entries, lambda entry: isinstance(entry, Login)):
+            if asking:
+                yield from (self.ask(login) for login in run if isinstance(login, Login))
+            else:
+                for batch in batched(run, BATCH):
+                    self.tell(batch)
+
+    def tell(self, events: Sequence[Entry | Login]) -> None:
+        """Apply checked events in one write."""
+        for rejection in self.service.ingest.handle(records("ratings", events)):
+            raise InvalidInput(rejection.reason)
+        self._events += len(events)
+
+    def ask(self, login: Login) -> Answer | Refusal:
+        """The reply to one login."""
+        try:
+            if ranker := login.ranker or self.service.engine.parameters.ranker:
+                self._train(ranker)
+        except InvalidInput as error:
+            return Refusal(login.id, str(error))
+        [reply], _ = self.service.queries.handle(records("logins", [login]))
+        return reply.message
+
+    def _train(self, ranker: str) -> None:
+        from toprecs.ranking.registry import MODELS
+
+        if ranker in MODELS and self._events > RETRAIN_GROWTH * self._trained_at.get(ranker, 0):
+            self.service.engine.train(ranker)
+            self._trained_at[ranker] = self._events

@@ -1,0 +1,1 @@
+"""The learned rankers, one a file, and the bases that they share."""

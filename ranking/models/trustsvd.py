@@ -1,0 +1,136 @@
+"""TrustSVD: SVD++ that also learns from whom a user trusts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from toprecs.ranking.data import Profile, TrainingData, grouped
+from toprecs.ranking.models.rating_model import Weight
+from toprecs.ranking.models.svdpp import SVDpp, SVDppOptions, pool, pooled, settle, share
+from toprecs.ranking.training.descent import (
+    Rows,
+    Side,
+    Single,
+    add,
+    copy,
+    dot,
+    epochs,
+    random_sides,
+    shrink,
+    visit,
+    zero_side,
+)
+from toprecs.ranking.training.ridge import affinities, regression, ridge
+from toprecs.state.kernels.jit import Array, fast_kernel
+
+
+class TrustSVDOptions(SVDppOptions, frozen=True):
+    """`trust_weight` is what the error on a trust link counts beside that on a rating.
+
+    `trustee_regularisation` is the penalty on the w.
+    """
+
+    trust_weight: Weight = 0.5
+    trustee_regularisation: Weight = 10.0
+
+
+class Links(NamedTuple):
+    """User u trusts `trusted[starts[u] : starts[u + 1]]`, each with its weight."""
+
+    starts: Array
+    trusted: Array
+    weight: Array
+
+
+class TrustSVD(SVDpp):
+    """SVD++ with Σ w_v / √t added to the user's factors, over the t users v whom they trust.
+
+    The same factors explain the trust graph: the loss gains λ_t·Σ(trust_uv − w_v·p_u)².
+    Guo, Zhang and Yorke-Smith, "TrustSVD", 2015.
+    """
+
+    options: TrustSVDOptions
+    trustees: Array
+
+    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+        options = self.options
+        links = self._links(data)
+        users, items = random_sides(rows, len(data.items), options.factors, rng)
+        implicit = Side(np.zeros_like(items.table), items.pace)
+        # A w_v answers for its share of the ratings of each user who trusts v.
+        trusts = np.diff(links.starts)
+        shares = (np.diff(rows.starts) / trusts.clip(1)).repeat(trusts)
+        trustees = zero_side(np.bincount(links.trusted, shares, len(self.users)), options.factors)
+        for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
+            sweep(rows, links, order, users, items, implicit, trustees, rate)
+            sweep_links(links, order, users, trustees, rate * np.float32(options.trust_weight))
+            self.regularise(rate, users, items)
+            self.regularise_implicit(rate, implicit)
+            shrink(trustees, rate, options.trustee_regularisation, 0.0)
+        self.table, self.implicit, self.trustees = items.table, implicit.table, trustees.table
+
+    def _links(self, data: TrainingData) -> Links:
+        """The links from users who have rated. Those they trust join the model's users."""
+        index = {user: number for number, user in enumerate(data.users)}
+        links = [link for link in data.trust if link[0] in index and link[2] > 0]
+        truster = np.array([index[link[0]] for link in links], np.int32)
+        trusted = np.array([index.setdefault(link[1], len(index)) for link in links], np.int32)
+        weight = np.array([link[2] for link in links], np.float32)
+        self.users = list(index)
+        starts, order = grouped(truster, len(data.users))
+        return Links(starts, trusted[order], weight[order])
+
+    def estimate(self, profile: Profile, items: Array) -> Array:
+        if not len(profile.trusted):
+            return super().estimate(profile, items)
+        prior = self.implied(profile) + pooled(self.trustees, profile.trusted)
+        values = self.standard(profile.ratings)
+        design, targets = regression(self.table.take(profile.items, 0), values)
+        root = self.options.trust_weight**0.5
+        own = ridge(
+            np.concatenate([design, root * self.trustees.take(profile.trusted, 0)]),
+            np.concatenate([targets - design @ prior, root * profile.trust]),
+            self.penalties(len(values)),
+        )
+        return affinities(prior + own, self.table.take(items, 0))
+
+
+@fast_kernel
+def sweep(
+    rows: Rows,
+    links: Links,
+    order: Array,
+    users: Side,
+    items: Side,
+    implicit: Side,
+    trustees: Side,
+    rate: Single,
+) -> None:
+    """One epoch on the ratings' squared error."""
+    scratch = np.empty((2, users.table.shape[1]), np.float32)
+    taste, before = scratch[0], scratch[1]
+    for user in order:
+        rated = rows.item[rows.starts[user] : rows.starts[user + 1]]
+        trusted = links.trusted[links.starts[user] : links.starts[user + 1]]
+        copy(taste, users.table[user])
+        pool(taste, implicit.table, rated)
+        pool(taste, trustees.table, trusted)
+        copy(before, taste)
+        visit(rows, user, taste, rate * users.pace[user], items, rate)
+        settle(users.table[user], before, taste)
+        share(taste, users.pace[user], implicit, rated, rate)
+        share(taste, users.pace[user], trustees, trusted, rate)
+
+
+@fast_kernel
+def sweep_links(links: Links, order: Array, users: Side, trustees: Side, rate: Single) -> None:
+    """One epoch on ½Σ(trust_uv − w_v·p_u)², in steps that never overshoot."""
+    for user in order:
+        own = users.table[user, :-1]
+        for link in range(links.starts[user], links.starts[user + 1]):
+            trusted = links.trusted[link]
+            theirs = trustees.table[trusted, :-1]
+            gain = users.pace[user] * dot(theirs, theirs) + trustees.pace[trusted] * dot(own, own)
+            stride = rate * (links.weight[link] - dot(own, theirs)) / (1 + rate * gain)
+            add(own, stride * users.pace[user], theirs)
+            add(theirs, stride * trustees.pace[trusted], own)

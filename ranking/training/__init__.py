@@ -1,0 +1,1 @@
+"""Training loops and samplers that several models share."""

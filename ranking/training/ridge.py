@@ -1,0 +1,64 @@
+"""Fold-in: a user's factors from their live profile, with the items' held fixed."""
+
+import numpy as np
+
+from toprecs.ranking.training.descent import add, dot
+from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
+
+TOLERANCE = 1e-3
+"""The share of the first gradient's length at which a solution is close enough."""
+
+
+@fast_kernel
+def ridge(design: Array, targets: Array, penalties: Array) -> Array:
+    """The w that minimises ‖targets − design·w‖² + Σ penalties·w².
+
+    Conjugate gradients need about ten passes over the design, which costs less than forming and
+    factorising its Gram matrix, and grows only linearly with the number of factors.
+    """
+    vectors = np.zeros((4, design.shape[1]), np.float32)
+    _descend(design, targets, penalties, vectors[0], vectors[1], vectors[2], vectors[3])
+    return vectors[0]  # type: ignore[no-any-return]
+
+
+@fast_step
+def _descend(
+    design: Array,
+    targets: Array,
+    penalties: Array,
+    solution: Array,
+    slope: Array,
+    direction: Array,
+    bend: Array,
+) -> None:
+    for row in range(len(design)):
+        add(slope, np.float32(targets[row]), design[row])
+    steepness = previous = dot(slope, slope)
+    enough = max(TOLERANCE**2 * steepness, 1e-20)
+    for _ in range(2 * len(solution)):
+        if steepness <= enough:
+            return
+        for column in range(len(solution)):
+            direction[column] = slope[column] + steepness / previous * direction[column]
+            bend[column] = penalties[column] * direction[column]
+        for row in range(len(design)):
+            add(bend, dot(design[row], direction), design[row])
+        stride = steepness / dot(direction, bend)
+        add(solution, stride, direction)
+        add(slope, -stride, bend)
+        previous, steepness = steepness, dot(slope, slope)
+
+
+def regression(rated: Array, values: Array) -> tuple[Array, Array]:
+    """The design and targets for a user's row, from a copy of the rated items' rows."""
+    targets = values - rated[:, -1]
+    rated[:, -1] = 1
+    return rated, targets
+
+
+def affinities(taste: Array, items: Array) -> Array:
+    """b_u + b_i + p·q of one user's row with many items' rows."""
+    weights = taste.copy()
+    weights[-1] = 1
+    scores: Array = items @ weights + taste[-1]
+    return scores

@@ -1,0 +1,1 @@
+"""Profiles, pair sums and neighbour lists: what probe and explore reads."""

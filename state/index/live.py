@@ -1,0 +1,178 @@
+"""The index, kept in step with the ratings: row by row, or by a rebuild where that is cheaper."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from toprecs.state.ids import Ids, SpelledIds, grown
+from toprecs.state.index.arrays import TAIL, Index, Rules
+from toprecs.state.index.build import Columns, build_index, build_rows, head_capacity, scratch_for
+from toprecs.state.index.histogram import Distribution
+from toprecs.state.index.levels import levels
+from toprecs.state.index.trending import Trending
+from toprecs.state.index.update import apply_rows
+from toprecs.state.kernels.intrinsics import Box, boxed
+from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.kernels.rows import Rows, cells_of, with_room
+
+NO_ROWS = Columns(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
+_SMALL_BATCH = 2000
+
+
+def joined(parts: list[Columns]) -> Columns:
+    parts = [part for part in parts if len(part.user)] or [NO_ROWS]
+    if len(parts) == 1:
+        return parts[0]
+    return Columns(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Memory:
+    """Holds the index. `box` is the same for kernels; both are replaced when arrays grow."""
+
+    def __init__(
+        self, rules: Rules, budget: int, users: Ids, items: SpelledIds, rows: Columns
+    ) -> None:
+        self._rules, self._budget, self._users, self._items = rules, budget, users, items
+        self._build(*build_rows(rules, rows, len(users), len(items)))
+
+    def apply(self, rows: Columns) -> None:
+        """Apply rows whose ids are numbered already."""
+        if self._is_cheaper_to_rebuild(rows):
+            rows = joined([*self.all_rows(), rows])
+            del self.index, self.box
+            self._build(*build_rows(self._rules, rows, len(self._users), len(self._items)))
+            return
+        self.cover_new_ids()
+        rules, done = self._rules, 0
+        if len(rows.item) > 1:
+            # Neighbouring slots share cache lines. Only the order within one item matters.
+            order = np.argsort(self.index.head.slots[rows.item], kind="stable")
+            rows = Columns(*(column[order] for column in rows))
+        user, item, rating, time = rows
+        level = levels(rating, (rules.low, rules.high), rules.pearson)
+        while (done := apply_rows(self.box, user, item, level, rating, time, done)) < len(user):
+            profiles = with_room(self.index.profiles, user[done])
+            raters = with_room(self.index.raters, item[done])
+            self._hold(self.index._replace(profiles=profiles, raters=raters))
+        if self._has_outgrown_head():
+            profiles, raters = self.index.profiles, self.index.raters
+            del self.index, self.box  # The old head and the new would not both fit the budget.
+            self._build(profiles, raters)
+        else:
+            self.trending.note(item)
+            self.distribution.note(self.index, len(item))
+
+    def cover_new_ids(self) -> None:
+        """Give every numbered user and item its place in the arrays."""
+        index, users, items = self.index, len(self._users), len(self._items)
+        if users > len(index.profiles.spans):
+            spans = grown(index.profiles.spans, users)
+            scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
+            index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
+        if items > len(index.items):
+            slots, scales = grown(index.head.slots, items), grown(index.head.item_scales, items)
+            slots[len(index.items) :], scales[len(index.items) :] = TAIL, 1
+            index = index._replace(
+                raters=index.raters._replace(spans=grown(index.raters.spans, items)),
+                items=grown(index.items, items),
+                head=index.head._replace(slots=slots, item_scales=scales),
+                scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
+            )
+        if index.spellings is not self._items.spellings:
+            index = index._replace(spellings=self._items.spellings)
+        self.totals["items"] = items
+        if index is not self.index:
+            self._hold(index)
+
+    def profile(self, user: int, *, live: bool) -> Columns:
+        """A user's rows, oldest first; unless `live`, with their unrates."""
+        if user >= len(self.index.profiles.spans):
+            return NO_ROWS
+        return self._rows(user, user + 1, live)
+
+    def all_rows(self, *, live: bool = False) -> Iterator[Columns]:
+        """Every profile, about a million rows at a time."""
+        ends = np.cumsum(self.index.profiles.spans["length"])
+        bounds = np.searchsorted(ends, np.arange(2**20, ends[-1] if len(ends) else 0, 2**20))
+        for start, stop in pairwise([0, *bounds.tolist(), len(ends)]):
+            yield self._rows(start, stop, live)
+
+    def live_counts(self) -> Array:
+        """How many ratings each user has."""
+        spans = self.index.profiles.spans
+        counts: Array = spans["length"] - spans["unrates"]
+        return counts
+
+    def warm_up(self) -> None:
+        """Compile the update, and the build of a head, which an empty store has not needed yet."""
+        self.apply(NO_ROWS)
+        self._rows(0, 0, True)
+        first = np.zeros(1, np.int32)
+        one = Columns(first, first, np.array([self._rules.high]), np.zeros(1))
+        build_index(self._rules, *build_rows(self._rules, one, 1, 1), self._items.spellings, 2**20)
+
+    def size_in_bytes(self) -> int:
+        """Of the arrays, as far as they are in use."""
+        index, head = self.index, self.index.head
+        cells = (index.profiles.end[0] + index.raters.end[0]) * 24
+        arrays = index.items, head.strengths, head.moments, head.near.entries, head.far.entries
+        return int(cells + sum(array.nbytes for array in arrays))
+
+    def _rows(self, start: int, stop: int, live: bool) -> Columns:
+        # Made here, since numba takes microseconds to hand back each array of its own.
+        size = _count_rows(self.box, start, stop, live)
+        rows = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size), np.empty(size)
+        _copy_profiles(self.box, start, stop, live, *rows)
+        return Columns(*rows)
+
+    def _build(self, profiles: Rows, raters: Rows) -> None:
+        self._hold(build_index(self._rules, profiles, raters, self._items.spellings, self._budget))
+        self.trending, self.distribution = Trending(self._items.names), Distribution()
+        self.distribution.note(self.index, 0)
+
+    def _hold(self, index: Index) -> None:
+        self.index, self.box, self.totals = index, boxed(index), index.totals[0]
+
+    def _is_cheaper_to_rebuild(self, rows: Columns) -> bool:
+        if len(rows.user) <= _SMALL_BATCH:
+            return False
+        arriving = np.bincount(rows.user, minlength=len(self.index.profiles.spans)).astype(float)
+        held = np.zeros(len(arriving))
+        held[: len(self.index.profiles.spans)] = self.index.profiles.spans["length"]
+        after = held + arriving
+        # Both in rough nanoseconds, as measured.
+        one_by_one = 500 * len(rows.user) + 15 * arriving @ (held + arriving / 2)
+        at_once = 150 * after.sum() + after @ after / 2 + 8 * self.index.head.strengths.size
+        return bool(at_once < one_by_one)
+
+    def _has_outgrown_head(self) -> bool:
+        capacity, totals = len(self.index.head.members), self.totals
+        if totals["members"] < capacity:
+            return False
+        wanted = head_capacity(self._rules, self._budget, totals["supported"], totals["ratings"])
+        return wanted > 1.25 * capacity
+
+
+@kernel
+def _count_rows(box: Box, start: int, stop: int, live: bool) -> int:
+    spans, size = box.value.profiles.spans, 0
+    for user in range(start, stop):
+        size += spans[user].length - live * spans[user].unrates
+    return size
+
+
+@kernel
+def _copy_profiles(
+    box: Box, start: int, stop: int, live: bool,
+    users: Array, items: Array, ratings: Array, times: Array,
+) -> None:  # fmt: skip
+    profiles, row = box.value.profiles, 0
+    for user in range(start, stop):
+        for cell in cells_of(profiles, user):
+            fact = profiles.facts[cell]
+            if not (live and math.isnan(fact.rating)):
+                users[row], items[row] = user, profiles.links[cell].id
+                ratings[row], times[row] = fact.rating, fact.time
+                row += 1

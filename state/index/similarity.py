@@ -1,0 +1,86 @@
+"""The sums that a pair of items shares, and its similarity."""
+
+import math
+
+import numpy as np
+
+from toprecs.state.index.arrays import Rules, Scratch
+from toprecs.state.kernels.jit import Array, inline_step, step
+from toprecs.state.kernels.rows import Rows, cells_of
+
+MOMENTS = 6  # n, Σx, Σy, Σx², Σy², Σxy
+PEARSON_UNIT = 2.0**30
+
+
+@inline_step
+def rounded(value: float) -> float:
+    """To 12 digits, so that values which are equal on paper compare equal."""
+    bits = np.float64(value).view(np.int64)
+    return np.int64((bits + 2048) & ~4095).view(np.float64)
+
+
+@inline_step
+def add_moments(moments: Array, pair: int, x: int, y: int, sign: int) -> None:
+    moments[pair, 0] += sign
+    moments[pair, 1] += sign * x
+    moments[pair, 2] += sign * y
+    moments[pair, 3] += sign * x * x
+    moments[pair, 4] += sign * y * y
+    moments[pair, 5] += sign * x * y
+
+
+@inline_step
+def add_rater(pearson: bool, sums: Array, pair: int, x: int, y: int) -> None:
+    """Count one user's levels for both items."""
+    if pearson:
+        add_moments(sums, pair, x, y, 1)
+    else:
+        sums[pair, 0] += x * y
+
+
+@inline_step
+def pair_of(slot: int, other: int) -> int:
+    """Where two slots' moments are. The larger slot is x."""
+    larger = max(slot, other)
+    return (larger * (larger - 1) >> 1) + min(slot, other)
+
+
+@inline_step
+def correlation(moments: Array, pair: int, shrinkage: float) -> float:
+    """Shrunk Pearson correlation, or 0 where it is not positive."""
+    n, x, y = float(moments[pair, 0]), float(moments[pair, 1]), float(moments[pair, 2])
+    covariance = n * moments[pair, 5] - x * y
+    variances = (n * moments[pair, 3] - x * x) * (n * moments[pair, 4] - y * y)
+    if covariance <= 0 or variances <= 0:
+        return 0.0
+    return rounded(covariance / math.sqrt(variances) * (n / (n + shrinkage)))
+
+
+@inline_step
+def strength_of(rules: Rules, sums: Array, pair: int) -> int:
+    if rules.pearson:
+        return math.ceil(correlation(sums, pair, rules.shrinkage) * PEARSON_UNIT)
+    return int(sums[pair, 0])
+
+
+@step
+def walk_row(pearson: bool, profiles: Rows, raters: Rows, scratch: Scratch, item: int) -> int:
+    """Put an item's sums with every other in `scratch`, and return how many it touched."""
+    sums, touched, count = scratch.sums, scratch.touched, 0
+    for cell in cells_of(raters, item):
+        rater = raters.links[cell]
+        if rater.level:
+            for other_cell in cells_of(profiles, rater.id):
+                other = profiles.links[other_cell]
+                if other.level and other.id != item:
+                    touched[count] = other.id
+                    count += sums[other.id, 0] == 0
+                    add_rater(pearson, sums, other.id, rater.level, other.level)
+    return count
+
+
+@step
+def clear_row(scratch: Scratch, count: int) -> None:
+    for at in range(count):
+        for moment in range(scratch.sums.shape[1]):
+            scratch.sums[scratch.touched[at], moment] = 0

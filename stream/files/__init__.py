@@ -1,0 +1,1 @@
+"""Files, data frames and recordings, read into events."""

@@ -1,0 +1,1 @@
+"""Clients that read, write and describe Kafka topics."""

@@ -1,0 +1,118 @@
+"""Who may use the API."""
+
+import httpx
+import pytest
+from serving import JSON, running
+
+from toprecs.http.server import check
+from toprecs.settings import load_settings
+from toprecs.stream.errors import InvalidInput
+
+TOKEN = "correct:horse"
+RATING = b'{"user": "bob", "item": "heat"}'
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("store"), token=TOKEN) as client:
+        yield client
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "example.com", "localhost.example"])
+def test_any_address_but_loopback_needs_a_token(host):
+    with pytest.raises(InvalidInput, match="token"):
+        check(load_settings({"host": host}))
+    check(load_settings({"host": host, "token": TOKEN}))
+
+
+def test_the_default_address_is_loopback(shared):
+    assert shared.base_url.host == "127.0.0.1"
+
+
+def test_the_token_guards_everything_but_the_probes(guarded):
+    paths = guarded.get("/openapi.json").json()["paths"]
+    routes = [(method, path.replace("{id}", "ann")) for path in paths for method in paths[path]]
+    routes += [("get", path) for path in ("/", "/openapi.json", "/static/style.css", "/nowhere")]
+    with httpx.Client(base_url=guarded.base_url, trust_env=False) as stranger:
+        statuses = {path: stranger.request(method, path).status_code for method, path in routes}
+    assert {path: status for path, status in statuses.items() if status != 401} == {
+        "/health": 200,
+        "/ready": 200,
+    }
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Bearer", "Bearer correct", f"Bearer {TOKEN}x", TOKEN, "Basic a", "Basic é", "Basic Og=="],
+)
+def test_a_wrong_token_is_refused(guarded, header):
+    response = guarded.get("/status", headers={b"Authorization": header.encode()})
+    assert response.status_code == 401
+    assert TOKEN not in response.text
+
+
+def test_the_token_is_a_bearer_or_a_password_under_any_host_name(guarded):
+    assert guarded.get("/status", headers={"Host": "recs.example.com"}).status_code == 200
+    assert guarded.get("/status", auth=("anyone", TOKEN)).status_code == 200
+    assert guarded.get("/status", auth=(TOKEN, "")).status_code == 401
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("localhost", 200),
+        ("LOCALHOST:8000", 200),
+        ("[::1]:8000", 200),
+        ("other.example", 403),
+        ("localhost.other.example", 403),
+        ("127.0.0.1.other.example:8000", 403),
+        ("[", 403),
+        ("", 403),
+    ],
+)
+def test_without_a_token_the_host_must_be_this_machine(shared, host, status):
+    assert shared.get("/users/ann/recommendations", headers={"Host": host}).status_code == status
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"},
+    ],
+)
+def test_another_site_can_neither_read_nor_write(shared, guarded, headers):
+    for web in (shared, guarded):
+        responses = [
+            web.get("/users/ann/recommendations", headers=headers),
+            web.post("/events", content=RATING, headers=headers | JSON),
+            web.delete("/users/ann", headers=headers),
+            web.options("/events", headers=headers | {"Access-Control-Request-Method": "POST"}),
+        ]
+        assert [response.status_code for response in responses] == [403] * 4
+    assert shared.service.engine.profile("ann") and not shared.service.engine.profile("bob")
+
+
+def test_another_site_may_link_to_the_dashboard_but_not_frame_it(shared):
+    link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+    assert (
+        "frame-ancestors 'none'" in shared.get("/", headers=link).headers["Content-Security-Policy"]
+    )
+    assert shared.get("/", headers=link | {"Sec-Fetch-Dest": "iframe"}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    "kind", ["", "text/plain", "text/plain; application/json", "application/x-www-form-urlencoded"]
+)
+def test_a_body_must_be_sent_as_json(shared, kind):
+    assert shared.post("/events", content=RATING, headers={"Content-Type": kind}).status_code == 415
+    assert not shared.service.engine.profile("bob")
+
+
+def test_json_may_name_its_charset(shared):
+    headers = {"Content-Type": "Application/JSON; charset=utf-8"}
+    assert shared.post("/events", content=b"[]", headers=headers).status_code == 200

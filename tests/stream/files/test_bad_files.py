@@ -1,0 +1,111 @@
+"""Bad rows cost only themselves, and a file that cannot be read says why."""
+
+import gzip
+import json
+
+import pytest
+from rating_files import BODY, NOW, OBJECTS, PLAIN, ROWS, SPELLINGS, places, reader, rows  # noqa: F401
+
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.files import blocks
+from toprecs.stream.ratings import CLICK
+
+
+@pytest.mark.parametrize("block_bytes", [64, 2**20])
+@pytest.mark.parametrize(
+    ("line", "column", "reason"),
+    [
+        ("cy,C,nan,1", "rating", "'nan' is not a number"),
+        ("cy,C,inf,1", "rating", "'inf' is not a number"),
+        ("cy,C,\x1b[2J,1", "rating", r"'\x1b[2J'"),
+        ("cy,C,6,1", "rating", "`scale`"),
+        (",C,4,1", "user", "missing"),
+        (",,x,x", "user", "missing"),
+        (f"cy,{'C' * 513},4,1", "item", "512"),
+        ("cy,C,4,soon", "time", "'soon'"),
+        ("cy,C,4,2024-02-30", "time", "'2024-02-30'"),
+        ("cy,C,4,2024-13-01", "time", "'2024-13-01'"),
+        ("cy,C,4,March 2024", "time", "'March 2024'"),
+        ("cy,C,4,-5", "time", "1970"),
+        ("cy,C,4,9999-01-01", "time", "ahead"),
+        (f"cy,C,4,{NOW + 90_000}", "time", "ahead"),
+        ("cy,C,4", None, "expected 4 columns, found 3"),
+        ("cy,C,4,5,1", None, "found 5"),
+        ('cy,"C,4,1', None, "quote"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_bad_row_costs_only_itself(read, monkeypatch, block_bytes, line, column, reason):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    file = read(f"{PLAIN}\n{line}\n{BODY * 3}")
+    assert rows(file) == ROWS * 4
+    assert (places(file), file.bad_count) == ([(5, column)], 1)
+    assert reason in file.bad_rows[0].reason
+
+
+def test_lines_are_counted_through_cells_of_several_lines(read):
+    file = read('Export\nuser,item,rating,text\na,"A,1,x\nb,B,2,"x\n\ny"\nc,C,9,x\n')
+    assert (rows(file), places(file)) == ([("b", "B", 2, 0)], [(3, None), (7, "rating")])
+
+
+def test_bad_json_lines_cost_only_themselves(read):
+    bad = ["{oops", "7", '{"item":"A"}', '{"user":["a"],"item":"A"}', '{"user":true,"item":"A"}']
+    bad += [f'{{"user":"a","item":"A",{more}}}' for more in ('"rating":null', '"time":{}')]
+    bad += ['{"type":"unrate","user":"a","item":"A"}']
+    file = read("\n".join([json.dumps(OBJECTS[0]), *bad, '{"user":"c","item":"C"}']))
+    assert rows(file) == [ROWS[0], ("c", "C", CLICK, 0)]
+    assert [bad.line for bad in file.bad_rows] == list(range(2, 10))
+
+
+def test_json_keys_may_first_appear_late(read, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
+    file = read('{"user":"c","item":"C"}\n' * 20 + json.dumps(OBJECTS[0]))
+    assert rows(file)[-2:] == [("c", "C", CLICK, 0), ROWS[0]]
+
+
+def test_all_bad_rows_are_counted_and_the_first_are_kept(read):
+    file = read("user,item,rating\n" + "a,A,9\nb,B,x\nc\n" * 1000)
+    assert (len(file.ratings), file.bad_count) == (0, 3000)
+    assert [bad.line for bad in file.bad_rows] == list(range(2, 1002))
+
+
+@pytest.mark.parametrize(
+    ("head", "line"), [("user,item\n", "Zoë,A\n"), ("", '{"user":"Zoë","item":"A"}\n')]
+)
+def test_each_line_keeps_its_own_encoding(read, head, line):
+    file = read((head + line).encode() + line.encode("cp1252"))
+    assert (file.ratings.users, len(file.ratings)) == (["Zoë"], 2)
+    assert any("cp1252" in note for note in file.notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "message"),
+    [
+        ("wer,was,note\nann,A,4\n", {}, "which column is the user or the item among 'wer'"),
+        ("user,item,note\nann,A,4\n", {}, "rating='note', or rating=none"),
+        ("user,item,rating,Rating\nann,A,4,5\n", {}, "both named"),
+        ("ann,A,4,5\nbob,B,3,0\n", {}, "line 1: column 3 may be the halves"),
+        ("ann,A,40\nbob,B,3\n", {}, "from 3 to 40.*`scale`"),
+        (PLAIN, {"user": "who"}, "no column 'who'"),
+        (PLAIN, {"stars": "score"}, "'stars' is no role"),
+        ("ann\nbob\n", {}, "one column"),
+        ("\n \n", {}, "is empty"),
+        (b"PK\3\4\0\0", {}, "save it as CSV"),
+        (bytes(range(256)) * 4, {}, "not text"),
+        (gzip.compress(PLAIN.encode())[:-9], {}, "cannot read"),
+        (SPELLINGS["Parquet"][:-9], {}, "as Parquet"),
+        (PLAIN, {"rating": "user", "time": "user", "x": "item"}, "'x' is no role"),
+        (["ann,A,4"], {}, "all dicts or all tuples"),
+        (17, {}, "expected a path or a data frame"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_what_cannot_be_read_says_why(read, content, columns, message):
+    with pytest.raises(InvalidInput, match=message):
+        read(content, scale=None, **columns)
+
+
+def test_a_path_that_is_no_file(read, tmp_path):
+    for path in (tmp_path, tmp_path / "missing.csv"):
+        with pytest.raises(InvalidInput, match="cannot read"):
+            read(path)

@@ -1,0 +1,104 @@
+"""Files of titles, tags and trust."""
+
+import pandas as pd
+import polars as pl
+import pytest
+
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Describe, Trust
+from toprecs.stream.files.read import read_items, read_trust
+
+ITEMS = [Describe("01", "Été, The", ["a", "b c"], time=0), Describe("2", '"Q" Tip', [], time=0)]
+COLUMNS = {"id": ["01", "2"], "name": ["Été, The", '"Q" Tip'], "tags": [["a", "b c"], []]}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(content, name="table"):
+        if not isinstance(content, str | bytes):
+            return content
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return saved
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'movieId,title,genres\n01,"Été, The",a|b c\n2,"""Q"" Tip",(no genres listed)\n',
+        '01::Été, The::a|b c\n2::"Q" Tip::\n'.encode("latin-1"),
+        'Tags\tSKU\tProduct Name\na, b c\t01\tÉté, The\n\t2\t"Q" Tip\n',
+        pd.DataFrame(COLUMNS).to_csv(),
+        pd.DataFrame(COLUMNS).to_json(orient="records", lines=True),
+        pd.DataFrame(COLUMNS).to_parquet(),
+        pd.DataFrame(COLUMNS),
+        pl.DataFrame(COLUMNS),
+        list(zip(*COLUMNS.values(), strict=True)),
+    ],
+    ids=["csv", "colons", "tsv", "printed lists", "json", "parquet", "pandas", "polars", "rows"],
+)
+def test_every_spelling_of_titles_reads_the_same(saved, content):
+    file = read_items(saved(content))
+    assert (file.events, file.bad_rows) == (ITEMS, [])
+
+
+def test_tags_add_up_over_rows_columns_and_files(saved):
+    films = saved("item,title,genre,keywords,hidden\n1,Up,fun,sky;old,no\n", "films")
+    tags = saved('userId,movieId,tag\n7,1,"sad, sweet"\n8,1,fun\n8,2,long\n', "tags")
+    assert read_items([films, tags]).events == [
+        Describe("1", "Up", ["fun", "sky", "old", "sad, sweet"], False, time=0),
+        Describe("2", tags=["long"], time=0),
+    ]
+
+
+def test_bad_items_cost_only_themselves(saved):
+    file = read_items(saved(f"item,title,hidden\n,A,\n2,{'B' * 5000},\n3,C,maybe\n4,D,1\n"))
+    assert file.events == [Describe("4", "D", hidden=True, time=0)]
+    assert [bad[1:3] for bad in file.bad_rows] == [(2, "item"), (3, "title"), (4, "hidden")]
+
+
+def test_a_file_with_no_titles_or_tags_is_refused(saved):
+    with pytest.raises(InvalidInput, match="title=NAME"):
+        read_items(saved("user,item,rating\nann,A,4\n"))
+    file = read_items(saved("nr,titel\n1,Up\n"), columns={"item": "nr", "title": "titel"})
+    assert file.events == [Describe("1", "Up", time=0)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["1 02\n", "1 02 1\n", "trustee,truster\n02,1\n", '{"user":1,"trusted":"02"}'],
+)
+def test_every_spelling_of_trust_reads_the_same(saved, content):
+    assert read_trust(saved(content)).events == [Trust("1", "02", 1.0, time=0)]
+
+
+def test_a_weight_is_from_0_to_1(saved):
+    file = read_trust(saved("user;friend;weight\na;b;0,5\na;c;-1\na;d;\n"))
+    assert file.events == [Trust("a", "b", 0.5, time=0)]
+    assert [bad.reason for bad in file.bad_rows] == [
+        f"weight {cell!r} is not a number from 0 to 1" for cell in ("-1", "")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("ml-100k/u.item", 1682),
+        ("ml-1m/movies.dat", 3883),
+        ("ml-latest-small/movies.csv", 9742),
+        ("movietweetings/movies.dat", 10_506),
+    ],
+)
+def test_public_titles(datasets, name, count):
+    file = read_items(datasets / name)
+    assert (len(file.events), file.bad_count) == (count, 0)
+    assert any("é" in item.title for item in file.events)
+    assert sum("Drama" in item.tags for item in file.events) > count / 3
+
+
+def test_public_tags_and_trust(datasets):
+    tags = read_items(datasets / "ml-latest-small/tags.csv")
+    trust = read_trust(datasets / "filmtrust/trust.txt")
+    assert (len(tags.events), tags.bad_count) == (1572, 0)
+    assert (len(trust.events), trust.bad_count) == (1853, 0)

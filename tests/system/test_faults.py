@@ -1,0 +1,292 @@
+"""Kills and outages under traffic: nothing lost, nothing doubled, every login answered.
+
+These runs are short. `make faults` sets LONG_FAULTS to 200 kills, and puts the counts in the docs.
+"""
+
+import json
+import os
+import random
+import subprocess
+import threading
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+
+import numpy as np
+from broker_clients import PATIENCE, TOPRECS, mixed_events, toprecs, wait_for
+from oracle import Oracle
+
+from toprecs import Recommender, StoreError
+from toprecs.state.store.log import Store
+
+LONG = int(os.environ.get("LONG_FAULTS", 0))
+KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
+USERS = 300
+
+
+class Traffic:
+    """Sends events, logins and a few bad records, and remembers where Kafka put each."""
+
+    def __init__(self, topics):
+        self.events = defaultdict(list)
+        self.logins, self.bad = [], set()
+        self._topics = topics
+        self._producer = topics.producer({"partitioner": "murmur2_random", "message.timeout.ms": 0})
+        self._failures = []
+        self._ticks = 0
+
+    @contextmanager
+    def flowing(self, pause=0.01):
+        done = threading.Event()
+
+        def flow():
+            while not done.wait(pause):
+                self._tick()
+
+        thread = threading.Thread(target=flow)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+        assert self._producer.flush(PATIENCE) == 0
+        assert not self._failures
+
+    def let_pass(self, logins):
+        target = len(self.logins) + logins
+        wait_for(lambda: len(self.logins) >= target)
+
+    def _tick(self):
+        tick = self._ticks = self._ticks + 1
+        for event in mixed_events(10, tick, USERS, items=1000, start=10 * tick):
+            self._send(
+                "ratings", event, lambda at, event=event: self.events[at[0]].append((at[1], event))
+            )
+        login = {"id": f"traffic-{tick}", "user": f"u{tick % USERS}"}
+        self._send("logins", login, lambda _: self.logins.append(login["id"]))
+        if tick % 20 == 0:
+            self._send("ratings", {"user": f"u{tick}", "item": []}, self.bad.add)
+        self._producer.poll(0)
+
+    def _send(self, topic, value, remember):
+        def delivered(error, message):
+            if error:
+                self._failures.append(error)
+            else:
+                remember((message.partition(), message.offset()))
+
+        name = self._topics.name(topic)
+        self._producer.produce(name, json.dumps(value), value["user"], on_delivery=delivered)
+
+    def before(self, offsets=None):
+        """The acknowledged events before those offsets, or all of them."""
+        return [
+            event
+            for partition, placed in self.events.items()
+            for offset, event in placed
+            if offsets is None or offset < offsets.get(partition, 0)
+        ]
+
+    def audit(self, folder, counts):
+        """A store must hold the effect of exactly the events before its position, each once."""
+        with Store(folder, read_only=True) as store:
+            batches = list(store.batches())
+            events = self.before(store.position.offsets if store.position else {})
+        # Each event has a time of its own, so times identify them.
+        times = np.concatenate([[], *(batch.ratings.time for batch in batches)]).tolist()
+        held = {*times, *(moment for batch in batches for _, moment in batch.forgets)}
+        oracle = Oracle()
+        oracle.apply(events)
+        needed = set(oracle.forgotten.values()) | {
+            moment
+            for (user, _), (moment, _) in oracle.latest.items()
+            if moment > oracle.forgotten.get(user, -1)
+        }
+        counts["events lost"] += len(needed - held)
+        early = held - {event["time"] for event in events}
+        counts["events doubled"] += len(times) - len(set(times)) + len(early)
+
+    def settle(self, counts):
+        """Wait for every reply and rejection, and compare answers with the oracle's."""
+        topics, oracle = self._topics, Oracle(scale=(1, 5))
+        replies = [topics.reply(login) for login in self.logins]
+        oracle.apply(self.before())
+        for user in (f"u{number}" for number in range(20)):
+            wait_for(lambda user=user: topics.ask(user=user)["fresh"])
+            oracle.check(topics.ask(user=user)["items"], user=user)
+        rejected = [json.loads(message.value()) for message in topics.read("rejected")]
+        reported = {(entry["partition"], entry["offset"]) for entry in rejected}
+        ids = [json.loads(message.value())["id"] for message in topics.read("recommendations")]
+        counts["events"] = len(self.before())
+        counts["logins"] = len(self.logins)
+        counts["logins unanswered"] = sum("error" in reply for reply in replies)
+        counts["replies repeated"] = len(ids) - len(set(ids))
+        counts["bad records"] = len(self.bad)
+        counts["bad records unreported"] = len(self.bad ^ reported)
+
+
+def report(title, counts):
+    if LONG:
+        from benchmarks.report import write_table
+
+        rows = [[name, f"{count:,}"] for name, count in sorted(counts.items())]
+        write_table("kafka.md", title.lower().replace(" ", "-"), [title, "count"], rows)
+    harms = ("events lost", "events doubled", "logins unanswered", "bad records unreported")
+    assert {name: counts[name] for name in harms} == dict.fromkeys(harms, 0)
+    assert counts["events"] and counts["logins"]
+
+
+def exported(folder):
+    with Recommender(folder, read_only=True) as recommender:
+        recommender.verify()
+        return sorted(map(repr, recommender.engine.export()))
+
+
+def kill_during_backup(instance, place, rng):
+    """Kill the service and its backup soon after the backup has begun to write."""
+    place.mkdir()
+    backup = subprocess.Popen(
+        [*TOPRECS, "backup", place / "copy", "--data", instance.folder], stdout=subprocess.DEVNULL
+    )
+    try:
+        while not any(place.iterdir()):
+            assert backup.poll() is None or any(place.iterdir())
+            time.sleep(0.001)
+        time.sleep(rng.uniform(0, 0.06))
+    finally:
+        backup.kill()
+        instance.kill()
+        backup.wait()
+
+
+def test_sigkills_during_ingest_start_up_and_backup(topics, start_instance, tmp_path):
+    rng, counts, traffic = random.Random(0), Counter(), Traffic(topics)
+    undisturbed = start_instance("undisturbed", "--group", topics.name("ratings"))
+    wait_for(undisturbed.ready)
+    assert undisturbed.stop() == 0
+    start_up = 2.0
+    for kill in range(KILLS):
+        moment = ("start-up", "ingest", "backup")[kill % 3]
+        began, instance = time.monotonic(), start_instance()
+        if moment == "start-up":
+            with traffic.flowing(pause=0.05):
+                time.sleep(rng.uniform(0.1, 1) * start_up)
+                assert instance.process.poll() is None, instance.log()
+                instance.kill()
+        else:
+            wait_for(instance.ready)
+            start_up = time.monotonic() - began
+            with traffic.flowing():
+                if moment == "ingest":
+                    time.sleep(rng.uniform(0.05, 1))
+                    instance.kill()
+                else:
+                    kill_during_backup(instance, tmp_path / f"backup-{kill}", rng)
+        counts[f"kills during {moment}"] += 1
+        try:
+            traffic.audit(instance.folder, counts)
+        except StoreError:
+            assert kill == 0  # Killed before it had made its store.
+        if moment == "backup":
+            try:
+                traffic.audit(tmp_path / f"backup-{kill}" / "copy", counts)
+                counts["backups whole"] += 1
+            except StoreError:
+                counts["backups refused as unfinished"] += 1
+
+    survivor = start_instance()
+    traffic.settle(counts)
+    assert survivor.stop() == 0
+    traffic.audit(survivor.folder, counts)
+    undisturbed = start_instance("undisturbed")
+    wait_for(undisturbed.ready)
+    assert undisturbed.stop() == 0
+    report("SIGKILL", counts)
+    assert exported(survivor.folder) == exported(undisturbed.folder)
+
+
+def cpu_seconds(instance):
+    """As its own metrics have it, which on Linux they do."""
+    lines = instance.http("metrics")[1].splitlines()
+    return sum(float(line.split()[1]) for line in lines if line.startswith("process_cpu_seconds"))
+
+
+def test_the_broker_killed_and_down_at_start_up(broker, topics, start_instance):
+    counts, traffic = Counter(), Traffic(topics)
+    running = start_instance("running")
+    wait_for(running.ready)
+    for outage in range(OUTAGES):
+        with traffic.flowing(pause=0.05):
+            traffic.let_pass(20)
+            with broker.killed():
+                late = start_instance("late")
+                wait_for(lambda: not running.ready())
+                wait_for(lambda late=late: "waiting for Kafka" in late.log())
+                for instance in (running, late):
+                    assert not instance.ready()
+                    assert instance.http("health")[0] == 200
+                    assert instance.http("events", {"user": "ann", "item": "alien"})[0] == 503
+                    assert not json.loads(instance.http("users/u1/recommendations")[1])["fresh"]
+                before, began = [cpu_seconds(running), cpu_seconds(late)], time.monotonic()
+                time.sleep(3)
+                used = np.subtract([cpu_seconds(running), cpu_seconds(late)], before)
+                busy = int(100 * used.max() / (time.monotonic() - began))
+                counts["most CPU while waiting, %"] = max(busy, counts["most CPU while waiting, %"])
+            wait_for(running.ready)
+            wait_for(late.ready)
+        counts["broker kills"] += 1
+        if outage < OUTAGES - 1:
+            assert late.stop() == 0
+    traffic.settle(counts)
+    for instance in (running, late):
+        wait_for(lambda one=instance: json.loads(one.http("users/u1/recommendations")[1])["fresh"])
+        assert instance.stop() == 0
+        assert "Traceback" not in instance.log()
+        traffic.audit(instance.folder, counts)
+    report("Broker outages", counts)
+    assert exported(running.folder) == exported(late.folder)
+    assert counts["most CPU while waiting, %"] < 30
+
+
+def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
+    topics, start_instance, tmp_path
+):
+    counts, traffic = Counter(), Traffic(topics)
+    instances = [start_instance(name) for name in ("first", "second", "third")]
+    wait_for(lambda: topics.members() == [1, 1, 1])
+
+    def agree(group):
+        for instance in group:
+            wait_for(
+                lambda one=instance: json.loads(one.http("users/u1/recommendations")[1])["fresh"]
+            )
+        for user in range(50):
+            answers = [instance.http(f"users/u{user}/recommendations")[1] for instance in group]
+            first, *others = (json.loads(answer)["items"] for answer in answers)
+            assert first and others == [first] * len(others)
+
+    with traffic.flowing():
+        traffic.let_pass(200 + 10 * LONG)
+    agree(instances)
+    with traffic.flowing():
+        traffic.let_pass(50)
+        backup = toprecs("backup", tmp_path / "backup", "--data", instances[0].folder)
+        assert backup.returncode == 0, backup.stderr
+        instances.pop(0).kill()
+        wait_for(lambda: topics.members() == [1, 2])
+    agree(instances)
+
+    with Store(tmp_path / "backup", read_only=True) as store:
+        topics.delete_early_ratings(store.position.offsets)
+    assert toprecs("restore", tmp_path / "backup", "--data", tmp_path / "fourth").returncode == 0
+    with traffic.flowing():
+        instances.append(start_instance("fourth"))
+        wait_for(lambda: topics.members() == [1, 1, 1])
+        traffic.let_pass(50)
+    traffic.settle(counts)
+    agree(instances)
+    for instance in instances:
+        assert instance.stop() == 0
+        traffic.audit(instance.folder, counts)
+    report("Several instances", counts)
