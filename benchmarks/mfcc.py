@@ -22,7 +22,7 @@ from benchmarks.timing import duration, times
 from toprecs.ranking.data import TrainingData
 from toprecs.ranking.models.blocks import Partition
 from toprecs.ranking.models.mfcc import MFCC
-from toprecs.ranking.models.nhpmf import LIFT
+from toprecs.ranking.models.nhpmf import RATING_SHIFT
 from toprecs.ranking.models.pmf import PMF
 from toprecs.ranking.registry import model_type
 
@@ -122,7 +122,9 @@ def sharing(folder):
         for holdout in holdouts(folder).values():
             model = Watched(sharing=part, exclusivity=exclusivity).fit(holdout.data)
             cases = holdout.cases(model)
-            held = np.concatenate([model.held[model.route(who)][items] for who, items, _ in cases])
+            held = np.concatenate(
+                [model.held[model.block_for(who)][items] for who, items, _ in cases]
+            )
             rows[-1] += [f"{holdout.error(model):.4f}", f"{1 - held.mean():.1%}"]
     header = [cell for title in holdouts(folder) for cell in (f"RMSE: {title}", "fallback")]
     write_table(PAGE, "sharing", ["`sharing`", "`exclusivity`", *header], rows)
@@ -135,7 +137,7 @@ class Labelled(Watched):
         holds = np.ones((len(data.items), self.labels.max() + 1), bool)
         return Partition(self.labels, holds, self.options.sharing)
 
-    def route(self, profile):
+    def block_for(self, profile):
         return self.labels[profile.user]
 
 
@@ -143,7 +145,7 @@ def clusterings(folder):
     count, rows = MFCC().options.clusters, []
     for title, holdout in holdouts(folder).items():
         data = holdout.data
-        values = (data.rating - data.rating.mean()) / data.rating.std() + LIFT
+        values = (data.rating - data.rating.mean()) / data.rating.std() + RATING_SHIFT
         matrix = normalize(csr_array((values, (data.user, data.item))))
         points = normalize(TruncatedSVD(20, random_state=0).fit_transform(matrix)).astype("f4")
         methods = {

@@ -10,13 +10,13 @@ from msgspec import Meta
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.model import Epochs, Factors, LearningRate, Model, Options
 from toprecs.ranking.training.rounds import rounds
-from toprecs.ranking.training.sampling import Sampler, deal, draw_worse, sampler_for
+from toprecs.ranking.training.sampling import Sampler, sample_better, sample_worse, sampler_for
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
 
 FOLD_IN_PAIRS = 640
 FOLD_IN_RATE = 0.1
 FOLD_IN_PENALTY = 0.02
-HAND = 32
+BATCH = 32
 """A fold-in draws this many pairs at a time, so that adaptive sampling follows the user."""
 
 
@@ -44,7 +44,7 @@ class Items(NamedTuple):
     biases: Array
 
 
-class Pace(NamedTuple):
+class Step(NamedTuple):
     """The step's size, and the penalty λ."""
 
     rate: float
@@ -68,7 +68,7 @@ class BPR(Model):
         users = 0.1 * rng.standard_normal((len(data.users), options.factors), np.float32)
         factors = 0.01 * rng.standard_normal((count, options.factors), np.float32)
         self.table = Items(factors, np.zeros(count, np.float32))
-        rows, dice = (data.starts, data.item, data.liking), rng.integers(2**63, size=1)
+        rows, rng_state = (data.starts, data.item, data.liking), rng.integers(2**63, size=1)
         # Adaptive sampling sorts the items again after about m·ln(m) pairs.
         sorts = math.ceil(len(data) / (10_000 + count * math.log(count)))
         penalty = options.regularisation
@@ -76,9 +76,9 @@ class BPR(Model):
             penalty = min(0.6 * len(data) ** (-1 / 3), 0.03)
         for epoch in rounds(options.epochs):
             rate = options.learning_rate * (1 - epoch / options.epochs)
-            pace, order = Pace(rate, penalty), rng.permutation(len(users))
+            step, order = Step(rate, penalty), rng.permutation(len(users))
             for part in np.array_split(order, sorts if options.sampling == "adaptive" else 1):
-                _sweep(rows, part, users, self.table, self._new_sampler(), pace, dice)
+                _run_epoch(rows, part, users, self.table, self._new_sampler(), step, rng_state)
 
     def score(self, profile: Profile, items: Array) -> Array:
         rated = profile.items, profile.weights
@@ -97,44 +97,46 @@ class BPR(Model):
 
 
 @fast_step
-def climb(taste: Array, items: Items, better: Array, worse: Array, pace: Pace, learn: bool) -> None:
+def ascend(
+    user_row: Array, items: Items, better: Array, worse: Array, step: Step, learn: bool
+) -> None:
     """A step on each pair whose worse item is not -1: for the user, and the items if `learn`."""
     factors, biases = items
-    kept = np.float32(1 - pace.rate * pace.penalty)
+    kept = np.float32(1 - step.rate * step.penalty)
     for pair in range(len(better)):
         if worse[pair] < 0:
             continue
         i, j = np.uint32(better[pair]), np.uint32(worse[pair])
         margin = biases[i] - biases[j]
-        for f in range(len(taste)):
-            margin += taste[f] * (factors[i, f] - factors[j, f])
-        size = np.float32(pace.rate) / (np.float32(1) + np.exp(margin))
+        for f in range(len(user_row)):
+            margin += user_row[f] * (factors[i, f] - factors[j, f])
+        size = np.float32(step.rate) / (np.float32(1) + np.exp(margin))
         if not learn:
-            for f in range(len(taste)):
-                taste[f] = kept * taste[f] + size * (factors[i, f] - factors[j, f])
+            for f in range(len(user_row)):
+                user_row[f] = kept * user_row[f] + size * (factors[i, f] - factors[j, f])
             continue
-        for f in range(len(taste)):
-            p, high, low = taste[f], factors[i, f], factors[j, f]
-            taste[f] = kept * p + size * (high - low)
+        for f in range(len(user_row)):
+            p, high, low = user_row[f], factors[i, f], factors[j, f]
+            user_row[f] = kept * p + size * (high - low)
             factors[i, f] = kept * high + size * p
             factors[j, f] = kept * low - size * p
         biases[i], biases[j] = kept * biases[i] + size, kept * biases[j] - size
 
 
 @fast_kernel
-def _sweep(
+def _run_epoch(
     rows: tuple[Array, ...],
     order: Array,
     users: Array,
     items: Items,
     sampler: Sampler,
-    pace: Pace,
-    dice: Array,
+    step: Step,
+    rng_state: Array,
 ) -> None:
     """For each user in the order, as many pairs as they have liked items."""
     starts, all_rated, all_liking = rows
     count = len(items.biases)
-    level, pull = np.zeros(count, np.float32), np.empty(len(sampler.spreads), np.float32)
+    level, cumulative = np.zeros(count, np.float32), np.empty(len(sampler.spreads), np.float32)
     better, worse = np.empty(count, np.int32), np.empty(count, np.int32)
     for user in order:
         rated = all_rated[starts[user] : starts[user + 1]]
@@ -142,9 +144,11 @@ def _sweep(
         for entry in range(len(rated)):
             level[rated[entry]] = liking[entry]
             pairs += liking[entry] > 0
-        deal(rated, liking, better[:pairs], dice)
-        draw_worse(sampler, users[user], rated, level, better[:pairs], worse, pull, dice)
-        climb(users[user], items, better[:pairs], worse, pace, True)
+        sample_better(rated, liking, better[:pairs], rng_state)
+        sample_worse(
+            sampler, users[user], rated, level, better[:pairs], worse, cumulative, rng_state
+        )
+        ascend(users[user], items, better[:pairs], worse, step, True)
         for item in rated:
             level[item] = 0
 
@@ -154,24 +158,26 @@ def _scores(
     items: Items, sampler: Sampler, rated: Array, weights: Array, wanted: Array, seed: int
 ) -> Array:
     """Fold the user in at a falling rate, then score."""
-    taste, steps = np.zeros(items.factors.shape[1], np.float32), FOLD_IN_PAIRS
-    level, pull = (
-        np.zeros(len(items.biases), np.float32),
-        np.empty(len(sampler.spreads), np.float32),
+    user_row, steps = np.zeros(items.factors.shape[1], np.float32), FOLD_IN_PAIRS
+    level = np.zeros(len(items.biases), np.float32)
+    cumulative = np.empty(len(sampler.spreads), np.float32)
+    better, worse, rng_state = (
+        np.empty(steps, np.int32),
+        np.empty(BATCH, np.int32),
+        np.empty(1, np.int64),
     )
-    better, worse, dice = np.empty(steps, np.int32), np.empty(HAND, np.int32), np.empty(1, np.int64)
-    dice[0] = seed
+    rng_state[0] = seed
     for entry in range(len(rated)):
         level[rated[entry]] = weights[entry]
-    for first in range(0, steps if deal(rated, weights, better, dice) else 0, HAND):
-        hand = better[first : first + HAND]
-        draw_worse(sampler, taste, rated, level, hand, worse, pull, dice)
-        pace = Pace(FOLD_IN_RATE * (1 - first / steps), FOLD_IN_PENALTY)
-        climb(taste, items, hand, worse, pace, False)
+    for first in range(0, steps if sample_better(rated, weights, better, rng_state) else 0, BATCH):
+        batch = better[first : first + BATCH]
+        sample_worse(sampler, user_row, rated, level, batch, worse, cumulative, rng_state)
+        step = Step(FOLD_IN_RATE * (1 - first / steps), FOLD_IN_PENALTY)
+        ascend(user_row, items, batch, worse, step, False)
     scores = np.empty(len(wanted))
     for slot in range(len(wanted)):
         total = items.biases[wanted[slot]]
-        for f in range(len(taste)):
-            total += taste[f] * items.factors[wanted[slot], f]
+        for f in range(len(user_row)):
+            total += user_row[f] * items.factors[wanted[slot], f]
         scores[slot] = total
     return scores

@@ -11,7 +11,7 @@ from toprecs.ranking.model import Epochs
 from toprecs.ranking.models.blocks import Partition
 from toprecs.ranking.models.pmf import PMF, PMFOptions
 from toprecs.ranking.training.clusters import Clusters, cocluster, membership
-from toprecs.ranking.training.descent import Rows
+from toprecs.ranking.training.descent import ByUser
 
 Count = Annotated[int, Meta(ge=1, le=256)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -44,7 +44,7 @@ class CCPMF(PMF):
     def threads(self) -> int:
         return self.options.threads or os.cpu_count() or 1
 
-    def partition(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> Partition:
+    def partition(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> Partition:
         options = self.options
         self.clusters, users = cocluster(
             rows, len(data.items), options.clusters, options.cluster_rounds, rng
@@ -53,6 +53,6 @@ class CCPMF(PMF):
         holds = items >= options.exclusivity * items.max(1, keepdims=True)
         return Partition(users.argmax(1), holds, options.sharing)
 
-    def route(self, profile: Profile) -> int:
+    def block_for(self, profile: Profile) -> int:
         values = self.standard(profile.ratings)
         return int(membership(self.clusters, profile.items, values).argmax())

@@ -39,11 +39,11 @@ def _slopes(scores: Array, starts: Array) -> Array:
     for row in range(len(scores)):
         odds[row] = np.exp(min(max(scores[row], -300.0), 300.0))
     for user in range(len(starts) - 1):
-        rivals = odds[starts[user] : starts[user + 1]]
+        list_odds = odds[starts[user] : starts[user + 1]]
         for row in range(starts[user], starts[user + 1]):
             own = odds[row]
             slope = -1 / (1 + own)
-            for k in range(len(rivals)):
-                slope += (own - rivals[k]) / (own + rivals[k])  # 2σ(f_j − f_k) − 1
+            for k in range(len(list_odds)):
+                slope += (own - list_odds[k]) / (own + list_odds[k])  # 2σ(f_j − f_k) − 1
             slopes[row] = slope
     return slopes

@@ -7,7 +7,7 @@ from toprecs.ranking.model import Epochs, Options
 from toprecs.ranking.models.ccpmf import Count
 from toprecs.ranking.models.rating_model import RatingModel, Weight
 from toprecs.ranking.training.clusters import SMOOTHING, Clusters, cocluster, membership
-from toprecs.ranking.training.descent import Rows
+from toprecs.ranking.training.descent import ByUser
 from toprecs.state.kernels.jit import Array, fast_kernel
 
 OFFSET_ROUNDS = 3
@@ -31,7 +31,7 @@ class CoClustering(RatingModel):
     clusters: Clusters
     offsets: Array
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options, count = self.options, len(data.items) + 1
         self.clusters, users = cocluster(rows, count, options.clusters, options.cluster_rounds, rng)
         left = rows.value - expected(self.clusters, users, data.user, rows.item)

@@ -5,12 +5,18 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.models.item_model import Best, ItemModel, ItemOptions, Power, credit
+from toprecs.ranking.models.item_model import (
+    ItemModel,
+    ItemOptions,
+    Power,
+    TopReasons,
+    offer_reason,
+)
 from toprecs.ranking.training.rounds import blocks
 from toprecs.state.kernels.jit import Array, fast_kernel
 
 BLOCK = 384
-FAINT = 1e-20
+MIN_WEIGHT = 1e-20
 """A rating that has faded below this is skipped: float32 would turn subnormal, and slow."""
 
 
@@ -41,12 +47,12 @@ class EASE(ItemModel):
         table /= self.unit
         self.weights = np.rint(table, out=table).astype(np.int16)
 
-    def spread(self, rows: Array, weights: Array) -> Array:
+    def weighted_sum(self, rows: Array, weights: Array) -> Array:
         scores = np.zeros(len(self.weights), np.float32)
-        _spread(self.weights, self.unit, rows, weights, scores)
+        _weighted_sum(self.weights, self.unit, rows, weights, scores)
         return scores
 
-    def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+    def explain(self, rows: Array, weights: Array, columns: Array, best: TopReasons) -> None:
         _explain(self.weights, rows, weights, columns, best)
 
 
@@ -71,12 +77,12 @@ def _negated_inverse(table: Array) -> None:
 
 
 @fast_kernel
-def _spread(table: Array, unit: float, rows: Array, weights: Array, scores: Array) -> None:
+def _weighted_sum(table: Array, unit: float, rows: Array, weights: Array, scores: Array) -> None:
     """Four rows at a time, so that their cache misses overlap."""
     picked, amounts = np.zeros(len(rows) + 4, np.uint32), np.zeros(len(rows) + 4, np.float32)
     count = 0
     for entry in range(len(rows)):
-        if rows[entry] >= 0 and weights[entry] > FAINT:
+        if rows[entry] >= 0 and weights[entry] > MIN_WEIGHT:
             picked[count], amounts[count] = rows[entry], weights[entry] * unit
             count += 1
     for at in range(0, count, 4):
@@ -88,8 +94,10 @@ def _spread(table: Array, unit: float, rows: Array, weights: Array, scores: Arra
 
 
 @fast_kernel
-def _explain(table: Array, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+def _explain(table: Array, rows: Array, weights: Array, columns: Array, best: TopReasons) -> None:
     for entry in range(len(rows)):
         if rows[entry] >= 0 and weights[entry] > 0:
             for slot in range(len(columns)):
-                credit(best, slot, rows[entry], weights[entry] * table[rows[entry], columns[slot]])
+                offer_reason(
+                    best, slot, rows[entry], weights[entry] * table[rows[entry], columns[slot]]
+                )

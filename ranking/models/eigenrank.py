@@ -7,12 +7,13 @@ from msgspec import Meta
 
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.model import Model, Options, Penalty
+from toprecs.ranking.training.bins import nearest_grade
 from toprecs.state.kernels.jit import Array, kernel
 
-MOST_GRADES = 21
-MOST_COMPARED = 500
+MAX_GRADES = 21
+MAX_COMPARED = 500
 """How many of a profile's newest ratings are compared with other users'."""
-MOST_RESTARTS = 100
+MAX_RESTARTS = 100
 """How many of a profile's newest ratings join the walk."""
 WALK_STEPS = 40
 
@@ -54,8 +55,8 @@ class EigenRank(Model):
 
     def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
         self.stars = self._stars(np.unique(data.rating))
-        if len(self.stars) > MOST_GRADES:
-            self.stars = np.linspace(self.stars[0], self.stars[-1], MOST_GRADES)
+        if len(self.stars) > MAX_GRADES:
+            self.stars = np.linspace(self.stars[0], self.stars[-1], MAX_GRADES)
         grades, (starts, rows) = self._grades(data.rating), data.by_item
         self.by_user = Graded(data.starts, data.item, grades)
         self.by_item = Graded(starts, data.user[rows], grades[rows])
@@ -65,15 +66,12 @@ class EigenRank(Model):
         return 4 * (ratings - low) / (high - low)
 
     def _grades(self, ratings: Array) -> Array:
-        between = (self.stars[1:] + self.stars[:-1]) / 2
-        return np.searchsorted(between, self._stars(ratings)).astype(np.uint8)
+        return nearest_grade(self.stars, self._stars(ratings)).astype(np.uint8)
 
     def similarities(self, profile: Profile) -> Array:
         """Each user's shrunk τ with the profile; 0 with fewer than two items in common."""
-        rated, grades = (
-            profile.items[-MOST_COMPARED:],
-            self._grades(profile.ratings[-MOST_COMPARED:]),
-        )
+        rated = profile.items[-MAX_COMPARED:]
+        grades = self._grades(profile.ratings[-MAX_COMPARED:])
         order, size = np.argsort(grades), (len(self.users), len(self.stars))
         shared, discordant = _compare(self.by_item, rated[order], grades[order], *size)
         tau = 1 - 4 * discordant / np.maximum(shared * (shared - 1), 1)
@@ -100,7 +98,7 @@ class EigenRank(Model):
     def score(self, profile: Profile, items: Array) -> Array:
         if self.options.order == "greedy":
             return greedy(self.preferences(profile, items))
-        own, stars = profile.items[-MOST_RESTARTS:], self._stars(profile.ratings[-MOST_RESTARTS:])
+        own, stars = profile.items[-MAX_RESTARTS:], self._stars(profile.ratings[-MAX_RESTARTS:])
         if not len(own):
             return np.zeros(len(items))
         restart = np.concatenate([np.zeros(len(items)), np.exp(stars)])

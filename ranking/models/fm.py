@@ -9,18 +9,9 @@ from msgspec import Meta
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.models.rating_model import FactorModel, FactorOptions, Weight
 from toprecs.ranking.training.bins import period_of, period_starts
-from toprecs.ranking.training.descent import (
-    ONE,
-    Rows,
-    Side,
-    Single,
-    add,
-    dot,
-    epochs,
-    gain,
-    random_side,
-)
+from toprecs.ranking.training.descent import ByUser, Side, epochs, random_side, sensitivity
 from toprecs.ranking.training.ridge import affinities
+from toprecs.ranking.training.vectors import ONE, Float32, add, dot
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
 
 CONTEXT = np.float32(0.3)
@@ -54,7 +45,7 @@ class FM(FactorModel):
     period_starts: Array
     periods: Array
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options = self.options
         self.items = list(dict.fromkeys([*data.items, *data.tags]))
         features = self._features(data)
@@ -70,7 +61,7 @@ class FM(FactorModel):
         )
         users, items, periods = (random_side(count, options.factors, rng) for count in counts)
         for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
-            sweep(rows, period, features, order, users, items, periods, rate)
+            run_epoch(rows, period, features, order, users, items, periods, rate)
             self.regularise(rate, users, items, periods)
         self.table, self.periods = merged(features, items.table), periods.table
 
@@ -93,12 +84,12 @@ class FM(FactorModel):
         then = period_of(self.period_starts, profile.times)
         now = np.full(len(items), period_of(self.period_starts, profile.now))
         rated = dated(self.table, profile.items, self.periods, then)
-        taste = self.fold_in(rated, self.standard(profile.ratings))
-        return affinities(taste, dated(self.table, items, self.periods, now))
+        user_row = self.fold_in(rated, self.standard(profile.ratings))
+        return affinities(user_row, dated(self.table, items, self.periods, now))
 
 
 @fast_step
-def _join(total: Array, x: Single, row: Array) -> None:
+def _join(total: Array, x: Float32, row: Array) -> None:
     """Add a feature to a set of them, whose row is Σ x·v and then all of the set's own terms."""
     total[-1] += x * dot(row[:-1], total)
     add(total, x, row)
@@ -111,12 +102,12 @@ def _join_item(total: Array, features: Features, item: int, table: Array) -> Non
 
 
 @fast_step
-def _learn(side: Side, feature: int, x: Single, total: Array, stride: Single) -> None:
+def _learn(side: Side, feature: int, x: Float32, total: Array, step_size: Float32) -> None:
     """∂r̂/∂v = x·(Σ x·v − x·v), and ∂r̂/∂w = x."""
-    row, stride = side.table[feature], stride * x * side.pace[feature]
+    row, step_size = side.table[feature], step_size * x * side.step_scale[feature]
     for factor in range(len(row) - 1):
-        row[factor] += stride * (total[factor] - x * row[factor])
-    row[-1] += stride
+        row[factor] += step_size * (total[factor] - x * row[factor])
+    row[-1] += step_size
 
 
 @fast_kernel
@@ -139,15 +130,15 @@ def dated(table: Array, items: Array, periods: Array, period: Array) -> Array:
 
 
 @fast_kernel
-def sweep(
-    rows: Rows,
+def run_epoch(
+    rows: ByUser,
     period: Array,
     features: Features,
     order: Array,
     users: Side,
     items: Side,
     periods: Side,
-    rate: Single,
+    rate: Float32,
 ) -> None:
     """One epoch on the squared error."""
     total = np.empty(users.table.shape[1], np.float32)
@@ -158,9 +149,9 @@ def sweep(
             _join_item(total, features, item, items.table)
             _join(total, CONTEXT, periods.table[period[row]])
             _join(total, ONE, users.table[user])
-            paces = gain(total, total, users.pace[user], items.pace[item])
-            stride = (rows.value[row] - total[-1]) * rate / (ONE + rate * paces)
-            _learn(users, user, ONE, total, stride)
-            _learn(periods, period[row], CONTEXT, total, stride)
+            damping = sensitivity(total, total, users.step_scale[user], items.step_scale[item])
+            step_size = (rows.value[row] - total[-1]) * rate / (ONE + rate * damping)
+            _learn(users, user, ONE, total, step_size)
+            _learn(periods, period[row], CONTEXT, total, step_size)
             for place in range(features.starts[item], features.starts[item + 1]):
-                _learn(items, features.feature[place], features.value[place], total, stride)
+                _learn(items, features.feature[place], features.value[place], total, step_size)

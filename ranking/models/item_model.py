@@ -30,7 +30,7 @@ class ItemOptions(Options, frozen=True):
     power: Power = 1.0
 
 
-class Best(NamedTuple):
+class TopReasons(NamedTuple):
     """For each slot, the rows that add the largest positive amounts, padded with -1."""
 
     rows: Array
@@ -60,24 +60,24 @@ class ItemModel(Model):
         """Learn B from WᵀW, which may be overwritten. Default penalties follow `norm`, ‖W‖."""
 
     @abstractmethod
-    def spread(self, rows: Array, weights: Array) -> Array:
+    def weighted_sum(self, rows: Array, weights: Array) -> Array:
         """The weighted sum of rows of B, in float32. Row -1 is skipped."""
 
     @abstractmethod
-    def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
-        """`credit` each row with what it adds to each column. Row -1 is skipped."""
+    def explain(self, rows: Array, weights: Array, columns: Array, best: TopReasons) -> None:
+        """Call `offer_reason` with what each row adds to each column. Row -1 is skipped."""
 
     def reasons(self, profile: Profile, columns: Array) -> Array:
         """For each place in the head, the places of the rated items that add most to its score."""
         shape = len(columns), REASONS
-        best = Best(np.full(shape, -1, np.int32), np.zeros(shape))
+        best = TopReasons(np.full(shape, -1, np.int32), np.zeros(shape))
         self.explain(self.places.take(profile.items), profile.weights, columns, best)
         return best.rows
 
     def scan(self, profile: Profile) -> Array:
         """The score of every place in the head. A rated item gets 0."""
         rows = self.places.take(profile.items)
-        scores = self.spread(rows, profile.weights)
+        scores = self.weighted_sum(rows, profile.weights)
         _clear(scores, rows)
         return scores
 
@@ -93,7 +93,7 @@ def _clear(scores: Array, rows: Array) -> None:
 
 
 @inline_step
-def credit(best: Best, slot: int, row: int, amount: float) -> None:
+def offer_reason(best: TopReasons, slot: int, row: int, amount: float) -> None:
     """Offer a row as one of a slot's best."""
     if amount > best.amounts[slot, REASONS - 1]:
         for rank in range(REASONS):

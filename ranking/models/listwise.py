@@ -72,21 +72,21 @@ class ListModel(Model):
         for _ in rounds(options.epochs):
             rows = listed[np.argsort(owner + 0.5 * rng.random(len(listed)))[chosen]]
             gradients = self.gradients(users, items, owner[chosen], data.item[rows], gains[rows])
-            for side, table in enumerate((users, items)):
-                history[side] += float(np.square(gradients[side]).mean())
-                table -= options.learning_rate * history[side] ** -0.5 * gradients[side]
+            for which, table in enumerate((users, items)):
+                history[which] += float(np.square(gradients[which]).mean())
+                table -= options.learning_rate * history[which] ** -0.5 * gradients[which]
         self.factors, self.mean_user, self.spread = items, users.mean(axis=0), float(users.std())
 
     def score(self, profile: Profile, items: Array) -> Array:
         gains = self.gains(profile.ratings)
         newest = gains.nonzero()[0][-self.options.length :]
         listed, gains = self.factors.take(profile.items[newest], axis=0), gains[newest]
-        taste, history, starts = self.mean_user.copy(), TINY, np.array([0, len(newest)])
+        user_row, history, starts = self.mean_user.copy(), TINY, np.array([0, len(newest)])
         rate, penalty = self.fold_in_rate * self.spread, self.options.regularisation
         for _ in range(self.fold_in_steps if len(newest) else 0):
-            slopes = self.slopes(listed.dot(taste), gains, starts)
-            history = _step_user(taste, listed, slopes, rate, penalty, history)
-        scores: Array = self.factors.take(items, axis=0).dot(taste)
+            slopes = self.slopes(listed.dot(user_row), gains, starts)
+            history = _step_user(user_row, listed, slopes, rate, penalty, history)
+        scores: Array = self.factors.take(items, axis=0).dot(user_row)
         return scores
 
 
@@ -109,16 +109,16 @@ def _add_gradient(gradient: Array, own: Array, others: Array, other: Array, slop
 
 @fast_kernel
 def _step_user(
-    taste: Array, listed: Array, slopes: Array, rate: float, penalty: float, history: float
+    user_row: Array, listed: Array, slopes: Array, rate: float, penalty: float, history: float
 ) -> float:
     """One step on a user's factors. Returns the new sum of mean squared gradients."""
-    gradient = np.empty(len(taste))
-    for f in range(len(taste)):
-        total = penalty * taste[f]
+    gradient = np.empty(len(user_row))
+    for f in range(len(user_row)):
+        total = penalty * user_row[f]
         for row in range(len(listed)):
             total += slopes[row] * listed[row, f]
         gradient[f] = total
-        history += total**2 / len(taste)
-    for f in range(len(taste)):
-        taste[f] -= rate * gradient[f] / np.sqrt(history)
+        history += total**2 / len(user_row)
+    for f in range(len(user_row)):
+        user_row[f] -= rate * gradient[f] / np.sqrt(history)
     return history

@@ -4,7 +4,7 @@ import numpy as np
 
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.models.rating_model import FactorModel
-from toprecs.ranking.training.descent import Rows, epochs, random_sides, sweep
+from toprecs.ranking.training.descent import ByUser, epochs, random_sides, run_epoch
 from toprecs.ranking.training.ridge import affinities
 from toprecs.state.kernels.jit import Array
 
@@ -15,14 +15,14 @@ class MF(FactorModel):
     Koren, Bell and Volinsky, "Matrix factorization techniques for recommender systems", 2009.
     """
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options = self.options
         users, items = random_sides(rows, len(data.items), options.factors, rng)
         for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
-            sweep(rows, order, users, items, rate)
+            run_epoch(rows, order, users, items, rate)
             self.regularise(rate, users, items)
         self.table = items.table
 
     def estimate(self, profile: Profile, items: Array) -> Array:
-        taste = self.fold_in(self.table.take(profile.items, 0), self.standard(profile.ratings))
-        return affinities(taste, self.table.take(items, 0))
+        user_row = self.fold_in(self.table.take(profile.items, 0), self.standard(profile.ratings))
+        return affinities(user_row, self.table.take(items, 0))

@@ -1,7 +1,7 @@
 """NHPMF: matrix factorisation that keeps each user and item near their neighbours."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from msgspec import Meta
@@ -9,15 +9,15 @@ from scipy.sparse import csr_array
 
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.model import LearningRate
-from toprecs.ranking.models.blocks import Block, Cut
+from toprecs.ranking.models.blocks import Block, BlockData
 from toprecs.ranking.models.pmf import PMF, PMFOptions
 from toprecs.ranking.models.rating_model import Weight
-from toprecs.ranking.training.descent import Single
-from toprecs.ranking.training.neighbourhoods import means, nearest, tag_vectors, tie
+from toprecs.ranking.training.neighbourhoods import means, nearest, pull_to_neighbours, tag_vectors
+from toprecs.ranking.training.vectors import Float32
 from toprecs.state.kernels.jit import Array
 from toprecs.stream.errors import InvalidInput
 
-LIFT = 3
+RATING_SHIFT = 3
 """Added to standardised ratings, so that rating the same things makes for likeness too."""
 
 
@@ -31,24 +31,24 @@ class NHPMFOptions(PMFOptions, frozen=True):
     user_tags: str | None = None
 
 
-class TiedBlock(Block):
+class NeighbourBlock(Block):
     """A block whose rows are also drawn to their neighbours within it."""
 
     options: NHPMFOptions
 
-    def find_neighbours(self, user_tags: Any, item_tags: Any) -> "TiedBlock":
+    def find_neighbours(self, user_tags: Any, item_tags: Any) -> Self:
         """Set W and Z, given everyone's tag vectors."""
         rows, count = self.rows, self.options.neighbours
         shape = len(self.members), item_tags.shape[0]
-        ratings = csr_array((rows.value + LIFT, rows.item, rows.starts), shape)
+        ratings = csr_array((rows.value + RATING_SHIFT, rows.item, rows.starts), shape)
         self.near_users = nearest(ratings, user_tags[self.members], count)
         self.near_items = nearest(ratings.T, item_tags, count)
         return self
 
-    def epoch(self, rate: Single) -> None:
+    def epoch(self, rate: Float32) -> None:
         super().epoch(rate)
-        tie(self.users, self.near_users, rate * self.options.neighbour_weight)
-        tie(self.items, self.near_items, rate * self.options.neighbour_weight)
+        pull_to_neighbours(self.users, self.near_users, rate * self.options.neighbour_weight)
+        pull_to_neighbours(self.items, self.near_items, rate * self.options.neighbour_weight)
 
 
 class NHPMF(PMF):
@@ -62,15 +62,15 @@ class NHPMF(PMF):
     neighbour_means: Array
     """W·P, and last a row of zeros for a new user."""
 
-    def starter(
+    def block_factory(
         self, data: TrainingData, users: Array, items: Array, sharing: float
-    ) -> Callable[[Cut], Block]:
+    ) -> Callable[[BlockData], Block]:
         path = self.options.user_tags
         user_tags = tag_vectors(data.users, read_user_tags(path) if path else data.user_tags)
         item_tags = tag_vectors(data.items, data.tags)
-        return lambda part: TiedBlock(part, users, items, sharing, self.options).find_neighbours(
-            user_tags, item_tags
-        )
+        return lambda part: NeighbourBlock(
+            part, users, items, sharing, self.options
+        ).find_neighbours(user_tags, item_tags)
 
     def keep(self, blocks: list[Any]) -> None:
         super().keep(blocks)

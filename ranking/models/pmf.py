@@ -10,9 +10,9 @@ import numpy as np
 
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.model import Factors
-from toprecs.ranking.models.blocks import Block, Cut, Partition, cut, pool
+from toprecs.ranking.models.blocks import Block, BlockData, Partition, average_items, split_blocks
 from toprecs.ranking.models.rating_model import FactorModel, FactorOptions
-from toprecs.ranking.training.descent import Rows, random_sides, rates
+from toprecs.ranking.training.descent import ByUser, random_sides, rates
 from toprecs.ranking.training.ridge import affinities
 from toprecs.state.kernels.jit import Array
 
@@ -29,44 +29,44 @@ class PMF(FactorModel):
     """r ~ N(mean + b_u + b_i + p_u·q_i, σ²), at its most probable under Gaussian priors.
 
     `table` has the item rows of each block. Here one block holds everything; a subclass may split
-    the ratings among several (`partition`, `route`) or change how each trains (`starter`).
+    the ratings among several (`partition`, `block_for`) or change their kind (`block_factory`).
     Salakhutdinov and Mnih, "Probabilistic matrix factorization", 2007.
     """
 
     options: PMFOptions
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options = self.options
         users, items = random_sides(rows, len(data.items), options.factors, rng)
         partition = self.partition(data, rows, rng)
-        cuts = cut(rows, partition, rng)
+        parts = split_blocks(rows, partition, rng)
         with ThreadPoolExecutor(self.threads()) as threads:
-            start = self.starter(data, users.table, items.table, partition.sharing)
-            blocks = _each(threads, start, cuts)
+            start = self.block_factory(data, users.table, items.table, partition.sharing)
+            blocks = _each(threads, start, parts)
             for rate in rates(options.epochs, options.learning_rate):
                 _each(threads, methodcaller("epoch", rate), blocks)
-                pool(blocks, partition.sharing)
+                average_items(blocks, partition.sharing)
         self.keep(blocks)
 
     def threads(self) -> int:
         """How many blocks train at once."""
         return 1
 
-    def partition(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> Partition:
+    def partition(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> Partition:
         """Which block each rating goes to."""
         return Partition(np.zeros(len(data.users)), np.ones((len(data.items), 1), np.bool_), 1.0)
 
-    def starter(
+    def block_factory(
         self, data: TrainingData, users: Array, items: Array, sharing: float
-    ) -> Callable[[Cut], Block]:
-        """What makes a block of a cut, given the tables to start from."""
+    ) -> Callable[[BlockData], Block]:
+        """What makes a block from its data, given the tables to start from."""
         return lambda part: Block(part, users, items, sharing, self.options)
 
     def keep(self, blocks: list[Any]) -> None:
         """Take what logins need from the trained blocks."""
         self.table = np.stack([block.items.table for block in blocks])
 
-    def route(self, profile: Profile) -> int:
+    def block_for(self, profile: Profile) -> int:
         """The block whose item rows serve this profile."""
         return 0
 
@@ -75,7 +75,7 @@ class PMF(FactorModel):
         return None
 
     def estimate(self, profile: Profile, items: Array) -> Array:
-        table = self.table[self.route(profile)]
+        table = self.table[self.block_for(profile)]
         rated, values = table.take(profile.items, 0), self.standard(profile.ratings)
         return affinities(self.fold_in(rated, values, self.prior(profile)), table.take(items, 0))
 

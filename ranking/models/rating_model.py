@@ -9,13 +9,14 @@ from msgspec import Meta
 
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.model import Epochs, Factors, LearningRate, Model, Options
-from toprecs.ranking.training.descent import Rows, Side, Single, shrink, shuffled
+from toprecs.ranking.training.descent import ByUser, Side, shrink, shuffled
 from toprecs.ranking.training.ridge import regression, ridge
+from toprecs.ranking.training.vectors import Float32
 from toprecs.state.kernels.jit import Array
 
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
 """The weight of a penalty, small enough for float32 sums."""
-FURTHEST = 8
+MAX_STANDARDISED = 8
 """No standardised rating is further than this from zero."""
 
 
@@ -30,7 +31,7 @@ class RatingModel(Model):
     def learn(self, data: TrainingData, rng: np.random.Generator) -> None:
         self.mean = float(data.rating.mean())
         # A few ratings among millions of clicks would otherwise be huge, and derail the descent.
-        self.spread = float(max(data.rating.std(), np.ptp(data.rating) / FURTHEST))
+        self.spread = float(max(data.rating.std(), np.ptp(data.rating) / MAX_STANDARDISED))
         with np.errstate(all="ignore"):  # `fit` reports a descent that diverged.
             self.train(data, shuffled(data.starts, data.item, self.standard(data.rating), rng), rng)
 
@@ -39,7 +40,7 @@ class RatingModel(Model):
         return (ratings - self.mean) / (self.spread or np.inf)
 
     @abstractmethod
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         """Set the learned attributes."""
 
     @abstractmethod
@@ -69,7 +70,7 @@ class FactorModel(RatingModel):
     options: FactorOptions
     table: Array
 
-    def regularise(self, rate: Single, *sides: Side) -> None:
+    def regularise(self, rate: Float32, *sides: Side) -> None:
         """An epoch's step on the penalty."""
         for side in sides:
             shrink(side, rate, self.options.regularisation, self.options.bias_regularisation)
@@ -89,5 +90,7 @@ class FactorModel(RatingModel):
         design, targets = regression(rated, values)
         if prior is None:
             return ridge(design, targets, self.penalties(len(values)))
-        taste: Array = prior + ridge(design, targets - design @ prior, self.penalties(len(values)))
-        return taste
+        user_row: Array = prior + ridge(
+            design, targets - design @ prior, self.penalties(len(values))
+        )
+        return user_row

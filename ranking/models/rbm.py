@@ -9,14 +9,15 @@ from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.model import Epochs, Factors, LearningRate, Options
 from toprecs.ranking.models.rating_model import RatingModel, Weight
 from toprecs.ranking.training.bins import grades_of, nearest_grade
-from toprecs.ranking.training.descent import ONE, Rows, Single, add, copy, dot, epochs, side_of
+from toprecs.ranking.training.descent import ByUser, epochs, side_of
+from toprecs.ranking.training.vectors import ONE, Float32, add, copy, dot
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
 
-FEWEST_RATINGS = 3
+MIN_RATINGS = 3
 """Rarer items, and unknown ones, share one unit: a long tail would otherwise fill the memory."""
 PRIOR_RATINGS = 10
 """A visible unit starts from its own grades and this many of everyone's."""
-HIDDEN_PACE = np.float32(0.01)
+HIDDEN_STEP_SCALE = np.float32(0.01)
 
 
 class RBMOptions(Options, frozen=True):
@@ -51,10 +52,10 @@ class RBM(RatingModel):
     """Each item's visible unit, and last the unknown item's."""
     machine: Machine
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options = self.options
         self.grades = grades_of(data.rating)
-        common = np.bincount(rows.item, minlength=len(data.items) + 1) >= FEWEST_RATINGS
+        common = np.bincount(rows.item, minlength=len(data.items) + 1) >= MIN_RATINGS
         self.units = np.cumsum(common) * common
         unit, grade = self.units[rows.item], nearest_grade(self.grades, data.rating[rows.origin])
         counts = np.zeros((common.sum() + 1, len(self.grades)))
@@ -66,7 +67,9 @@ class RBM(RatingModel):
         schedule = epochs(rows, options.epochs, options.learning_rate, rng)
         for epoch, (order, rate) in enumerate(schedule):
             chain = 1 + epoch * options.gibbs_steps // options.epochs
-            sweep(rows.starts, unit, grade, order, self.machine, visible.pace, rate, chain, rng)
+            run_epoch(
+                rows.starts, unit, grade, order, self.machine, visible.step_scale, rate, chain, rng
+            )
             weights /= 1 + rate * options.regularisation
 
     def estimate(self, profile: Profile, items: Array) -> Array:
@@ -109,47 +112,47 @@ def _draw(chances: Array, uniform: float) -> int:
 
 
 @fast_step
-def _reinforce(
-    machine: Machine, units: Array, grades: Array, hidden: Array, pace: Array, rate: Single
+def _lower_energy(
+    machine: Machine, units: Array, grades: Array, hidden: Array, step_scale: Array, rate: Float32
 ) -> None:
     """Lower the free energy of the ratings, or with a negative rate raise it."""
     for row in range(len(units)):
-        stride = rate * pace[units[row]]
-        add(machine.weights[units[row], grades[row]], stride, hidden)
-        machine.visible[units[row], grades[row]] += stride
-    add(machine.hidden, rate * HIDDEN_PACE, hidden)
+        step_size = rate * step_scale[units[row]]
+        add(machine.weights[units[row], grades[row]], step_size, hidden)
+        machine.visible[units[row], grades[row]] += step_size
+    add(machine.hidden, rate * HIDDEN_STEP_SCALE, hidden)
 
 
 @fast_kernel
-def sweep(
+def run_epoch(
     starts: Array,
     unit: Array,
     grade: Array,
     order: Array,
     machine: Machine,
-    pace: Array,
-    rate: Single,
+    step_scale: Array,
+    rate: Float32,
     chain: int,
     rng: np.random.Generator,
 ) -> None:
     """One epoch of contrastive divergence, with `chain` Gibbs steps from each user's ratings."""
     scratch = np.zeros((3, len(machine.hidden)), np.float32)
-    awake, dreaming, state = scratch[0], scratch[1], scratch[2]
-    chances, dreams = np.zeros(machine.visible.shape[1]), grade.copy()
+    positive, negative, state = scratch[0], scratch[1], scratch[2]
+    chances, all_sampled = np.zeros(machine.visible.shape[1]), grade.copy()
     for user in order:
         own = slice(starts[user], starts[user + 1])
-        units, grades, dreamt = unit[own], grade[own], dreams[own]
-        _infer(machine, units, grades, awake)
-        copy(dreaming, awake)
+        units, grades, sampled = unit[own], grade[own], all_sampled[own]
+        _infer(machine, units, grades, positive)
+        copy(negative, positive)
         for _ in range(chain):
             for f in range(len(state)):
-                state[f] = rng.random() < dreaming[f]
+                state[f] = rng.random() < negative[f]
             for row in range(len(units)):
                 _reconstruct(machine, units[row], state, chances)
-                dreamt[row] = _draw(chances, rng.random())
-            _infer(machine, units, dreamt, dreaming)
-        _reinforce(machine, units, grades, awake, pace, rate)
-        _reinforce(machine, units, dreamt, dreaming, pace, -rate)
+                sampled[row] = _draw(chances, rng.random())
+            _infer(machine, units, sampled, negative)
+        _lower_energy(machine, units, grades, positive, step_scale, rate)
+        _lower_energy(machine, units, sampled, negative, step_scale, -rate)
 
 
 @fast_kernel

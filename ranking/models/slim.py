@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from toprecs.ranking.data import grouped
 from toprecs.ranking.model import Epochs, Penalty
-from toprecs.ranking.models.item_model import Best, ItemModel, ItemOptions, credit
+from toprecs.ranking.models.item_model import ItemModel, ItemOptions, TopReasons, offer_reason
 from toprecs.ranking.training.rounds import blocks
 from toprecs.state.kernels.jit import Array, fast_kernel
 
@@ -53,15 +53,13 @@ class SLIM(ItemModel):
             )
         columns, slots = np.nonzero(weights)
         self.starts, order = grouped(nearest[columns, slots], size)
-        self.targets, self.weights = (
-            columns[order].astype(np.uint32),
-            weights[columns, slots][order],
-        )
+        self.targets = columns[order].astype(np.uint32)
+        self.weights = weights[columns, slots][order]
 
-    def spread(self, rows: Array, weights: Array) -> Array:
-        return _spread(self.starts, self.targets, self.weights, rows, weights)
+    def weighted_sum(self, rows: Array, weights: Array) -> Array:
+        return _weighted_sum(self.starts, self.targets, self.weights, rows, weights)
 
-    def explain(self, rows: Array, weights: Array, columns: Array, best: Best) -> None:
+    def explain(self, rows: Array, weights: Array, columns: Array, best: TopReasons) -> None:
         _explain(self.starts, self.targets, self.weights, rows, weights, columns, best)
 
 
@@ -104,7 +102,9 @@ def _descend(
 
 
 @fast_kernel
-def _spread(starts: Array, targets: Array, values: Array, rows: Array, weights: Array) -> Array:
+def _weighted_sum(
+    starts: Array, targets: Array, values: Array, rows: Array, weights: Array
+) -> Array:
     scores = np.zeros(len(starts) - 1, np.float32)
     for entry in range(len(rows)):
         row, weight = rows[entry], np.float32(weights[entry])
@@ -122,7 +122,7 @@ def _explain(
     rows: Array,
     weights: Array,
     columns: Array,
-    best: Best,
+    best: TopReasons,
 ) -> None:
     slots = np.zeros(len(starts), np.int32)
     for slot in range(len(columns)):
@@ -132,4 +132,4 @@ def _explain(
         if row >= 0 and weights[entry] > 0:
             for cell in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
                 if slots[targets[cell]]:
-                    credit(best, slots[targets[cell]] - 1, row, weights[entry] * values[cell])
+                    offer_reason(best, slots[targets[cell]] - 1, row, weights[entry] * values[cell])

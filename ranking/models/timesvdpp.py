@@ -7,24 +7,27 @@ from msgspec import Meta
 
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.ranking.models.rating_model import Weight
-from toprecs.ranking.models.svdpp import SVDpp, SVDppOptions, pool, settle, share
+from toprecs.ranking.models.svdpp import (
+    Pooled,
+    SVDpp,
+    SVDppOptions,
+    add_pooled,
+    implicit_term,
+    pass_back,
+)
 from toprecs.ranking.training.bins import period_of, period_starts
 from toprecs.ranking.training.descent import (
-    ONE,
-    Rows,
+    ByUser,
     Side,
-    Single,
-    add,
     affinity,
-    copy,
-    dot,
     epochs,
-    gain,
     random_sides,
+    sensitivity,
     shrink,
     zero_side,
 )
 from toprecs.ranking.training.ridge import affinities, regression, ridge
+from toprecs.ranking.training.vectors import ONE, Float32, add, copy, dot
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
 
 DAY = 86_400
@@ -41,7 +44,7 @@ class TimeSVDppOptions(SVDppOptions, frozen=True):
     drift_bias_regularisation: Weight = 30.0
 
 
-class Moments(NamedTuple):
+class RatingTimes(NamedTuple):
     """For each rating: dev(t), and its row among the users' days and among the items' periods."""
 
     deviation: Array
@@ -69,26 +72,26 @@ class TimeSVDpp(SVDpp):
     period_biases: Array
     """By item and period, with zeros last for the unknown item and for no period."""
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options = self.options
         self.period_starts = period_starts(data.time, options.periods)
         users, items = random_sides(rows, len(data.items), options.factors, rng)
-        implicit = Side(np.zeros_like(items.table), items.pace)
-        moments, terms = self._time_terms(data, users)
-        moments = Moments(*(column[rows.origin] for column in moments))
+        implicit = implicit_term(rows, items)
+        when, terms = self._time_terms(data, users)
+        when = RatingTimes(*(column[rows.origin] for column in when))
         for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
-            sweep(rows, moments, order, users, items, implicit, terms, rate)
+            run_epoch(rows, when, order, users, items, implicit, terms, rate)
             self.regularise(rate, users, items)
-            self.regularise_implicit(rate, implicit)
+            shrink(implicit.side, rate, options.implicit_regularisation, 0.0)
             shrink(
                 terms.drifts, rate, options.drift_regularisation, options.drift_bias_regularisation
             )
             shrink(terms.days, rate, 0.0, options.day_regularisation)
             shrink(terms.periods, rate, 0.0, options.period_regularisation)
-        self.table, self.implicit = items.table, implicit.table
+        self.table, self.implicit = items.table, implicit.side.table
         self.period_biases = terms.periods.table.reshape(len(items.table), -1)
 
-    def _time_terms(self, data: TrainingData, users: Side) -> tuple[Moments, TimeTerms]:
+    def _time_terms(self, data: TrainingData, users: Side) -> tuple[RatingTimes, TimeTerms]:
         dated = data.time > 0
         centres = np.bincount(data.user, data.time) / np.bincount(data.user, dated).clip(1)
         day = np.cumsum(
@@ -97,13 +100,13 @@ class TimeSVDpp(SVDpp):
         )
         width = len(self.period_starts) + 1
         period = data.item * np.int64(width) + period_of(self.period_starts, data.time)
-        moments = Moments(
+        when = RatingTimes(
             deviations(data.time, centres[data.user]),
             np.where(dated, day, 0),
             np.where(dated, period, -1),
         )
-        return moments, TimeTerms(
-            Side(np.zeros_like(users.table), users.pace),
+        return when, TimeTerms(
+            Side(np.zeros_like(users.table), users.step_scale),
             zero_side(np.bincount(day[dated], minlength=1)),
             zero_side(np.bincount(period[dated], minlength=(len(data.items) + 1) * width)),
         )
@@ -112,13 +115,13 @@ class TimeSVDpp(SVDpp):
         options, times = self.options, profile.times
         values = self.standard(profile.ratings)
         then = period_of(self.period_starts, times)
-        _add_seasons(values, -1.0, self.period_biases, profile.items, then)
+        _add_periods(values, -1.0, self.period_biases, profile.items, then)
         design, targets = regression(self.table.take(profile.items, 0), values)
         prior = self.implied(profile)
         penalties = np.concatenate([self.penalties(len(values))] * 2)
         penalties[len(prior) :] = options.drift_regularisation * max(len(values), 1) ** 0.5
         penalties[-1] = options.drift_bias_regularisation
-        taste = prior + taste_at(
+        user_row = prior + user_row_at(
             profile.now,
             design,
             targets - design @ prior,
@@ -126,14 +129,14 @@ class TimeSVDpp(SVDpp):
             penalties,
             options.day_regularisation,
         )
-        scores = affinities(taste, self.table.take(items, 0)).astype(np.float64)
+        scores = affinities(user_row, self.table.take(items, 0)).astype(np.float64)
         now = np.full(len(items), period_of(self.period_starts, profile.now))
-        _add_seasons(scores, 1.0, self.period_biases, items, now)
+        _add_periods(scores, 1.0, self.period_biases, items, now)
         return scores
 
 
 @fast_kernel
-def _add_seasons(values: Array, sign: float, biases: Array, items: Array, periods: Array) -> None:
+def _add_periods(values: Array, sign: float, biases: Array, items: Array, periods: Array) -> None:
     """Add each item's bias in its period."""
     for row in range(len(items)):
         values[row] += sign * biases[items[row], periods[row]]
@@ -156,68 +159,69 @@ def deviations(times: Array, centres: Array) -> Array:
 
 
 @fast_kernel
-def sweep(
-    rows: Rows,
-    moments: Moments,
+def run_epoch(
+    rows: ByUser,
+    when: RatingTimes,
     order: Array,
     users: Side,
     items: Side,
-    implicit: Side,
+    implicit: Pooled,
     terms: TimeTerms,
-    rate: Single,
+    rate: Float32,
 ) -> None:
     """One epoch on the squared error."""
     scratch = np.empty((3, users.table.shape[1]), np.float32)
-    taste, before, present = scratch[0], scratch[1], scratch[2]
+    user_row, before, present = scratch[0], scratch[1], scratch[2]
     for user in order:
-        rated = rows.item[rows.starts[user] : rows.starts[user + 1]]
-        copy(taste, users.table[user])
-        pool(taste, implicit.table, rated)
-        copy(before, taste)
-        _visit(rows, moments, user, taste, present, items, terms, rate)
-        settle(users.table[user], before, taste)
-        share(taste, users.pace[user], implicit, rated, rate)
+        copy(user_row, users.table[user])
+        add_pooled(user_row, user, (implicit,))
+        copy(before, user_row)
+        _step_user(rows, when, user, user_row, present, items, terms, rate)
+        add(user_row, -ONE, before)
+        pass_back(user_row, user, users, (implicit,), rate)
 
 
 @fast_step
-def _visit(
-    rows: Rows,
-    moments: Moments,
+def _step_user(
+    rows: ByUser,
+    when: RatingTimes,
     user: int,
-    taste: Array,
+    user_row: Array,
     present: Array,
     items: Side,
     terms: TimeTerms,
-    rate: Single,
+    rate: Float32,
 ) -> None:
     drifts, days, periods = terms
     drift = drifts.table[user]
     for row in range(rows.starts[user], rows.starts[user + 1]):
-        item, dev = rows.item[row], moments.deviation[row]
-        day, period = moments.day[row], moments.period[row]
+        item, dev = rows.item[row], when.deviation[row]
+        day, period = when.day[row], when.period[row]
         rated = items.table[item]
-        for column in range(len(taste)):
-            present[column] = taste[column] + dev * drift[column]
-        passing = days.table[day, 0] + periods.table[period, 0]
-        paces = gain(present, rated, drifts.pace[user] * (ONE + dev * dev), items.pace[item])
-        paces += days.pace[day] + periods.pace[period]
-        error = rows.value[row] - affinity(present, rated) - passing
-        stride = error * rate / (ONE + rate * paces)
-        _approach(taste, stride * drifts.pace[user], rated)
-        _approach(drift, stride * drifts.pace[user] * dev, rated)
-        _approach(rated, stride * items.pace[item], present)
-        days.table[day, 0] += stride * days.pace[day]
-        periods.table[period, 0] += stride * periods.pace[period]
+        for column in range(len(user_row)):
+            present[column] = user_row[column] + dev * drift[column]
+        time_biases = days.table[day, 0] + periods.table[period, 0]
+        damping = sensitivity(
+            present, rated, drifts.step_scale[user] * (ONE + dev * dev), items.step_scale[item]
+        )
+        damping += days.step_scale[day] + periods.step_scale[period]
+        error = rows.value[row] - affinity(present, rated) - time_biases
+        step_size = error * rate / (ONE + rate * damping)
+        _step_row(user_row, step_size * drifts.step_scale[user], rated)
+        _step_row(drift, step_size * drifts.step_scale[user] * dev, rated)
+        _step_row(rated, step_size * items.step_scale[item], present)
+        days.table[day, 0] += step_size * days.step_scale[day]
+        periods.table[period, 0] += step_size * periods.step_scale[period]
 
 
 @fast_step
-def _approach(row: Array, stride: Single, other: Array) -> None:
-    add(row, stride, other[:-1])
-    row[-1] += stride
+def _step_row(row: Array, step_size: Float32, other: Array) -> None:
+    add(row, step_size, other[:-1])
+    row[-1] += step_size
 
 
 @fast_kernel
-def taste_at(
+def user_row_at(
     now: float, design: Array, targets: Array, times: Array, penalties: Array, day_penalty: float
 ) -> Array:
     """The user's row at `now`, from the ridge over their row, their drift and their days' biases.
@@ -256,7 +260,7 @@ def taste_at(
 
     solution = ridge(wide, targets, penalties)
     day_bias = today_target - dot(today, solution)
-    taste = solution[:width]
-    add(taste, deviation(now, centre), solution[width:])
-    taste[-1] += day_bias
-    return taste
+    user_row = solution[:width]
+    add(user_row, deviation(now, centre), solution[width:])
+    user_row[-1] += day_bias
+    return user_row

@@ -6,21 +6,24 @@ import numpy as np
 
 from toprecs.ranking.data import Profile, TrainingData, grouped
 from toprecs.ranking.models.rating_model import Weight
-from toprecs.ranking.models.svdpp import SVDpp, SVDppOptions, pool, pooled, settle, share
+from toprecs.ranking.models.svdpp import (
+    Pooled,
+    SVDpp,
+    SVDppOptions,
+    implicit_term,
+    pooled,
+    run_epoch,
+)
 from toprecs.ranking.training.descent import (
-    Rows,
+    ByUser,
     Side,
-    Single,
-    add,
-    copy,
-    dot,
     epochs,
     random_sides,
     shrink,
-    visit,
     zero_side,
 )
 from toprecs.ranking.training.ridge import affinities, regression, ridge
+from toprecs.ranking.training.vectors import Float32, add, dot
 from toprecs.state.kernels.jit import Array, fast_kernel
 
 
@@ -52,22 +55,24 @@ class TrustSVD(SVDpp):
     options: TrustSVDOptions
     trustees: Array
 
-    def train(self, data: TrainingData, rows: Rows, rng: np.random.Generator) -> None:
+    def train(self, data: TrainingData, rows: ByUser, rng: np.random.Generator) -> None:
         options = self.options
         links = self._links(data)
         users, items = random_sides(rows, len(data.items), options.factors, rng)
-        implicit = Side(np.zeros_like(items.table), items.pace)
+        implicit = implicit_term(rows, items)
         # A w_v answers for its share of the ratings of each user who trusts v.
         trusts = np.diff(links.starts)
         shares = (np.diff(rows.starts) / trusts.clip(1)).repeat(trusts)
         trustees = zero_side(np.bincount(links.trusted, shares, len(self.users)), options.factors)
+        terms = implicit, Pooled(links.starts, links.trusted, trustees)
         for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
-            sweep(rows, links, order, users, items, implicit, trustees, rate)
-            sweep_links(links, order, users, trustees, rate * np.float32(options.trust_weight))
+            run_epoch(rows, order, users, items, terms, rate)
+            trust_epoch(links, order, users, trustees, rate * np.float32(options.trust_weight))
             self.regularise(rate, users, items)
-            self.regularise_implicit(rate, implicit)
+            shrink(implicit.side, rate, options.implicit_regularisation, 0.0)
             shrink(trustees, rate, options.trustee_regularisation, 0.0)
-        self.table, self.implicit, self.trustees = items.table, implicit.table, trustees.table
+        self.table, self.implicit = items.table, implicit.side.table
+        self.trustees = trustees.table
 
     def _links(self, data: TrainingData) -> Links:
         """The links from users who have rated. Those they trust join the model's users."""
@@ -96,41 +101,16 @@ class TrustSVD(SVDpp):
 
 
 @fast_kernel
-def sweep(
-    rows: Rows,
-    links: Links,
-    order: Array,
-    users: Side,
-    items: Side,
-    implicit: Side,
-    trustees: Side,
-    rate: Single,
-) -> None:
-    """One epoch on the ratings' squared error."""
-    scratch = np.empty((2, users.table.shape[1]), np.float32)
-    taste, before = scratch[0], scratch[1]
-    for user in order:
-        rated = rows.item[rows.starts[user] : rows.starts[user + 1]]
-        trusted = links.trusted[links.starts[user] : links.starts[user + 1]]
-        copy(taste, users.table[user])
-        pool(taste, implicit.table, rated)
-        pool(taste, trustees.table, trusted)
-        copy(before, taste)
-        visit(rows, user, taste, rate * users.pace[user], items, rate)
-        settle(users.table[user], before, taste)
-        share(taste, users.pace[user], implicit, rated, rate)
-        share(taste, users.pace[user], trustees, trusted, rate)
-
-
-@fast_kernel
-def sweep_links(links: Links, order: Array, users: Side, trustees: Side, rate: Single) -> None:
+def trust_epoch(links: Links, order: Array, users: Side, trustees: Side, rate: Float32) -> None:
     """One epoch on ½Σ(trust_uv − w_v·p_u)², in steps that never overshoot."""
     for user in order:
         own = users.table[user, :-1]
         for link in range(links.starts[user], links.starts[user + 1]):
             trusted = links.trusted[link]
             theirs = trustees.table[trusted, :-1]
-            gain = users.pace[user] * dot(theirs, theirs) + trustees.pace[trusted] * dot(own, own)
-            stride = rate * (links.weight[link] - dot(own, theirs)) / (1 + rate * gain)
-            add(own, stride * users.pace[user], theirs)
-            add(theirs, stride * trustees.pace[trusted], own)
+            sensitivity = users.step_scale[user] * dot(theirs, theirs) + trustees.step_scale[
+                trusted
+            ] * dot(own, own)
+            step_size = rate * (links.weight[link] - dot(own, theirs)) / (1 + rate * sensitivity)
+            add(own, step_size * users.step_scale[user], theirs)
+            add(theirs, step_size * trustees.step_scale[trusted], own)

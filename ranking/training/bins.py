@@ -4,15 +4,15 @@ import numpy as np
 
 from toprecs.state.kernels.jit import Array
 
-MOST_GRADES = 11
+MAX_GRADES = 11
 
 
 def grades_of(ratings: Array) -> Array:
     """The distinct ratings, rising; or if there are many, the means of equally wide bins."""
     distinct = np.unique(ratings)
-    if len(distinct) <= MOST_GRADES:
+    if len(distinct) <= MAX_GRADES:
         return distinct
-    bins = nearest_grade(np.linspace(distinct[0], distinct[-1], MOST_GRADES), ratings)
+    bins = nearest_grade(np.linspace(distinct[0], distinct[-1], MAX_GRADES), ratings)
     counts = np.bincount(bins)
     means: Array = np.bincount(bins, ratings)[counts > 0] / counts[counts > 0]
     return means

@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from toprecs.ranking.training.bins import grades_of, nearest_grade
-from toprecs.ranking.training.descent import ONE, Rows, Single, add, dot
+from toprecs.ranking.training.descent import ByUser
 from toprecs.ranking.training.rounds import rounds
+from toprecs.ranking.training.vectors import ONE, Float32, add, dot
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
 
 SMOOTHING = np.float32(1e-6)
 PRIOR = np.float32(0.5)
 """Each cluster counts this much of every item and grade beforehand, or rare items would overfit."""
-SETTLED = 1e-4
+TOLERANCE = 1e-4
 """EM stops early once the users' memberships move less than this on average."""
 SAMPLE = 50
 """Every round but the last looks at no more of a user's ratings than this."""
@@ -31,7 +32,7 @@ class Clusters(NamedTuple):
 
 
 def cocluster(
-    rows: Rows, items: int, count: int, most_rounds: int, rng: np.random.Generator
+    rows: ByUser, items: int, count: int, max_rounds: int, rng: np.random.Generator
 ) -> tuple[Clusters, Array]:
     """The clusters that EM finds from a random start, and each user's p(c|u)."""
     grades = grades_of(rows.value)
@@ -39,17 +40,17 @@ def cocluster(
     # Memberships that start nearly hard leave the symmetric point in fewer rounds.
     users = rng.dirichlet(np.full(count, 0.1), len(rows.starts) - 1).astype(np.float32)
     clusters = Clusters(grades, *(np.ones((n, count), np.float32) for n in (items, len(grades))))
-    for number in rounds(most_rounds - 1, "rounds"):
+    for number in rounds(max_rounds - 1, "rounds"):
         before = users.copy()
-        clusters = improve(clusters, rows, grade, users, SAMPLE)
-        if number and np.abs(users - before).mean() < SETTLED:
+        clusters = em_round(clusters, rows, grade, users, SAMPLE)
+        if number and np.abs(users - before).mean() < TOLERANCE:
             break
-    return improve(clusters, rows, grade, users, len(grade)), users
+    return em_round(clusters, rows, grade, users, len(grade)), users
 
 
-def improve(clusters: Clusters, rows: Rows, grade: Array, users: Array, sample: int) -> Clusters:
+def em_round(clusters: Clusters, rows: ByUser, grade: Array, users: Array, sample: int) -> Clusters:
     """One round of EM on the first `sample` of each user's ratings. It changes `users` in place."""
-    masses = _share_out(rows.starts, rows.item, grade, users, *clusters[1:], sample)
+    masses = _expected_counts(rows.starts, rows.item, grade, users, *clusters[1:], sample)
     smoothed = (mass + PRIOR for mass in masses)
     return Clusters(clusters.grades, *(mass / mass.sum(0) for mass in smoothed))
 
@@ -60,7 +61,7 @@ def membership(clusters: Clusters, items: Array, values: Array) -> Array:
 
 
 @fast_step
-def _posterior(user: Array, item: Array, rating: Array, shares: Array) -> Single:
+def _posterior(user: Array, item: Array, rating: Array, shares: Array) -> Float32:
     """Set `shares` to p(c|u)·p(i|c)·p(r|c), and return what makes them γ(c|u,i,r)."""
     total = np.float32(0)
     for c in range(len(shares)):
@@ -70,7 +71,7 @@ def _posterior(user: Array, item: Array, rating: Array, shares: Array) -> Single
 
 
 @fast_kernel
-def _share_out(
+def _expected_counts(
     starts: Array,
     item: Array,
     grade: Array,

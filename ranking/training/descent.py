@@ -8,24 +8,22 @@ to √n, which is how the noise in its gradient grows. So one setting suits smal
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from toprecs.ranking.training.rounds import rounds
+from toprecs.ranking.training.vectors import ONE, Float32, dot
 from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step, kernel
 
-Single = Any
-"""A float32. Kernels keep to them, since one float64 would halve the width of their vectors."""
-ONE: Single = np.float32(1)
-START = 0.05
+INITIAL_SPREAD = 0.05
 """The spread of factors before training."""
-AHEAD, CACHE_LINE = 3, 16
+PREFETCH_DISTANCE, CACHE_LINE = 3, 16
 """How many ratings ahead an item's row is fetched, and how many floats each fetch brings."""
 
 
-class Rows(NamedTuple):
+class ByUser(NamedTuple):
     """Standardised ratings: user u's are `starts[u] : starts[u + 1]`, in random order.
 
     `origin` is each one's row in the training data.
@@ -38,17 +36,17 @@ class Rows(NamedTuple):
 
 
 class Side(NamedTuple):
-    """A table in training, and each row's pace: the factor 1/√n of its steps."""
+    """A table in training, and the factor 1/√n that scales each row's steps."""
 
     table: Array
-    pace: Array
+    step_scale: Array
 
 
-def shuffled(starts: Array, item: Array, value: Array, rng: np.random.Generator) -> Rows:
+def shuffled(starts: Array, item: Array, value: Array, rng: np.random.Generator) -> ByUser:
     """The rows, each user's in random order, so that their newest ratings count no more."""
     origin = np.arange(len(item))
     _shuffle_runs(origin, starts, rng.random(len(item)))
-    return Rows(starts, item[origin], value[origin].astype(np.float32), origin)
+    return ByUser(starts, item[origin], value[origin].astype(np.float32), origin)
 
 
 @kernel
@@ -67,7 +65,7 @@ def side_of(table: Array, counts: Array) -> Side:
 
 def random_side(counts: Array, factors: int, rng: np.random.Generator) -> Side:
     """Small random factors and no biases. Rows without ratings are zero."""
-    table = START * rng.standard_normal((len(counts), factors + 1), np.float32)
+    table = INITIAL_SPREAD * rng.standard_normal((len(counts), factors + 1), np.float32)
     table[:, -1] = table[counts == 0] = 0
     return side_of(table, counts)
 
@@ -78,14 +76,14 @@ def zero_side(counts: Array, factors: int = 0) -> Side:
 
 
 def random_sides(
-    rows: Rows, items: int, factors: int, rng: np.random.Generator
+    rows: ByUser, items: int, factors: int, rng: np.random.Generator
 ) -> tuple[Side, Side]:
     """Where the users and the items start."""
     users = random_side(np.diff(rows.starts), factors, rng)
     return users, random_side(np.bincount(rows.item, minlength=items + 1), factors, rng)
 
 
-def rates(count: int, learning_rate: float) -> Iterator[Single]:
+def rates(count: int, learning_rate: float) -> Iterator[Float32]:
     """Each epoch's float32 rate, which falls evenly towards zero."""
     return (np.float32(learning_rate * (1 - epoch / count)) for epoch in rounds(count))
 
@@ -98,14 +96,14 @@ def user_order(count: int, rng: np.random.Generator) -> Array:
 
 
 def epochs(
-    rows: Rows, count: int, learning_rate: float, rng: np.random.Generator
-) -> Iterator[tuple[Array, Single]]:
+    rows: ByUser, count: int, learning_rate: float, rng: np.random.Generator
+) -> Iterator[tuple[Array, Float32]]:
     """For each epoch, an order of the users and a rate."""
     return ((user_order(len(rows.starts) - 1, rng), rate) for rate in rates(count, learning_rate))
 
 
 @fast_kernel
-def shrink(side: Side, rate: Single, regularisation: float, bias_regularisation: float) -> None:
+def shrink(side: Side, rate: Float32, regularisation: float, bias_regularisation: float) -> None:
     """One step on ½(λ√n‖factors‖² + λ_b·bias²) for each row, implicit so that none overshoots."""
     table = side.table
     bias = table.shape[1] - 1
@@ -113,20 +111,20 @@ def shrink(side: Side, rate: Single, regularisation: float, bias_regularisation:
     for row in range(len(table)):
         for factor in range(bias):
             table[row, factor] *= kept
-        table[row, bias] /= 1 + rate * side.pace[row] * bias_regularisation
+        table[row, bias] /= 1 + rate * side.step_scale[row] * bias_regularisation
 
 
 @fast_step
-def affinity(user: Array, item: Array) -> Single:
+def affinity(user: Array, item: Array) -> Float32:
     """b_u + b_i + p·q, of two rows."""
     return dot(user[:-1], item) + user[-1] + item[-1]
 
 
 @fast_step
-def gain(user: Array, item: Array, user_rate: Single, item_rate: Single) -> Single:
+def sensitivity(user: Array, item: Array, user_rate: Float32, item_rate: Float32) -> Float32:
     """How far steps at these rates move two rows' affinity, for each unit of error.
 
-    Dividing a step by 1 + gain makes it implicit, so that no data or rate can make it overshoot.
+    Dividing a step by 1 + this makes it implicit, so that no data or rate can make it overshoot.
     """
     total = user_rate + item_rate
     for factor in range(len(user) - 1):
@@ -135,7 +133,7 @@ def gain(user: Array, item: Array, user_rate: Single, item_rate: Single) -> Sing
 
 
 @fast_step
-def nudge(user: Array, item: Array, user_step: Single, item_step: Single) -> None:
+def step_pair(user: Array, item: Array, user_step: Float32, item_step: Float32) -> None:
     """Move each of two rows along the gradient of their affinity."""
     bias = len(user) - 1
     for factor in range(bias):
@@ -147,53 +145,30 @@ def nudge(user: Array, item: Array, user_step: Single, item_step: Single) -> Non
 
 
 @fast_step
-def add(total: Array, weight: Single, row: Array) -> None:
-    """total += weight·row, over the length of `row`."""
-    for column in range(len(row)):
-        total[column] += weight * row[column]
-
-
-@fast_step
-def dot(left: Array, right: Array) -> Single:
-    """left·right, over the length of `left`."""
-    total = np.float32(0)
-    for column in range(len(left)):
-        total += left[column] * right[column]
-    return total
-
-
-@fast_step
-def copy(target: Array, source: Array) -> None:
-    """target[:] = source, which numba takes seconds to compile."""
-    for column in range(len(source)):
-        target[column] = source[column]
-
-
-@fast_step
-def visit(
-    rows: Rows, user: int, taste: Array, user_rate: Single, items: Side, rate: Single
+def step_user(
+    rows: ByUser, user: int, user_row: Array, user_rate: Float32, items: Side, rate: Float32
 ) -> None:
-    """A step on the squared error of each of a user's ratings, with `taste` as the user's row."""
-    bias = len(taste) - 1
+    """A step on the squared error of each of a user's ratings, which moves `user_row`."""
+    bias = len(user_row) - 1
     for row in range(rows.starts[user], rows.starts[user + 1]):
-        soon = items.table[rows.item[min(row + AHEAD, len(rows.item) - 1)]]
-        for column in range(0, len(soon), CACHE_LINE):
-            prefetch(soon, column)
+        upcoming = items.table[rows.item[min(row + PREFETCH_DISTANCE, len(rows.item) - 1)]]
+        for column in range(0, len(upcoming), CACHE_LINE):
+            prefetch(upcoming, column)
         item = np.uint32(rows.item[row])
-        rated, item_rate = items.table[item], rate * items.pace[item]
-        # `affinity` and `gain` in one pass: training spends most of its time here.
+        rated, item_rate = items.table[item], rate * items.step_scale[item]
+        # `affinity` and `sensitivity` in one pass: training spends most of its time here.
         product = user_norm = item_norm = np.float32(0)
         for factor in range(bias):
-            product += taste[factor] * rated[factor]
-            user_norm += taste[factor] * taste[factor]
+            product += user_row[factor] * rated[factor]
+            user_norm += user_row[factor] * user_row[factor]
             item_norm += rated[factor] * rated[factor]
-        error = rows.value[row] - product - taste[bias] - rated[bias]
+        error = rows.value[row] - product - user_row[bias] - rated[bias]
         error /= ONE + user_rate * (ONE + item_norm) + item_rate * (ONE + user_norm)
-        nudge(taste, rated, error * user_rate, error * item_rate)
+        step_pair(user_row, rated, error * user_rate, error * item_rate)
 
 
 @fast_kernel
-def sweep(rows: Rows, order: Array, users: Side, items: Side, rate: Single) -> None:
+def run_epoch(rows: ByUser, order: Array, users: Side, items: Side, rate: Float32) -> None:
     """One epoch on ½Σ(r − b_u − b_i − p·q)²."""
     for user in order:
-        visit(rows, user, users.table[user], rate * users.pace[user], items, rate)
+        step_user(rows, user, users.table[user], rate * users.step_scale[user], items, rate)

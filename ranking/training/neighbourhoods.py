@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from toprecs.ranking.training.descent import Side, Single, add
+from toprecs.ranking.training.descent import Side
 from toprecs.ranking.training.rounds import blocks
+from toprecs.ranking.training.vectors import Float32, add
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step, inline_step
 
-READS = 20_000
+MAX_READS = 20_000
 """The most entries read to find one row's neighbours. Its rarest features are read first."""
 RATINGS_BESIDE_TAGS = 0.5
 """The length of a row's ratings, where that of its tags is 1."""
@@ -77,27 +78,27 @@ def _search(by_row: Sparse, by_column: Sparse, first: int, end: int, found: Neig
     cosines = np.zeros(len(found.rows), np.float32)
     for row in range(first, end):
         entry, reads = by_row.starts[row], 0
-        while entry < by_row.starts[row + 1] and reads < READS:
-            reads += _credit(by_column, by_row.columns[entry], by_row.values[entry], cosines)
+        while entry < by_row.starts[row + 1] and reads < MAX_READS:
+            reads += _add_column(by_column, by_row.columns[entry], by_row.values[entry], cosines)
             entry += 1
         cosines[row] = 0
         best, weights = found.rows[row], found.weights[row]
         if reads > len(cosines):
             for other in range(len(cosines)):
-                _consider(other, cosines, best, weights)
+                _keep_if_nearest(other, cosines, best, weights)
         else:
             for column in by_row.columns[by_row.starts[row] : entry]:
                 for other in by_column.columns[_entries(by_column, column)]:
-                    _consider(other, cosines, best, weights)
+                    _keep_if_nearest(other, cosines, best, weights)
 
 
 @inline_step
 def _entries(matrix: Sparse, row: int) -> slice:
-    return slice(matrix.starts[row], min(matrix.starts[row + 1], matrix.starts[row] + READS))
+    return slice(matrix.starts[row], min(matrix.starts[row + 1], matrix.starts[row] + MAX_READS))
 
 
 @fast_step
-def _credit(by_column: Sparse, column: int, value: Single, cosines: Array) -> int:
+def _add_column(by_column: Sparse, column: int, value: Float32, cosines: Array) -> int:
     """Add one column's part of a row's cosine with each other row. Returns the entries read."""
     entries = _entries(by_column, column)
     others, values = by_column.columns[entries], by_column.values[entries]
@@ -107,7 +108,7 @@ def _credit(by_column: Sparse, column: int, value: Single, cosines: Array) -> in
 
 
 @inline_step
-def _consider(other: int, cosines: Array, best: Array, weights: Array) -> None:
+def _keep_if_nearest(other: int, cosines: Array, best: Array, weights: Array) -> None:
     """Insert a row among the best if it belongs there, and clear its cosine."""
     cosine, cosines[other] = cosines[other], 0
     place = len(best) - 1
@@ -131,7 +132,7 @@ def means(neighbours: Neighbours, table: Array) -> Array:
 
 
 @fast_kernel
-def tie(side: Side, neighbours: Neighbours, rate: Single) -> None:
+def pull_to_neighbours(side: Side, neighbours: Neighbours, rate: Float32) -> None:
     """One step along −(I − W)ᵀ(I − W)·factors, damped so that no row overshoots."""
     gaps, factors = means(neighbours, side.table), side.table.shape[1] - 1
     slopes, loads = np.zeros(gaps.shape, np.float32), np.ones(len(gaps), np.float32)
@@ -145,5 +146,5 @@ def tie(side: Side, neighbours: Neighbours, rate: Single) -> None:
             for factor in range(factors):
                 slopes[other, factor] -= weight * gaps[row, factor]
     for row in range(len(gaps)):
-        stride = rate * side.pace[row]
-        add(side.table[row], np.float32(stride / (1 + stride * loads[row])), slopes[row])
+        step_size = rate * side.step_scale[row]
+        add(side.table[row], np.float32(step_size / (1 + step_size * loads[row])), slopes[row])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from toprecs.ranking.training.descent import add, dot
+from toprecs.ranking.training.vectors import add, dot
 from toprecs.state.kernels.jit import Array, fast_kernel, fast_step
 
 TOLERANCE = 1e-3
@@ -29,24 +29,24 @@ def _descend(
     solution: Array,
     slope: Array,
     direction: Array,
-    bend: Array,
+    curved: Array,
 ) -> None:
     for row in range(len(design)):
         add(slope, np.float32(targets[row]), design[row])
-    steepness = previous = dot(slope, slope)
-    enough = max(TOLERANCE**2 * steepness, 1e-20)
+    squared_slope = previous = dot(slope, slope)
+    enough = max(TOLERANCE**2 * squared_slope, 1e-20)
     for _ in range(2 * len(solution)):
-        if steepness <= enough:
+        if squared_slope <= enough:
             return
         for column in range(len(solution)):
-            direction[column] = slope[column] + steepness / previous * direction[column]
-            bend[column] = penalties[column] * direction[column]
+            direction[column] = slope[column] + squared_slope / previous * direction[column]
+            curved[column] = penalties[column] * direction[column]
         for row in range(len(design)):
-            add(bend, dot(design[row], direction), design[row])
-        stride = steepness / dot(direction, bend)
-        add(solution, stride, direction)
-        add(slope, -stride, bend)
-        previous, steepness = steepness, dot(slope, slope)
+            add(curved, dot(design[row], direction), design[row])
+        step_size = squared_slope / dot(direction, curved)
+        add(solution, step_size, direction)
+        add(slope, -step_size, curved)
+        previous, squared_slope = squared_slope, dot(slope, slope)
 
 
 def regression(rated: Array, values: Array) -> tuple[Array, Array]:
@@ -56,9 +56,9 @@ def regression(rated: Array, values: Array) -> tuple[Array, Array]:
     return rated, targets
 
 
-def affinities(taste: Array, items: Array) -> Array:
+def affinities(user_row: Array, items: Array) -> Array:
     """b_u + b_i + p·q of one user's row with many items' rows."""
-    weights = taste.copy()
+    weights = user_row.copy()
     weights[-1] = 1
-    scores: Array = items @ weights + taste[-1]
+    scores: Array = items @ weights + user_row[-1]
     return scores

@@ -1,4 +1,4 @@
-"""Draws pairs of a better and a worse item. `dice` is the random state: an array of one int64."""
+"""Draws pairs of a better and a worse item. `rng_state` is an array of one int64."""
 
 import math
 from typing import NamedTuple
@@ -25,60 +25,62 @@ def sampler_for(factors: Array, graded: float, reach: float | None) -> Sampler:
 
 
 @inline_step
-def _random(dice: Array) -> float:
+def _random(rng_state: Array) -> float:
     """A number from 0 up to 1, from the high bits of a linear congruential generator."""
-    state = np.uint64(dice[0]) * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    dice[0] = np.int64(state)
+    state = np.uint64(rng_state[0]) * np.uint64(6364136223846793005) + np.uint64(
+        1442695040888963407
+    )
+    rng_state[0] = np.int64(state)
     return float(np.int64(state >> np.uint64(11)) * 2.0**-53)
 
 
 @step
-def deal(rated: Array, weights: Array, deck: Array, dice: Array) -> bool:
-    """Fill the deck with items in proportion to their weights, shuffled. Has any a weight?"""
+def sample_better(rated: Array, weights: Array, better: Array, rng_state: Array) -> bool:
+    """Fill `better` with items in proportion to their weights, shuffled. False if all weigh 0."""
     total = 0.0
     for weight in weights:
         total += weight
     if not total > 0:
         return False
-    entry, passed, start, stride = 0, weights[0], 1 - _random(dice), total / len(deck)
-    for card in range(len(deck)):
-        while passed < (start + card) * stride and entry + 1 < len(rated):
+    entry, passed, start, spacing = 0, weights[0], 1 - _random(rng_state), total / len(better)
+    for slot in range(len(better)):
+        while passed < (start + slot) * spacing and entry + 1 < len(rated):
             entry += 1
             passed += weights[entry]
-        other = int(_random(dice) * (card + 1))
-        deck[card] = deck[other]
-        deck[other] = rated[entry]
+        other = int(_random(rng_state) * (slot + 1))
+        better[slot] = better[other]
+        better[other] = rated[entry]
     return True
 
 
 @step
-def draw_worse(
+def sample_worse(
     sampler: Sampler,
-    taste: Array,
+    user_row: Array,
     rated: Array,
     level: Array,
     better: Array,
     worse: Array,
-    pull: Array,
-    dice: Array,
+    cumulative: Array,
+    rng_state: Array,
 ) -> None:
     """For each better item, one of a lower `level`; or -1, where the draw was not lower.
 
-    An adaptive draw picks a factor by its pull on the user, and then an item that is high on it.
+    An adaptive draw picks a factor by its part in the user's scores, then an item high on it.
     """
     count, total = len(level), 0.0
-    for f in range(len(pull)):
-        total += abs(taste[f]) * sampler.spreads[f]
-        pull[f] = total
+    for f in range(len(cumulative)):
+        total += abs(user_row[f]) * sampler.spreads[f]
+        cumulative[f] = total
     for pair in range(len(better)):
-        if _random(dice) < sampler.graded:
-            item = rated[int(_random(dice) * len(rated))]
+        if _random(rng_state) < sampler.graded:
+            item = rated[int(_random(rng_state) * len(rated))]
         elif total > 0:
-            goal, factor = np.float32(_random(dice) * total), 0
-            for f in range(len(pull) - 1):
-                factor += pull[f] < goal
-            rank = int(-sampler.mean_rank * math.log(1 - _random(dice))) % count
-            item = sampler.orders[factor, rank if taste[factor] > 0 else count - 1 - rank]
+            goal, factor = np.float32(_random(rng_state) * total), 0
+            for f in range(len(cumulative) - 1):
+                factor += cumulative[f] < goal
+            rank = int(-sampler.mean_rank * math.log(1 - _random(rng_state))) % count
+            item = sampler.orders[factor, rank if user_row[factor] > 0 else count - 1 - rank]
         else:
-            item = int(_random(dice) * count)
+            item = int(_random(rng_state) * count)
         worse[pair] = item if level[item] < level[better[pair]] else -1

@@ -40,7 +40,7 @@ def test_a_round_of_em(rng):
     shares = users[user] * items[rows.item] * ratings[grade]
     shares /= shares.sum(1, keepdims=True)
 
-    found = clusters.improve(
+    found = clusters.em_round(
         clusters.Clusters(np.arange(2), items, ratings), rows, grade, users, 99
     )
     np.testing.assert_allclose(users, [shares[user == u].mean(0) for u in range(USERS)], atol=1e-4)
@@ -88,7 +88,7 @@ def test_the_neighbour_penalty_follows_its_gradient(rng):
     neighbours = Neighbours(rng.integers(6, size=(6, 2), dtype=np.int32), weights)
     side, gap = any_side(rng, 6), np.eye(6) - dense(neighbours)
     assert_descends(
-        lambda: neighbourhoods.tie(side, neighbours, RATE * 10),
+        lambda: neighbourhoods.pull_to_neighbours(side, neighbours, RATE * 10),
         lambda table: 10 * ((gap @ table[:, :-1]) ** 2).sum() / 2,
         side,
     )
@@ -101,7 +101,7 @@ def test_a_heavy_penalty_on_a_shared_neighbour_still_shrinks(rng):
     sizes = []
     for _ in range(10):
         sizes.append(np.linalg.norm(gap @ side.table[:, :-1]))
-        neighbourhoods.tie(side, star, np.float32(1e6))
+        neighbourhoods.pull_to_neighbours(side, star, np.float32(1e6))
     assert sizes == sorted(sizes, reverse=True)
 
 
@@ -110,7 +110,7 @@ def test_blocks_divide_the_ratings_and_pool_their_items(rng, sharing):
     rows, user = small_rows(rng)
     homes, holds = np.array([0, 1, 0, 1, 1]), np.ones((ITEMS, 2), bool)
     holds[0, 1] = False
-    cuts = blocks.cut(rows, blocks.Partition(homes, holds, sharing), rng)
+    cuts = blocks.split_blocks(rows, blocks.Partition(homes, holds, sharing), rng)
     for number, part in enumerate(cuts):
         own = np.flatnonzero((homes[user] == number) & holds[rows.item, number])
         assert np.array_equal(part.rows.origin, own)
@@ -121,7 +121,7 @@ def test_blocks_divide_the_ratings_and_pool_their_items(rng, sharing):
     pair = [
         blocks.Block(c, users, t, sharing, PMFOptions()) for c, t in zip(cuts, tables, strict=True)
     ]
-    blocks.pool(pair, sharing)
+    blocks.average_items(pair, sharing)
     counts = np.array([part.counts for part in cuts])[..., None]
     mean = (counts * tables).sum(0) / counts.sum(0).clip(1)
     fallback = mean if sharing else mean * [0, 0, 0, 1]
@@ -150,7 +150,7 @@ def test_a_pair_in_no_block_gets_the_items_global_bias():
     ]
     model = CCPMF(clusters=2, sharing=0, exclusivity=1).fit(training_data(events))
     first, second = (profile_of(model, {f"i{n}": 3, f"i{n + 2}": 3}) for n in (4, 5))
-    assert model.route(first) != model.route(second)
+    assert model.block_for(first) != model.block_for(second)
     loved, hated = model.predict(first, numbers(model, ["i1", "i3"]))
     assert hated < 1.5 < 4.5 < loved
 

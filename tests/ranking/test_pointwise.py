@@ -59,7 +59,7 @@ def test_grades_are_the_ratings_or_a_few_bins_of_them():
     assert bins.grades_of(np.array([4, 0.5, 4, 100])).tolist() == [0.5, 4, 100]
     ratings = np.random.default_rng(0).uniform(-10, 10, 1000)
     grades = bins.grades_of(ratings)
-    assert len(grades) == bins.MOST_GRADES
+    assert len(grades) == bins.MAX_GRADES
     closest = np.abs(ratings[:, None] - grades).argmin(1)
     assert np.array_equal(bins.nearest_grade(grades, ratings), closest)
 
@@ -138,7 +138,7 @@ def test_timesvdpp_folds_in_as_a_ridge_with_a_column_for_each_day(day):
     exact = np.linalg.solve(wide.T @ wide + np.diag([*penalties, *[2] * 4]), wide.T @ targets)
     expected = exact[:4] + dev(now) * exact[4:8]
     expected[-1] += exact[8:] @ (days == now // DAY)
-    found = timesvdpp.taste_at(now, design, targets, times, penalties, 2.0)
+    found = timesvdpp.user_row_at(now, design, targets, times, penalties, 2.0)
     np.testing.assert_allclose(found, expected, atol=3e-3)
 
 

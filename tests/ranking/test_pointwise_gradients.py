@@ -39,7 +39,7 @@ def squares(errors):
 def test_mf(rng):
     (rows, user), users, items = small_rows(rng), any_side(rng, USERS), any_side(rng, ITEMS)
     assert_descends(
-        lambda: descent.sweep(rows, ORDER, users, items, RATE),
+        lambda: descent.run_epoch(rows, ORDER, users, items, RATE),
         lambda p, q: squares(rows.value - affinity(p[user], q[rows.item])),
         users,
         items,
@@ -63,7 +63,8 @@ def test_svdpp(rng):
     def loss(p, q, y):
         return squares(rows.value - affinity((p + pooled(y, user, rows.item))[user], q[rows.item]))
 
-    assert_descends(lambda: svdpp.sweep(rows, ORDER, *sides, RATE), loss, *sides)
+    terms = (svdpp.Pooled(rows.starts, rows.item, sides[2]),)
+    assert_descends(lambda: svdpp.run_epoch(rows, ORDER, *sides[:2], terms, RATE), loss, *sides)
 
 
 def test_trustsvd(rng):
@@ -75,8 +76,10 @@ def test_trustsvd(rng):
     links = trustsvd.Links(np.searchsorted(truster, np.arange(USERS + 1)), trusted, weight)
 
     def epoch():
-        trustsvd.sweep(rows, links, ORDER, users, items, implicit, trustees, RATE)
-        trustsvd.sweep_links(links, ORDER, users, trustees, RATE)
+        rated = svdpp.Pooled(rows.starts, rows.item, implicit)
+        terms = rated, svdpp.Pooled(links.starts, trusted, trustees)
+        svdpp.run_epoch(rows, ORDER, users, items, terms, RATE)
+        trustsvd.trust_epoch(links, ORDER, users, trustees, RATE)
 
     def loss(p, q, y, w):
         taste = p + pooled(y, user, rows.item) + pooled(w, truster, trusted)
@@ -90,18 +93,22 @@ def test_trustsvd(rng):
 def test_timesvdpp(rng):
     rows, user = small_rows(rng)
     dev = rng.uniform(-1, 1, len(user)).astype(np.float32)
-    moments = timesvdpp.Moments(dev, *rng.integers(4, size=(2, len(user))))
+    moments = timesvdpp.RatingTimes(dev, *rng.integers(4, size=(2, len(user))))
     users, items = any_side(rng, USERS), any_side(rng, ITEMS)
-    implicit, drifts = unbiased(any_side(rng, ITEMS)), Side(any_side(rng, USERS).table, users.pace)
+    implicit, drifts = (
+        unbiased(any_side(rng, ITEMS)),
+        Side(any_side(rng, USERS).table, users.step_scale),
+    )
     terms = timesvdpp.TimeTerms(drifts, any_side(rng, 4, 1), any_side(rng, 4, 1))
 
     def loss(p, q, y, drift, days, periods):
         taste = (p + pooled(y, user, rows.item))[user] + dev[:, None] * drift[user]
-        passing = days[moments.day, 0] + periods[moments.period, 0]
-        return squares(rows.value - affinity(taste, q[rows.item]) - passing)
+        time_biases = days[moments.day, 0] + periods[moments.period, 0]
+        return squares(rows.value - affinity(taste, q[rows.item]) - time_biases)
 
     def epoch():
-        timesvdpp.sweep(rows, moments, ORDER, users, items, implicit, terms, RATE)
+        rated = svdpp.Pooled(rows.starts, rows.item, implicit)
+        timesvdpp.run_epoch(rows, moments, ORDER, users, items, rated, terms, RATE)
 
     assert_descends(epoch, loss, users, items, implicit, *terms)
 
@@ -128,7 +135,7 @@ def test_fm(rng):
     served = affinity(p[user], fm.dated(fm.merged(features, q), rows.item, t, period))
     np.testing.assert_allclose(served, predictions(p, q, t), atol=1e-5)
     assert_descends(
-        lambda: fm.sweep(rows, period, features, ORDER, *sides, RATE),
+        lambda: fm.run_epoch(rows, period, features, ORDER, *sides, RATE),
         lambda *tables: squares(rows.value - predictions(*tables)),
         *sides,
     )
@@ -137,7 +144,7 @@ def test_fm(rng):
 def test_ordrec(rng):
     (rows, user), users, items = small_rows(rng), any_side(rng, USERS), any_side(rng, ITEMS)
     grade = rng.integers(4, size=len(user))
-    thresholds = Side(rng.normal(-0.3, 0.3, (USERS, 3)), users.pace)
+    thresholds = Side(rng.normal(-0.3, 0.3, (USERS, 3)), users.step_scale)
 
     def loss(p, q, own):
         cuts = np.cumsum(np.column_stack([own[:, 0], np.exp(own[:, 1:])]), 1)
@@ -146,7 +153,7 @@ def test_ordrec(rng):
         return -np.log(chances[np.arange(len(user)), grade]).sum()
 
     def epoch():
-        ordrec.sweep(rows.starts, rows.item, grade, ORDER, users, items, thresholds.table, RATE)
+        ordrec.run_epoch(rows.starts, rows.item, grade, ORDER, users, items, thresholds.table, RATE)
 
     assert_descends(epoch, loss, users, items, thresholds)
 
@@ -165,8 +172,8 @@ def test_long_rbm_chains_follow_the_likelihood_on_average(rng):
         return goodness(grades) - logsumexp([goodness(list(v)) for v in np.ndindex(3, 3)])
 
     rate, same_user = np.float32(0.02 / repeats), np.zeros(repeats, np.int64)
-    pace = np.ones(2, np.float32)
-    rbm.sweep(np.array([0, 2]), units, grades, same_user, machine, pace, rate, 10, rng)
+    step_scale = np.ones(2, np.float32)
+    rbm.run_epoch(np.array([0, 2]), units, grades, same_user, machine, step_scale, rate, 10, rng)
     gradients = (
         finite_differences(lambda weights: likelihood(weights, *before[1:]), before[0]),
         finite_differences(lambda visible: likelihood(before[0], visible, before[2]), before[1]),

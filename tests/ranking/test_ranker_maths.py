@@ -17,7 +17,7 @@ from toprecs.ranking.models.cofirank import CoFiRank
 from toprecs.ranking.models.eigenrank import EigenRank, greedy, walk
 from toprecs.ranking.models.slim import SLIM
 from toprecs.ranking.registry import model_type
-from toprecs.ranking.training.sampling import deal, draw_worse, sampler_for
+from toprecs.ranking.training.sampling import sample_better, sample_worse, sampler_for
 
 DATA = training_data(planted())
 EVERY = np.arange(len(DATA.items), dtype=np.int32)
@@ -92,23 +92,23 @@ def test_a_bpr_step_follows_the_gradient():
         return log_expit(margin) - penalty / 2 * (np.square(rows).sum() - rows[0, -1] ** 2)
 
     taste, items = point[0, :-1].copy(), bpr.Items(point[1:, :-1].copy(), point[1:, -1].copy())
-    climb = numba.njit(lambda *arguments: bpr.climb(*arguments))
-    climb(taste, items, np.array([0]), np.array([1]), bpr.Pace(rate, penalty), True)
+    ascend = numba.njit(lambda *arguments: bpr.ascend(*arguments))
+    ascend(taste, items, np.array([0]), np.array([1]), bpr.Step(rate, penalty), True)
     moved = np.vstack([np.append(taste, point[0, -1]), np.column_stack(items)])
     assert np.allclose((moved - point) / rate, finite_differences(objective, point), atol=1e-4)
 
 
 @numba.njit
-def pairs_for(sampler, taste, level, better, worse, pull, dice):
+def pairs_for(sampler, taste, level, better, worse, cumulative, rng_state):
     rated = np.nonzero(level)[0]
-    deal(rated, level[rated], better, dice)
-    draw_worse(sampler, taste, rated, level, better, worse, pull, dice)
+    sample_better(rated, level[rated], better, rng_state)
+    sample_worse(sampler, taste, rated, level, better, worse, cumulative, rng_state)
 
 
 def drawn(sampler, level, taste=(-1.0, 0.0)):
     better, worse = np.zeros((2, 20_000), np.int32)
-    pull = np.zeros(len(sampler.spreads), np.float32)
-    pairs_for(sampler, np.array(taste), level, better, worse, pull, np.array([1]))
+    cumulative = np.zeros(len(sampler.spreads), np.float32)
+    pairs_for(sampler, np.array(taste), level, better, worse, cumulative, np.array([1]))
     return better, worse
 
 

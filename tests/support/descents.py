@@ -3,7 +3,7 @@
 import numpy as np
 from planted import finite_differences
 
-from toprecs.ranking.training.descent import Rows, Side
+from toprecs.ranking.training.descent import ByUser, Side
 
 USERS, ITEMS, WIDTH = 5, 6, 4
 RATE = np.float32(2e-4)
@@ -17,7 +17,7 @@ def small_rows(rng):
     user, item = np.nonzero(rated)
     values = rng.normal(size=len(user)).astype(np.float32)
     starts = np.searchsorted(user, np.arange(USERS + 1))
-    return Rows(starts, item.astype(np.int32), values, np.arange(len(user))), user
+    return ByUser(starts, item.astype(np.int32), values, np.arange(len(user))), user
 
 
 def any_side(rng, count, width=WIDTH):
@@ -41,5 +41,5 @@ def assert_descends(epoch, loss, *sides):
 
         gradient = finite_differences(with_table, before[place])
         assert np.abs(gradient).max() > 0.05
-        moved = (side.table - before[place]) / RATE / side.pace[:, None]
+        moved = (side.table - before[place]) / RATE / side.step_scale[:, None]
         np.testing.assert_allclose(moved, -gradient, rtol=0.02, atol=0.01)
