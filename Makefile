@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 TYPED ?= build/typed
+PARALLEL ?= --numprocesses auto --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test broker faults lint types
+.PHONY: demo test quick broker faults lint types
 
 demo: $(VENV)/.installed
 	$(BIN)/toprecs demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest $(PARALLEL)
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/pytest $(PARALLEL) -m "not system"
 
 broker: $(VENV)/.installed-broker
 	$(BIN)/python tests/support/broker.py

@@ -1,6 +1,8 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's Python examples run and print what they say, and its links lead somewhere."""
 
 import re
+import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,13 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def promises(example):
+    """A `print`'s comment gives its first words, unless it is a sentence. ", then" parts lines."""
+    for number, line in enumerate(example.splitlines(), 1):
+        if found := re.fullmatch(r" *print\(.*\)  # (.*[^.])", line):
+            yield number, found[1].split(", then ")
+
+
 def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
 
@@ -22,9 +31,18 @@ def prose(page):
 )
 def test_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    printed = defaultdict(list)
+
+    def record(*values):
+        printed[sys._getframe(1).f_lineno].append(" ".join(map(str, values)))
+
+    names = {"print": record}
     for example in examples(page):
+        printed.clear()
         exec(compile(example, page.name, "exec"), names)
+        for number, promised in promises(example):
+            lines = zip(printed[number], promised, strict=True)
+            assert [line[: len(start) + 1].rstrip() for line, start in lines] == promised
     assert any(
         getattr(value, "__module__", getattr(value, "__name__", "")).startswith("toprecs")
         for value in names.values()
