@@ -28,22 +28,26 @@ def _words(text: str) -> list[str]:
     return text.split()
 
 
-_PEOPLE = (
-    "user customer reviewer member account shopper buyer rater viewer reader listener player "
-    "person profile subscriber student learner patron household"
-)
-_THINGS = (
-    "item movie product prod film book article song track video game anime recipe business joke "
-    "content listing course show news story episode album place venue restaurant hotel app artist"
-)
-_CODES = "iid sku asin parentasin isbn stockcode lineitemsku variantsku variantid"
-ITEM_IDS = id_names(_THINGS, _CODES)
+ITEM_IDS = id_names(
+    "item movie product film book article song track video game anime recipe business joke "
+    "content listing course show artist",
+    "iid sku asin parentasin isbn stockcode lineitemsku variantsku variantid",
+) + id_names("prod news story episode album place venue restaurant hotel app")
 
 ALIASES: Aliases = {
-    "user": [*id_names(_PEOPLE, "uid custid"), "email", "customeremail", "useremail"],
-    "visitor": id_names(
-        "visitor anonymous anon cookie client guest",
-        "userpseudoid pseudoid fullvisitorid domainuserid distinctid deviceid browserid",
+    "user": [
+        *id_names(
+            "user customer reviewer member client account shopper buyer rater viewer reader "
+            "listener player person profile",
+            "uid custid",
+        ),
+        *_words("email customeremail useremail idvisitor visitorno visitornumber visitoruuid"),
+        *id_names("subscriber student learner patron household", "distinctid deviceid"),
+    ],
+    # Beside a user, such an id is merged into theirs, so a name that may mean more is left out.
+    "visitor": _words(
+        "visitorid visitor anonymousid anonid cookieid cookie guestid userpseudoid pseudoid "
+        "fullvisitorid domainuserid"
     ),
     "item": [*ITEM_IDS, "title", "movietitle", "booktitle"],
     "rating": _words(
@@ -70,7 +74,7 @@ ALIASES: Aliases = {
     "quantity": ["quantity", "qty", "lineitemquantity", "itemquantity", "units"],
 }
 _ROLES = {name: role for role, names in ALIASES.items() for name in names}
-_VAGUE = frozenset(("feedback", "activity", "activitytype", "type", "orderstatus", "status"))
+_VAGUE = frozenset(("activity", "activitytype", "type", "orderstatus", "status"))
 
 
 @lru_cache(2**12)
