@@ -48,6 +48,10 @@ class Settings(Parameters, frozen=True, kw_only=True, forbid_unknown_fields=True
         Annotated[str, Meta(min_length=1)] | None,
         Meta(description="the bearer token that HTTP requests must carry"),
     ] = None
+    read_token: Annotated[
+        Annotated[str, Meta(min_length=1)] | None,
+        Meta(description="a bearer token that only gets lists and metrics"),
+    ] = None
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], Meta(description="the least that is logged")
     ] = "info"
@@ -58,7 +62,8 @@ class Settings(Parameters, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def __rich_repr__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
         for name in self.__struct_fields__:
-            yield name, "<hidden>" if name == "token" and self.token else getattr(self, name)
+            value = getattr(self, name)
+            yield name, "<hidden>" if name.endswith("token") and value else value
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())

@@ -1,15 +1,12 @@
 """What a service has done since it started, for Prometheus and for the dashboard."""
 
-import threading
 import time
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 from msgspec import Struct
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from toprecs.stream.errors import ToprecsError
@@ -19,7 +16,6 @@ from toprecs.stream.records import Rejection
 LATENCY_BUCKETS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
 RECENT_LOGINS = 1000
 RECENT_REJECTIONS = 20
-_SHOWN = 300
 _COUNTERS = {
     "events": "Events stored and applied",
     "rejected": "Events and logins refused as malformed",
@@ -31,7 +27,7 @@ _COUNTERS = {
 
 
 class Rejected(Struct):
-    """One of the latest rejections, cut short."""
+    """One of the latest rejections."""
 
     time: float
     place: str
@@ -55,32 +51,35 @@ class Snapshot(Struct):
 
 
 class Stats(Collector):
-    """Plain numbers, counted once a batch and turned into metrics only when scraped."""
+    """Metrics in a registry of their own, and the latest latencies and rejections."""
 
     def __init__(self) -> None:
         self.lag: int | None = None
         """Records of the ratings topic not yet applied; None with no broker in reach."""
-        self._lock = threading.Lock()
-        self._totals = dict.fromkeys(_COUNTERS, 0)
-        self._buckets = [0] * (len(LATENCY_BUCKETS) + 1)
-        self._seconds = 0.0
-        self._latencies: deque[float] = deque(maxlen=RECENT_LOGINS)
-        self._rejections: deque[Rejected] = deque(maxlen=RECENT_REJECTIONS)
         self.registry = CollectorRegistry()
+        self._counters = {
+            name: Counter(f"toprecs_{name}", meaning, registry=self.registry)
+            for name, meaning in _COUNTERS.items()
+        }
+        self._seconds = Histogram(
+            "toprecs_login_seconds",
+            "From taking a login to having its reply, the wait for ingest included",
+            buckets=LATENCY_BUCKETS,
+            registry=self.registry,
+        )
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
+        self._latencies: deque[float] = deque(maxlen=RECENT_LOGINS)
+        self._rejections: deque[Rejected] = deque(maxlen=RECENT_REJECTIONS)
 
     def applied(self, events: int) -> None:
         """Count stored events."""
-        with self._lock:
-            self._totals["events"] += events
+        self._counters["events"].inc(events)
 
     def reject(self, place: str, reason: str, record: str | None = None) -> None:
         """Count refused input, and keep it among the latest."""
-        entry = Rejected(time.time(), place, reason[:_SHOWN], record and record[:_SHOWN])
-        with self._lock:
-            self._totals["rejected"] += 1
-            self._rejections.appendleft(entry)
+        self._rejections.appendleft(Rejected(time.time(), place, reason, record))
+        self._counters["rejected"].inc()
 
     def reject_all(self, rejections: Sequence[Rejection]) -> None:
         """`reject`, for records of a topic."""
@@ -89,42 +88,35 @@ class Stats(Collector):
 
     def replied(self, replies: Sequence[Answer | ToprecsError], seconds: float) -> None:
         """Count a batch of replies, which all waited for the whole batch."""
-        with self._lock:
-            totals = self._totals
-            totals["logins"] += len(replies)
-            for reply in replies:
-                if isinstance(reply, ToprecsError):
-                    totals["errors"] += 1
-                else:
-                    totals["stale"] += not reply.fresh
-                    totals["fallbacks"] += reply.source == "trending"
-            self._buckets[bisect_left(LATENCY_BUCKETS, seconds)] += len(replies)
-            self._seconds += seconds * len(replies)
-            self._latencies.extend([seconds] * len(replies))
+        self._counters["logins"].inc(len(replies))
+        self._latencies.extend([seconds] * len(replies))
+        for reply in replies:
+            self._seconds.observe(seconds)
+            if isinstance(reply, ToprecsError):
+                self._counters["errors"].inc()
+                continue
+            if not reply.fresh:
+                self._counters["stale"].inc()
+            if reply.source == "trending":
+                self._counters["fallbacks"].inc()
 
     def snapshot(self) -> Snapshot:
         """The totals now, with the newest rejection first."""
-        with self._lock:
-            latencies = sorted(self._latencies)
-            return Snapshot(
-                **self._totals,
-                lag=self.lag,
-                latency_p50=latencies[len(latencies) // 2] if latencies else None,
-                latency_p99=latencies[len(latencies) * 99 // 100] if latencies else None,
-                rejections=list(self._rejections),
-            )
+        latencies = sorted(self._latencies.copy())
+        return Snapshot(
+            **{name: _total(counter) for name, counter in self._counters.items()},
+            lag=self.lag,
+            latency_p50=latencies[len(latencies) // 2] if latencies else None,
+            latency_p99=latencies[len(latencies) * 99 // 100] if latencies else None,
+            rejections=list(self._rejections.copy()),
+        )
 
     def collect(self) -> Iterator[Metric]:
-        with self._lock:
-            totals, seconds = dict(self._totals), self._seconds
-            counts = list(accumulate(self._buckets))
-        for name, meaning in _COUNTERS.items():
-            yield CounterMetricFamily(f"toprecs_{name}", meaning, totals[name])
+        """The lag, which unlike a `Gauge` may be absent."""
         if (lag := self.lag) is not None:
             yield GaugeMetricFamily("toprecs_lag_records", "Records not yet applied", lag)
-        yield HistogramMetricFamily(
-            "toprecs_login_seconds",
-            "From taking a login to having its reply, the wait for ingest included",
-            buckets=list(zip([*map(str, LATENCY_BUCKETS), "+Inf"], counts, strict=True)),
-            sum_value=seconds,
-        )
+
+
+def _total(counter: Counter) -> int:
+    [metric] = counter.collect()
+    return int(metric.samples[0].value)

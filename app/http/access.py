@@ -1,17 +1,22 @@
-"""Who may use the HTTP API: holders of the token, or with no token this machine alone."""
+"""Who may use the HTTP API: holders of a token, or with no token this machine alone."""
 
 import base64
 import hmac
 import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.exceptions import HTTPException
+from starlette.routing import Match, Route
 from starlette.types import Scope
 
 PROBES = ("/health", "/ready")
 # Basic makes a browser ask for the token, so the dashboard needs no sign-in page and no cookie.
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="toprecs", charset="UTF-8", Bearer realm="toprecs"'}
+
+_PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-", b"x-real-ip")
 
 Headers = dict[bytes, bytes]
 
@@ -23,19 +28,43 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def admit(scope: Scope, token: str | None) -> None:
-    """Raise unless the request may go on."""
-    if scope["path"] in PROBES:
-        return
-    headers: Headers = dict(scope["headers"])
-    if _from_another_site(headers) and not _opens_dashboard(scope, headers):
-        raise HTTPException(403, "requests from another site's pages are refused")
-    if token:
-        if not hmac.compare_digest(_offered_token(headers), token.encode()):
+@dataclass(frozen=True, repr=False)
+class Access:
+    """`token` allows every request, and `read_token` only those for the `readable` routes."""
+
+    token: str | None
+    read_token: str | None
+    readable: Sequence[Route]
+
+    def check(self, scope: Scope) -> None:
+        """Raise unless the request may go on."""
+        if scope["path"] in PROBES:
+            return
+        headers: Headers = dict(scope["headers"])
+        if _from_another_site(headers) and not _opens_dashboard(scope, headers):
+            raise HTTPException(403, "requests from another site's pages are refused")
+        if not (self.token or self.read_token):
+            return _check_local(headers)
+        offered = _offered_token(headers)
+        if _is_token(offered, self.token):
+            return
+        if not _is_token(offered, self.read_token):
             raise HTTPException(401, "send the token as `Authorization: Bearer TOKEN`", CHALLENGE)
-    elif not _names_this_machine(headers.get(b"host", b"")):
+        if not any(route.matches(scope)[0] is Match.FULL for route in self.readable):
+            raise HTTPException(403, "`read_token` gets only lists and metrics; this needs `token`")
+
+
+def _check_local(headers: Headers) -> None:
+    if not _names_this_machine(headers.get(b"host", b"")):
         # A site can point its own name at 127.0.0.1, and the browser then lets its pages read.
         raise HTTPException(403, "with no `token` set, the host must be localhost or 127.0.0.1")
+    for name in headers:
+        if name.startswith(_PROXY_HEADERS):  # A local proxy makes anyone's request look local.
+            raise HTTPException(403, "a request through a proxy needs a token: set TOPRECS_TOKEN")
+
+
+def _is_token(offered: bytes, token: str | None) -> bool:
+    return token is not None and hmac.compare_digest(offered, token.encode())
 
 
 def _from_another_site(headers: Headers) -> bool:

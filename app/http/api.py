@@ -1,5 +1,6 @@
-"""The HTTP routes: thin doors onto the service."""
+"""The HTTP routes, which pass requests on to the service."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,15 +21,16 @@ from toprecs.consumers.engine import Status
 from toprecs.consumers.metrics import Snapshot
 from toprecs.consumers.service import Service
 from toprecs.http import openapi
-from toprecs.http.access import PROBES, admit
+from toprecs.http.access import PROBES, Access
 from toprecs.http.batching import Batcher, call_each
 from toprecs.http.dashboard import Dashboard
 from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
 from toprecs.http.metrics import Metrics
 from toprecs.http.openapi import Operation
 from toprecs.stream.errors import InvalidInput, ToprecsError
-from toprecs.stream.events import UNDECODABLE, Event, convert_events
+from toprecs.stream.events import UNDECODABLE, Event, Fault, convert_events, decode_events
 from toprecs.stream.logins import Answer, Login, decode_login
+from toprecs.stream.records import Record, rejections
 
 OPTIONS = QueryString(Login, without={"id", "user", "profile", "item"})
 SMALL_BODY = 16_384
@@ -63,17 +65,17 @@ class Api:
         self._answer = Batcher(service.answer_all)
         self._write = Batcher(self._write_together)
         self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
+        readable = partial(Operation, readable=True)
+        options = OPTIONS.fields
         self.operations = [
-            Operation(
-                "GET", "/users/{id:path}/recommendations", self.recommend, Answer, OPTIONS.fields
-            ),
-            Operation("GET", "/items/{id:path}/similar", self.similar, Answer, OPTIONS.fields),
-            Operation("POST", "/recommendations", self.login, Answer, body=Login),
+            readable("GET", "/users/{id:path}/recommendations", self.recommend, Answer, options),
+            readable("GET", "/items/{id:path}/similar", self.similar, Answer, options),
+            readable("POST", "/recommendations", self.login, Answer, body=Login),
+            readable("GET", "/metrics", self.metrics, str),
             Operation("POST", "/events", self.submit, Receipt, body=Event | list[Event]),
             Operation("DELETE", "/users/{id}", self.forget, Receipt),
             Operation("GET", "/health", self.health, Health),
             Operation("GET", "/ready", self.ready, Health),
-            Operation("GET", "/metrics", self.metrics, str),
             Operation("GET", "/status", self.status, Overview),
         ]
 
@@ -135,10 +137,16 @@ class Api:
             if len(bodies) > 1:
                 return [outcome for body in bodies for outcome in self._write_together([body])]
             checked = [error]
-        for each in checked:
+        for body, each in zip(bodies, checked, strict=True):
             if isinstance(each, InvalidInput):
-                self._service.stats.reject("HTTP", str(each))
+                self._service.stats.reject("HTTP", str(each), self._bad_part(body))
         return [Receipt(len(each)) if isinstance(each, list) else each for each in checked]
+
+    def _bad_part(self, body: bytes) -> str | None:
+        """The first bad event of a refused body, quoted as on the `rejected` topic."""
+        _, faults = decode_events(body, self._service.engine.scale, time.time())
+        [rejection] = rejections(Record("", 0, 0, 0, body), faults[:1] or [Fault(0, "")])
+        return rejection.record
 
     def _events_in(self, body: bytes) -> list[Event]:
         try:
@@ -150,19 +158,19 @@ class Api:
         return convert_events(values, engine.scale, engine.clock)
 
 
-def application(service: Service, token: str | None) -> Starlette:
+def application(service: Service, token: str | None, read_token: str | None) -> Starlette:
     """The ASGI application of a service."""
     metrics = Metrics(service)
     dashboard = Dashboard(service.engine)
     operations = [*Api(service, metrics).operations, *dashboard.operations]
 
     async def document(request: Request) -> Response:
-        return reply(openapi.document(operations, needs_token=bool(token)))
+        return reply(openapi.document(operations, needs_token=bool(token or read_token)))
 
     async def refuse(request: Request, error: Exception) -> Response:
         response = refusal(error)
         if request.scope["path"] not in PROBES:
-            metrics.refusals[response.status_code] += 1
+            metrics.refusals.labels(response.status_code).inc()
         return response
 
     def gate(app: ASGIApp) -> ASGIApp:
@@ -170,7 +178,7 @@ def application(service: Service, token: str | None) -> Starlette:
             # Route before decoding, so that no part of an id is taken for a part of the path.
             scope["path"] = scope["raw_path"].decode()
             try:
-                admit(scope, token)
+                access.check(scope)
             except HTTPException as error:
                 response = await refuse(Request(scope), error)
                 return await response(scope, receive, send)
@@ -178,10 +186,14 @@ def application(service: Service, token: str | None) -> Starlette:
 
         return gated
 
-    routes = [Route(each.path, each.handler, methods=[each.method]) for each in operations]
+    readable = [each.route() for each in operations if each.readable]
+    others = [each.route() for each in operations if not each.readable]
+    readable.append(Route("/openapi.json", document))
+    access = Access(token, read_token, readable)
     errors: dict[Any, Any] = dict.fromkeys([HTTPException, ToprecsError, Exception], refuse)
     app = Starlette(
-        routes=[*routes, Route("/openapi.json", document), *dashboard.pages],
+        # In this order, a request that matches a readable route can reach no other.
+        routes=[*readable, *others, *dashboard.pages],
         middleware=[Middleware(gate)],
         exception_handlers=errors,
     )

@@ -1,10 +1,9 @@
 """The text of /metrics: the service's counters, and what its engine holds."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client import Counter, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from toprecs.consumers.engine import Status
@@ -17,7 +16,11 @@ class Metrics(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._status = service.engine.status()
-        self.refusals = Counter({400: 0, 503: 0})
+        self.refusals = Counter(
+            "toprecs_http_refusals", "HTTP replies of 400 and above", ["status"], registry=None
+        )
+        for status in (400, 503):  # Present from the start, so that the first one shows as a rise.
+            self.refusals.labels(status)
 
     def status(self) -> Status:
         """The engine's status, or its last one while it is busy for long, as when it compiles."""
@@ -34,12 +37,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._service.stats.registry.collect()
-        refusals = CounterMetricFamily(
-            "toprecs_http_refusals", "HTTP replies of 400 and above", labels=["status"]
-        )
-        for code, count in sorted(self.refusals.items()):
-            refusals.add_metric([str(code)], count)
-        yield refusals
+        yield from self.refusals.collect()
         status = self.status()
         for name, meaning, value in [
             ("ready", "1 if /ready passes", self._service.ready),

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Route
 
 from toprecs.http.access import PROBES
 from toprecs.stream.events import Text
@@ -30,6 +31,11 @@ class Operation(NamedTuple):
     reply: Any
     query: Sequence[msgspec.structs.FieldInfo] = ()
     body: Any = None
+    readable: bool = False
+    """Whether `read_token` may call it."""
+
+    def route(self) -> Route:
+        return Route(self.path, self.handler, methods=[self.method])
 
 
 def document(operations: Sequence[Operation], needs_token: bool) -> dict[str, Any]:

@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 
 def check(settings: Settings) -> None:
     """Refuse to offer the data to a network without a token."""
-    if not settings.token and not is_loopback(settings.host):
+    if settings.token and settings.token == settings.read_token:
+        raise InvalidInput("`read_token` must differ from `token`, which can also write and delete")
+    if not (settings.token or settings.read_token) and not is_loopback(settings.host):
         raise InvalidInput(
             f"other machines can reach `host` {settings.host!r}, so it needs a token: "
             "set TOPRECS_TOKEN"
@@ -59,7 +61,7 @@ def serve(
 class _Server(uvicorn.Server):
     def __init__(self, service: Service, settings: Settings) -> None:
         config = uvicorn.Config(
-            application(service, settings.token),
+            application(service, settings.token, settings.read_token),
             http=BoundedProtocol,
             lifespan="off",
             ws="none",
@@ -91,7 +93,7 @@ def _listener(settings: Settings) -> socket.socket:
     except ToprecsError:
         if settings.port is not None or not settings.kafka.servers:
             raise
-    # Several instances may share a machine, and their main door is Kafka.
+    # Several instances may share a machine, and they are mainly reached through Kafka.
     log.warning("the default port is taken, so another is used", extra={"port": DEFAULT_PORT})
     return _listen(settings.host, 0)
 

@@ -9,12 +9,14 @@ from toprecs.settings import load_settings
 from toprecs.stream.errors import InvalidInput
 
 TOKEN = "correct:horse"
+READ_TOKEN = "battery-staple"
+READER = {"Authorization": f"Bearer {READ_TOKEN}"}
 RATING = b'{"user": "bob", "item": "heat"}'
 
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("store"), token=TOKEN) as client:
+    with running(tmp_path_factory.mktemp("store"), token=TOKEN, read_token=READ_TOKEN) as client:
         yield client
 
 
@@ -29,16 +31,49 @@ def test_the_default_address_is_loopback(shared):
     assert shared.base_url.host == "127.0.0.1"
 
 
-def test_the_token_guards_everything_but_the_probes(guarded):
-    paths = guarded.get("/openapi.json").json()["paths"]
+def paths_not_refused(web, refusal, headers=None):
+    paths = web.get("/openapi.json").json()["paths"]
     routes = [(method, path.replace("{id}", "ann")) for path in paths for method in paths[path]]
     routes += [("get", path) for path in ("/", "/openapi.json", "/static/style.css", "/nowhere")]
-    with httpx.Client(base_url=guarded.base_url, trust_env=False) as stranger:
-        statuses = {path: stranger.request(method, path).status_code for method, path in routes}
-    assert {path: status for path, status in statuses.items() if status != 401} == {
-        "/health": 200,
-        "/ready": 200,
-    }
+    with httpx.Client(base_url=web.base_url, headers=headers, trust_env=False) as other:
+        statuses = {path: other.request(method, path).status_code for method, path in routes}
+    return {path for path, status in statuses.items() if status != refusal}
+
+
+def test_the_token_guards_everything_but_the_probes(guarded):
+    assert paths_not_refused(guarded, 401) == {"/health", "/ready"}
+
+
+def test_the_read_token_gets_only_lists_and_metrics(guarded):
+    lists = {"/users/ann/recommendations", "/items/ann/similar", "/recommendations"}
+    others = {"/metrics", "/openapi.json", "/health", "/ready"}
+    assert paths_not_refused(guarded, 403, READER) == lists | others
+    assert guarded.post("/recommendations", json={"user": "ann"}, headers=READER).status_code == 200
+    assert guarded.get("/metrics", auth=("", READ_TOKEN)).status_code == 200
+    assert guarded.delete("/users/ann/recommendations", headers=READER).status_code == 403
+
+
+def test_with_the_read_token_alone_nobody_writes(serving):
+    web = serving(read_token=READ_TOKEN)
+    sent = [{}, {"Authorization": "Bearer"}, READER]
+    assert [web.delete("/users/ann", headers=each).status_code for each in sent] == [401, 401, 403]
+    assert web.get("/users/ann/recommendations", headers=READER).status_code == 200
+    check(load_settings({"host": "0.0.0.0", "read_token": READ_TOKEN}))
+
+
+def test_the_two_tokens_must_differ_and_are_never_shown():
+    settings = load_settings({"token": TOKEN, "read_token": TOKEN})
+    assert TOKEN not in repr(settings)
+    with pytest.raises(InvalidInput, match="must differ"):
+        check(settings)
+
+
+@pytest.mark.parametrize(
+    "name", ["Forwarded", "Via", "X-Forwarded-For", "x-forwarded-proto", "X-Real-IP"]
+)
+def test_a_request_through_a_proxy_needs_a_token(shared, guarded, name):
+    assert paths_not_refused(shared, 403, {name: ""}) == {"/health", "/ready"}
+    assert guarded.get("/status", headers={name: "192.0.2.1"}).status_code == 200
 
 
 @pytest.mark.parametrize(
