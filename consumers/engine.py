@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from msgspec import Struct
 
-from toprecs.state.ids import Ids
+from toprecs.consumers.matching import matching
 from toprecs.state.index.arrays import EDGES
-from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
 from toprecs.state.store.log import FORMAT, Position, Store
@@ -205,23 +204,27 @@ class Engine:
             return cast(list[Rate], list(self.state.named(rows).events()))[::-1]
 
     def item(self, item: str) -> Describe | None:
+        """What is known of an item that has been described or rated."""
         with self.state.lock:
-            return self.state.catalogue.get(item)
+            raters = self.state.memory.index.raters.spans["length"]
+            number = self.state.items.index.get(item, len(raters))
+            rated = number < len(raters) and raters[number]
+            return self.state.catalogue.get(item) or (Describe(item) if rated else None)
 
     def find_items(self, text: str, limit: int) -> list[Describe]:
-        """Items whose id or title contains the text: that very id first, then the most rated."""
+        """The items whose id or title best matches the text."""
         with self.state.lock:
             counts = self.state.memory.index.raters.spans["length"][: len(self.state.items)].copy()
-        found = _matching(self.state.items, self.state.catalogue.titles, counts, text)
-        known = (self.item(name) or (Describe(name) if count else None) for name, count in found)
+        found = matching(self.state.items, self.state.catalogue.titles, counts, text)
+        known = (self.item(self.state.items.names[number]) for number in found)
         return list(islice(filter(None, known), limit))
 
     def find_users(self, text: str, limit: int) -> list[str]:
         """Users with ratings whose id contains the text: that very id first, then the busiest."""
         with self.state.lock:
             counts = self.state.memory.live_counts()
-        found = _matching(self.state.users, {}, counts, text)
-        return list(islice((name for name, count in found if count), limit))
+        found = matching(self.state.users, {}, counts, text)
+        return list(islice((self.state.users.names[n] for n in found if counts[n]), limit))
 
     def export(self) -> Iterator[Event]:
         """The catalogue, the trust graph, and every rating and unrate, with explicit times."""
@@ -323,15 +326,3 @@ class Engine:
                 because = [names[first]] if first >= 0 else []
             hits.append(Hit(names[item], score, because, source, title(item)))
         return hits
-
-
-def _matching(
-    ids: Ids, titles: dict[int, str], counts: Array, text: str
-) -> Iterator[tuple[str, int]]:
-    exact, wanted = ids.index.get(text, len(counts)), text.casefold()
-    if exact < len(counts):
-        yield text, counts[exact]
-    for number in np.argsort(-counts[: len(ids)], kind="stable").tolist():
-        name = ids.names[number]
-        if number != exact and wanted in f"{name}\n{titles.get(number, '')}".casefold():
-            yield name, counts[number]

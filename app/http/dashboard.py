@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from toprecs.consumers.engine import Distribution, Engine
@@ -16,13 +16,7 @@ from toprecs.http.openapi import Operation
 from toprecs.stream.events import MAX_ID_LENGTH, Describe, Rate, Scale, Text
 
 MATCHES = 6
-NEWEST_RATINGS = 30
-MEDIA_TYPES = {
-    ".html": "text/html",
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".svg": "image/svg+xml",
-}
+PAGE = 10
 POLICY = {"Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'"}
 
 
@@ -37,13 +31,21 @@ class Matches(Struct):
 
 class Subject(Struct):
     user: Text | None = None
+    offset: Annotated[int, Meta(ge=0, le=2**31)] = 0
+    item: Annotated[list[Text], Meta(max_length=1000)] = []
 
 
-class Profile(Struct):
-    """How many items a user has rated, the newest of those ratings, and their scale."""
+class HistoryPage(Struct):
+    """A user's events, newest first, on up to `limit` of their `count` items, from `offset` on.
+
+    `asked` holds their events on the items that the request names, however old those are.
+    """
 
     count: int
+    offset: int
+    limit: int
     newest: list[Rate]
+    asked: list[Rate]
     scale: Scale
 
 
@@ -61,7 +63,7 @@ class Dashboard:
         self.operations = [
             Operation("GET", "/distribution", self.distribution, Distribution),
             Operation("GET", "/search", self.search, Matches, SEARCH.fields),
-            Operation("GET", "/profile", self.profile, Profile, SUBJECT.fields),
+            Operation("GET", "/profile", self.profile, HistoryPage, SUBJECT.fields),
             Operation("GET", "/items", self.items, list[Describe], WANTED.fields),
         ]
         self.pages = [_page(path) for path in (Path(__file__).parent / "static").iterdir()]
@@ -71,28 +73,35 @@ class Dashboard:
         return reply(await self._aside(self._engine.distribution))
 
     async def search(self, request: Request) -> Response:
-        """A few users whose id, and items whose id or title, contains `q`."""
+        """A few users whose id, and items whose id or title, has the words of `q`."""
         text = SEARCH.read(request).q
         users = await self._aside(lambda: self._engine.find_users(text, MATCHES))
         items = await self._aside(lambda: self._engine.find_items(text, MATCHES))
         return reply(Matches(users, items))
 
     async def profile(self, request: Request) -> Response:
-        """A user's newest ratings."""
-        user = SUBJECT.read(request).user
-        ratings = await self._aside(lambda: self._engine.profile(user)) if user else []
-        return reply(Profile(len(ratings), ratings[:NEWEST_RATINGS], self._engine.scale))
+        """A page of a user's history, and what they did with each `item`."""
+        subject = SUBJECT.read(request)
+        return reply(await self._aside(lambda: self._history(subject)))
 
     async def items(self, request: Request) -> Response:
-        """The titles and tags of those of these items that have been described."""
+        """The titles and tags of those of these items that are known."""
         ids = WANTED.read(request).id
         return reply(await self._aside(lambda: list(filter(None, map(self._engine.item, ids)))))
 
+    def _history(self, subject: Subject) -> HistoryPage:
+        events = self._engine.profile(subject.user) if subject.user else []
+        items = list(dict.fromkeys(event.item for event in events))
+        offset = min(subject.offset, max(len(items) - 1, 0) // PAGE * PAGE)
+        newest, asked = (
+            [event for event in events if event.item in wanted]
+            for wanted in (set(items[offset : offset + PAGE]), set(subject.item))
+        )
+        return HistoryPage(len(items), offset, PAGE, newest, asked, self._engine.scale)
+
 
 def _page(path: Path) -> Route:
-    content = path.read_bytes()
-
     async def send(request: Request) -> Response:
-        return Response(content, headers=POLICY, media_type=MEDIA_TYPES.get(path.suffix))
+        return FileResponse(path, headers=POLICY)
 
     return Route("/" if path.name == "index.html" else f"/static/{path.name}", send)

@@ -1,7 +1,10 @@
 // What the panels share. Text enters the page only as text nodes, so no title can become markup.
 
-/** Call the API: a GET with `query`, or a POST of `body`. Throws the server's reason. */
-export async function call(path, { query = [], body } = {}) {
+/** A failed call, in plain words. `uncertain` means that no reply came, so it may have been done. */
+const failure = (message, state, uncertain = false) => Object.assign(new Error(message), { state, uncertain });
+
+/** Call the API: a GET with `query`, or a POST of `body`. Throws a `failure`. */
+export async function call(path, { query = [], body, seconds = 30 } = {}) {
   // From the origin, since a page opened as http://:TOKEN@host/ may not fetch relative URLs.
   const url = new URL(path, location.origin + location.pathname);
   url.search = new URLSearchParams(query);
@@ -10,9 +13,22 @@ export async function call(path, { query = [], body } = {}) {
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify(body),
   };
-  const response = await fetch(url, { ...post, signal: AbortSignal.timeout(30_000) });
-  const reply = await response.json();
-  if (!response.ok) throw new Error(reply.error);
+  let response, text;
+  try {
+    response = await fetch(url, { ...post, signal: AbortSignal.timeout(seconds * 1000) });
+    text = await response.text();
+  } catch (error) {
+    if (error.name !== "TimeoutError") throw failure("The service cannot be reached.", "unreachable", true);
+    throw failure(`The service has not answered for ${seconds} seconds.`, "not answering", true);
+  }
+  if (response.status === 401) {
+    throw failure("The service no longer accepts this token. Reload the page to give the new one.", "signed out");
+  }
+  if (response.headers.get("Content-Type") !== "application/json") { // Such as a proxy's error page.
+    throw failure(`The service cannot be reached (HTTP ${response.status}).`, "unreachable", true);
+  }
+  const reply = JSON.parse(text);
+  if (!response.ok) throw failure(`The service says: ${reply.error}.`, "refusing", response.status >= 500);
   return reply;
 }
 
@@ -25,6 +41,16 @@ export function element(tag, properties = {}, ...children) {
 }
 
 export const span = (className, ...children) => element("span", { className }, ...children);
+
+export const button = (label, onclick, properties = {}) =>
+  element("button", { type: "button", onclick, ...properties }, label);
+
+/** Show `text` in a node, or with none hide it. An unchanged alert is not read out again. */
+export function say(selector, text = "") {
+  const node = find(selector);
+  if (node.textContent !== text) node.textContent = text;
+  node.hidden = !text;
+}
 
 export const nothing = (text) => element("li", { className: "nothing" }, text);
 
@@ -40,6 +66,7 @@ export async function every(seconds, task) {
 const formatter = (options) => new Intl.NumberFormat("en", options).format;
 export const whole = formatter({ maximumFractionDigits: 0 });
 export const brief = formatter({ maximumSignificantDigits: 3 });
+export const exact = formatter({ maximumSignificantDigits: 15 });
 export const percent = formatter({ style: "percent", maximumSignificantDigits: 2 });
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 

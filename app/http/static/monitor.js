@@ -1,12 +1,14 @@
 // The tiles, the similarity distribution and the rejected events.
-import { brief, call, counted, element, every, find, nothing, percent, span, whole } from "./common.js";
+import { brief, call, counted, element, every, find, nothing, percent, say, span, whole } from "./common.js";
 
 const HISTORY = 60; // Readings in a tile's chart, a second apart.
 const SMOOTHING = 3; // Readings that a rate is taken over.
+const PATIENCE = 5; // Seconds without a reply that count as an outage.
 const BARS = 40;
 const moment = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "medium" }).format;
 const readings = [];
 const series = { events: [], lag: [], latency: [], logins: [] };
+let drawnRejection, lastReply;
 
 function shape(tag, attributes, ...children) {
   const node = document.createElementNS(find("svg").namespaceURI, tag);
@@ -44,25 +46,27 @@ function drawTiles(stats, ready) {
   const p99 = milliseconds(stats.latency_p99);
 
   tile("events", rate("events"), whole, "", `${whole(stats.events)} since the start`);
-  if (stats.lag !== null) tile("lag", stats.lag, whole, "records", "in Kafka, not yet applied");
+  if (stats.lag !== null) tile("lag", stats.lag, whole, "records", "sent, and not yet in any list");
   else if (ready) tile("lag", 0, whole, "records", "no Kafka: events apply as they arrive");
   else tile("lag", null, whole, "records", "not known until the service is ready");
   tile("latency", milliseconds(stats.latency_p50), brief, "ms median",
-    p99 === null ? "no logins yet" : `99% within ${brief(p99)} ms`);
+    p99 === null ? "no list asked for yet" : `99% within ${brief(p99)} ms`);
   tile("logins", rate("logins"), whole, "",
-    `${trending} fell back to trending · ${whole(stats.stale)} stale`);
+    `${trending} were not personal${stats.stale ? ` · ${whole(stats.stale)} may have missed an event` : ""}`);
 }
 
 function drawRejections({ rejected, rejections }) {
-  const total = `${whole(rejected)} in all`;
-  if (find("#rejected .heading span").textContent === total) return; // Keep a selection alive.
+  const latest = `${rejected} ${rejections[0]?.time}`;
+  // Hold still while one is being read or copied.
+  if (latest === drawnRejection || find("#rejected ul").contains(getSelection().anchorNode) && !getSelection().isCollapsed) return;
+  drawnRejection = latest;
   const rows = rejections.map(({ time, place, reason, record }) => element(
     "li", {},
     span("reason", reason),
-    ...(record ? [element("span", { className: "record", title: record }, record)] : []),
+    ...(record ? [span("record", record)] : []),
     span("why", `${place} · ${moment(time * 1000)}`),
   ));
-  find("#rejected .heading span").replaceChildren(total);
+  find("#rejected .heading span").replaceChildren(`${whole(rejected)} in all`);
   find("#rejected ul").replaceChildren(...(rows.length ? rows : [nothing("None so far.")]));
 }
 
@@ -79,13 +83,13 @@ function coarsened({ edges, shares, threshold }) {
 
 function drawDistribution(distribution) {
   const { edges, shares, threshold } = coarsened(distribution);
-  const [width, height, left, roof, floor] = [290, 170, 40, 18, 152];
+  const [width, height, left, roof, floor] = [290, 170, 50, 18, 152];
   const chart = find("#distribution svg");
   const last = shares.findLastIndex((share) => share > 0);
   chart.setAttribute("viewBox", `0 0 ${width} ${height}`);
   if (last < 0) {
     chart.replaceChildren();
-    return find("#distribution p").replaceChildren("No two items share a rater yet.");
+    return find("#distribution p").replaceChildren("No two items share a user yet.");
   }
   // Strong pairs are rare and are the ones that matter, so heights are logarithmic.
   const decades = Math.ceil(0.2 - Math.log10(Math.min(...shares.filter((share) => share > 0))));
@@ -111,14 +115,27 @@ function drawDistribution(distribution) {
     shape("line", { class: "threshold", x1: x(threshold), x2: x(threshold), y1: roof - 4, y2: floor }),
     shape("text", { class: "threshold", ...label }, `threshold ${brief(threshold)}`),
   );
-  find("#distribution p").replaceChildren("Logins probe the pairs above the threshold, shown here for the latest one.");
+  find("#distribution p").replaceChildren("The latest list started from the pairs above the threshold.");
 }
 
 function showState(text, className = "") {
   Object.assign(find("#state"), { textContent: text, className: `state ${className}` });
 }
 
-every(1, () => call("status").then(({ ready, store, stats }) => {
+/** Figures from before an outage must not pass for live ones. */
+function showOutage(error) {
+  showState(error.state, "down");
+  const age = lastReply ? ` What you see is from ${moment(lastReply)}.` : "";
+  say("#outage", error.message + age);
+  readings.length = 0;
+  for (const name in series) tile(name, null, whole, "", "not known now");
+  document.body.classList.add("offline");
+}
+
+every(1, () => call("status", { seconds: PATIENCE }).then(({ ready, store, stats }) => {
+  lastReply = Date.now();
+  say("#outage");
+  document.body.classList.remove("offline");
   showState(...(ready ? ["ready", "ready"] : ["not ready"]));
   find("#totals").replaceChildren([
     counted(store.ratings, "rating"), counted(store.users, "user"), counted(store.items, "item"),
@@ -126,6 +143,6 @@ every(1, () => call("status").then(({ ready, store, stats }) => {
   ].join(" · "));
   drawTiles(stats, ready);
   drawRejections(stats);
-}, () => showState("unreachable", "down")));
+}, showOutage));
 
 every(3, () => call("distribution").then(drawDistribution, () => {})); // The state shows why.

@@ -136,6 +136,21 @@ def test_a_bad_body_gets_the_reason_and_writes_nothing(shared, url, body, reason
     assert shared.service.engine.profile("bob") == []
 
 
+def test_search_finds_titles_as_people_type_them(web):
+    titles = ["Her (2013)", "Léon: The Professional", "Matrix, The (1999)", "The Matrix Reloaded"]
+    titles += [f"There and Here {number}" for number in range(9)]
+    events = [{"type": "item", "item": n, "title": title} for n, title in enumerate(titles)]
+    web.post("/events", json=events + [{"user": "joanna", "item": n} for n in range(3, 13)])
+
+    def found(text):
+        return web.get("/search", params={"q": text}).json()
+
+    for text, title in zip(["Her", "leon", "The Matrix", "matr rel"], titles, strict=False):
+        assert found(text)["items"][0]["title"] == title
+    assert found("ann ")["users"] == ["ann", "joanna"]
+    assert found("(*") == {"users": [], "items": []}
+
+
 def test_metrics_count_what_happened(web):
     web.get("/users/ann/recommendations")
     web.get("/users/nobody/recommendations")
