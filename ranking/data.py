@@ -21,6 +21,14 @@ class Groups(NamedTuple):
     rows: Array
 
 
+class Sparse(NamedTuple):
+    """A matrix in compressed rows: row r is the entries `starts[r] : starts[r + 1]`."""
+
+    starts: Array
+    columns: Array
+    values: Array
+
+
 def starts_of(keys: Array, count: int) -> Array:
     """Where each key's run begins once `keys` are sorted, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(np.bincount(keys, minlength=count))])

@@ -101,7 +101,8 @@ def _listener(settings: Settings) -> socket.socket:
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        both = host == "::" and socket.has_dualstack_ipv6()  # Every address includes IPv4's.
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=both)
     except OSError as error:
         raise ToprecsError(
             f"cannot listen on {host}:{port}: {error.strerror}; choose another `host` or `port`"

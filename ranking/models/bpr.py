@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import Profile, TrainingData
+from toprecs.ranking.data import Profile, Sparse, TrainingData
 from toprecs.ranking.model import Epochs, Factors, LearningRate, Model, Options
 from toprecs.ranking.training.rounds import rounds
 from toprecs.ranking.training.sampling import Sampler, sample_better, sample_worse, sampler_for
@@ -68,7 +68,7 @@ class BPR(Model):
         users = 0.1 * rng.standard_normal((len(data.users), options.factors), np.float32)
         factors = 0.01 * rng.standard_normal((count, options.factors), np.float32)
         self.table = Items(factors, np.zeros(count, np.float32))
-        rows, rng_state = (data.starts, data.item, data.liking), rng.integers(2**63, size=1)
+        rows, rng_state = Sparse(data.starts, data.item, data.liking), rng.integers(2**63, size=1)
         # Adaptive sampling sorts the items again after about m·ln(m) pairs.
         sorts = math.ceil(len(data) / (10_000 + count * math.log(count)))
         penalty = options.regularisation
@@ -125,7 +125,7 @@ def ascend(
 
 @fast_kernel
 def _run_epoch(
-    rows: tuple[Array, ...],
+    rows: Sparse,
     order: Array,
     users: Array,
     items: Items,

@@ -1,12 +1,12 @@
 """A factorisation machine over the user, the item, the item's tags and the time."""
 
 from collections import Counter
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import Profile, TrainingData
+from toprecs.ranking.data import Profile, Sparse, TrainingData
 from toprecs.ranking.models.rating_model import FactorModel, FactorOptions, Weight
 from toprecs.ranking.training.bins import period_of, period_starts
 from toprecs.ranking.training.descent import ByUser, Side, epochs, random_side, sensitivity
@@ -24,14 +24,6 @@ class FMOptions(FactorOptions, frozen=True):
     regularisation: Weight = 1.15
     periods: Annotated[int, Meta(ge=1, le=1000)] = 10
     tags: Annotated[int, Meta(ge=0, le=10_000)] = 16
-
-
-class Features(NamedTuple):
-    """Item i is itself and its tags: `feature[starts[i] : starts[i + 1]]`, with their values x."""
-
-    starts: Array
-    feature: Array
-    value: Array
 
 
 class FM(FactorModel):
@@ -55,7 +47,7 @@ class FM(FactorModel):
         counts = (
             np.diff(rows.starts),
             np.bincount(
-                features.feature, ratings.repeat(np.diff(features.starts)) * features.value**2
+                features.columns, ratings.repeat(np.diff(features.starts)) * features.values**2
             ),
             np.bincount(period[period >= 0], minlength=len(self.period_starts) + 1),
         )
@@ -65,8 +57,8 @@ class FM(FactorModel):
             self.regularise(rate, users, items, periods)
         self.table, self.periods = merged(features, items.table), periods.table
 
-    def _features(self, data: TrainingData) -> Features:
-        """The features of each item, and last of the unknown item, which has no tags."""
+    def _features(self, data: TrainingData) -> Sparse:
+        """Each item's features, itself and its tags, with their x. The unknown item is last."""
         tags = [dict.fromkeys(data.tags.get(item, ())) for item in self.items]
         common = Counter(tag for own in tags for tag in own).most_common()
         number = {
@@ -78,7 +70,7 @@ class FM(FactorModel):
             feature += [item, *kept]
             value += [1.0, *(CONTEXT / len(kept) ** 0.5 for _ in kept)]
             starts.append(len(feature))
-        return Features(np.array(starts), np.array(feature), np.array(value, np.float32))
+        return Sparse(np.array(starts), np.array(feature), np.array(value, np.float32))
 
     def estimate(self, profile: Profile, items: Array) -> Array:
         then = period_of(self.period_starts, profile.times)
@@ -96,9 +88,9 @@ def _join(total: Array, x: Float32, row: Array) -> None:
 
 
 @fast_step
-def _join_item(total: Array, features: Features, item: int, table: Array) -> None:
+def _join_item(total: Array, features: Sparse, item: int, table: Array) -> None:
     for place in range(features.starts[item], features.starts[item + 1]):
-        _join(total, features.value[place], table[features.feature[place]])
+        _join(total, features.values[place], table[features.columns[place]])
 
 
 @fast_step
@@ -111,7 +103,7 @@ def _learn(side: Side, feature: int, x: Float32, total: Array, step_size: Float3
 
 
 @fast_kernel
-def merged(features: Features, table: Array) -> Array:
+def merged(features: Sparse, table: Array) -> Array:
     """One row for each item, that acts as all its features do."""
     result = np.zeros((len(features.starts) - 1, table.shape[1]), np.float32)
     for item in range(len(result)):
@@ -133,7 +125,7 @@ def dated(table: Array, items: Array, periods: Array, period: Array) -> Array:
 def run_epoch(
     rows: ByUser,
     period: Array,
-    features: Features,
+    features: Sparse,
     order: Array,
     users: Side,
     items: Side,
@@ -154,4 +146,4 @@ def run_epoch(
             _learn(users, user, ONE, total, step_size)
             _learn(periods, period[row], CONTEXT, total, step_size)
             for place in range(features.starts[item], features.starts[item + 1]):
-                _learn(items, features.feature[place], features.value[place], total, step_size)
+                _learn(items, features.columns[place], features.values[place], total, step_size)

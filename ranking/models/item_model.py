@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import Profile, TrainingData, grouped, starts_of
+from toprecs.ranking.data import Profile, Sparse, TrainingData, grouped, starts_of
 from toprecs.ranking.model import Candidates, Model, Options
 from toprecs.ranking.training.rounds import blocks
 from toprecs.state.kernels.jit import Array, inline_step, kernel
@@ -117,18 +117,17 @@ def gram(data: TrainingData, places: Array, power: float) -> Array:
     rows = np.flatnonzero((places[data.item] >= 0) & (data.liking > 0))
     user, item = data.user[rows], places[data.item[rows]]
     weight = data.liking[rows].astype(np.float32) ** power
-    starts, raters = starts_of(user, len(data.users)), grouped(item, size)
-    columns = raters.starts, user[raters.rows], weight[raters.rows]
+    starts, order = grouped(item, size)
+    by_item = Sparse(starts, user[order], weight[order])
+    by_user = Sparse(starts_of(user, len(data.users)), item.view(np.uint32), weight)
     table = np.zeros((size, size), np.float32)
     for block in blocks(size, 256):
-        _add_rows(table, block.start, block.stop, columns, (starts, item.view(np.uint32), weight))
+        _add_rows(table, block.start, block.stop, by_item, by_user)
     return table
 
 
 @kernel
-def _add_rows(
-    table: Array, first: int, last: int, by_item: tuple[Array, ...], by_user: tuple[Array, ...]
-) -> None:
+def _add_rows(table: Array, first: int, last: int, by_item: Sparse, by_user: Sparse) -> None:
     item_starts, raters, rater_weights = by_item
     user_starts, items, weights = by_user
     for item in range(first, last):

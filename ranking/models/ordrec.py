@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from toprecs.ranking.data import Profile, TrainingData
+from toprecs.ranking.data import Profile, Sparse, TrainingData
 from toprecs.ranking.model import Epochs, LearningRate
 from toprecs.ranking.models.rating_model import FactorModel, FactorOptions, Weight
 from toprecs.ranking.training.bins import grades_of, nearest_grade
@@ -60,7 +60,7 @@ class OrdRec(FactorModel):
         own = np.tile(self.thresholds, (len(data.users), 1))
         users, items = random_sides(rows, len(data.items), options.factors, rng)
         for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
-            run_epoch(rows.starts, rows.item, grade, order, users, items, own, rate)
+            run_epoch(Sparse(rows.starts, rows.item, grade), order, users, items, own, rate)
             self.regularise(rate, users, items)
             self.thresholds = own.mean(0)
             shrink_to(
@@ -102,16 +102,10 @@ def _odds(y: float) -> float:
 
 @fast_kernel
 def run_epoch(
-    starts: Array,
-    item: Array,
-    grade: Array,
-    order: Array,
-    users: Side,
-    items: Side,
-    thresholds: Array,
-    rate: Float32,
+    graded: Sparse, order: Array, users: Side, items: Side, thresholds: Array, rate: Float32
 ) -> None:
     """One epoch up the log likelihood. Thresholds take one step for all of a user's ratings."""
+    starts, item, grade = graded
     scratch = np.zeros((3, thresholds.shape[1] + 2))
     cuts, odds, slopes = scratch[0], scratch[1], scratch[2]
     for user in order:
@@ -167,7 +161,7 @@ def fold_in(
         item[row] = row
     for epoch in range(count):
         rate = np.float32(FOLD_IN_RATE * (1 - epoch / count))
-        run_epoch(starts, item, grade, order, user, items, thresholds, rate)
+        run_epoch(Sparse(starts, item, grade), order, user, items, thresholds, rate)
         shrink(user, rate, penalties[0], penalties[1])
         shrink_to(thresholds, user.step_scale, common, rate * penalties[2])
     return user.table[0], thresholds[0]

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import Profile, TrainingData
+from toprecs.ranking.data import Profile, Sparse, TrainingData
 from toprecs.ranking.model import Epochs, Factors, LearningRate, Options
 from toprecs.ranking.models.rating_model import RatingModel, Weight
 from toprecs.ranking.training.bins import grades_of, nearest_grade
@@ -64,12 +64,11 @@ class RBM(RatingModel):
         visible = side_of(np.log(counts + PRIOR_RATINGS * overall, dtype=np.float32), counts.sum(1))
         weights = 0.01 * rng.standard_normal((*counts.shape, options.factors), np.float32)
         self.machine = Machine(weights, visible.table, np.zeros(options.factors, np.float32))
+        graded = Sparse(rows.starts, unit, grade)
         schedule = epochs(rows, options.epochs, options.learning_rate, rng)
         for epoch, (order, rate) in enumerate(schedule):
             chain = 1 + epoch * options.gibbs_steps // options.epochs
-            run_epoch(
-                rows.starts, unit, grade, order, self.machine, visible.step_scale, rate, chain, rng
-            )
+            run_epoch(graded, order, self.machine, visible.step_scale, rate, chain, rng)
             weights /= 1 + rate * options.regularisation
 
     def estimate(self, profile: Profile, items: Array) -> Array:
@@ -125,9 +124,7 @@ def _lower_energy(
 
 @fast_kernel
 def run_epoch(
-    starts: Array,
-    unit: Array,
-    grade: Array,
+    graded: Sparse,
     order: Array,
     machine: Machine,
     step_scale: Array,
@@ -136,6 +133,7 @@ def run_epoch(
     rng: np.random.Generator,
 ) -> None:
     """One epoch of contrastive divergence, with `chain` Gibbs steps from each user's ratings."""
+    starts, unit, grade = graded
     scratch = np.zeros((3, len(machine.hidden)), np.float32)
     positive, negative, state = scratch[0], scratch[1], scratch[2]
     chances, all_sampled = np.zeros(machine.visible.shape[1]), grade.copy()

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from toprecs.ranking.data import grouped
+from toprecs.ranking.data import Sparse, grouped
 from toprecs.ranking.model import Epochs, Penalty
 from toprecs.ranking.models.item_model import ItemModel, ItemOptions, TopReasons, offer_reason
 from toprecs.ranking.training.rounds import blocks
@@ -57,10 +57,10 @@ class SLIM(ItemModel):
         self.weights = weights[columns, slots][order]
 
     def weighted_sum(self, rows: Array, weights: Array) -> Array:
-        return _weighted_sum(self.starts, self.targets, self.weights, rows, weights)
+        return _weighted_sum(Sparse(self.starts, self.targets, self.weights), rows, weights)
 
     def explain(self, rows: Array, weights: Array, columns: Array, best: TopReasons) -> None:
-        _explain(self.starts, self.targets, self.weights, rows, weights, columns, best)
+        _explain(Sparse(self.starts, self.targets, self.weights), rows, weights, columns, best)
 
 
 @fast_kernel
@@ -102,9 +102,8 @@ def _descend(
 
 
 @fast_kernel
-def _weighted_sum(
-    starts: Array, targets: Array, values: Array, rows: Array, weights: Array
-) -> Array:
+def _weighted_sum(table: Sparse, rows: Array, weights: Array) -> Array:
+    starts, targets, values = table
     scores = np.zeros(len(starts) - 1, np.float32)
     for entry in range(len(rows)):
         row, weight = rows[entry], np.float32(weights[entry])
@@ -115,15 +114,8 @@ def _weighted_sum(
 
 
 @fast_kernel
-def _explain(
-    starts: Array,
-    targets: Array,
-    values: Array,
-    rows: Array,
-    weights: Array,
-    columns: Array,
-    best: TopReasons,
-) -> None:
+def _explain(table: Sparse, rows: Array, weights: Array, columns: Array, best: TopReasons) -> None:
+    starts, targets, values = table
     slots = np.zeros(len(starts), np.int32)
     for slot in range(len(columns)):
         slots[columns[slot]] = slot + 1

@@ -1,10 +1,8 @@
 """TrustSVD: SVD++ that also learns from whom a user trusts."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from toprecs.ranking.data import Profile, TrainingData, grouped
+from toprecs.ranking.data import Profile, Sparse, TrainingData, grouped
 from toprecs.ranking.models.rating_model import Weight
 from toprecs.ranking.models.svdpp import (
     Pooled,
@@ -37,14 +35,6 @@ class TrustSVDOptions(SVDppOptions, frozen=True):
     trustee_regularisation: Weight = 10.0
 
 
-class Links(NamedTuple):
-    """User u trusts `trusted[starts[u] : starts[u + 1]]`, each with its weight."""
-
-    starts: Array
-    trusted: Array
-    weight: Array
-
-
 class TrustSVD(SVDpp):
     """SVD++ with Σ w_v / √t added to the user's factors, over the t users v whom they trust.
 
@@ -63,8 +53,8 @@ class TrustSVD(SVDpp):
         # A w_v answers for its share of the ratings of each user who trusts v.
         trusts = np.diff(links.starts)
         shares = (np.diff(rows.starts) / trusts.clip(1)).repeat(trusts)
-        trustees = zero_side(np.bincount(links.trusted, shares, len(self.users)), options.factors)
-        terms = implicit, Pooled(links.starts, links.trusted, trustees)
+        trustees = zero_side(np.bincount(links.columns, shares, len(self.users)), options.factors)
+        terms = implicit, Pooled(links.starts, links.columns, trustees)
         for order, rate in epochs(rows, options.epochs, options.learning_rate, rng):
             run_epoch(rows, order, users, items, terms, rate)
             trust_epoch(links, order, users, trustees, rate * np.float32(options.trust_weight))
@@ -74,8 +64,8 @@ class TrustSVD(SVDpp):
         self.table, self.implicit = items.table, implicit.side.table
         self.trustees = trustees.table
 
-    def _links(self, data: TrainingData) -> Links:
-        """The links from users who have rated. Those they trust join the model's users."""
+    def _links(self, data: TrainingData) -> Sparse:
+        """Each rater's trust in others, who then join the model's users."""
         index = {user: number for number, user in enumerate(data.users)}
         links = [link for link in data.trust if link[0] in index and link[2] > 0]
         truster = np.array([index[link[0]] for link in links], np.int32)
@@ -83,7 +73,7 @@ class TrustSVD(SVDpp):
         weight = np.array([link[2] for link in links], np.float32)
         self.users = list(index)
         starts, order = grouped(truster, len(data.users))
-        return Links(starts, trusted[order], weight[order])
+        return Sparse(starts, trusted[order], weight[order])
 
     def estimate(self, profile: Profile, items: Array) -> Array:
         if not len(profile.trusted):
@@ -101,16 +91,16 @@ class TrustSVD(SVDpp):
 
 
 @fast_kernel
-def trust_epoch(links: Links, order: Array, users: Side, trustees: Side, rate: Float32) -> None:
+def trust_epoch(links: Sparse, order: Array, users: Side, trustees: Side, rate: Float32) -> None:
     """One epoch on ½Σ(trust_uv − w_v·p_u)², in steps that never overshoot."""
     for user in order:
         own = users.table[user, :-1]
         for link in range(links.starts[user], links.starts[user + 1]):
-            trusted = links.trusted[link]
+            trusted = links.columns[link]
             theirs = trustees.table[trusted, :-1]
             sensitivity = users.step_scale[user] * dot(theirs, theirs) + trustees.step_scale[
                 trusted
             ] * dot(own, own)
-            step_size = rate * (links.weight[link] - dot(own, theirs)) / (1 + rate * sensitivity)
+            step_size = rate * (links.values[link] - dot(own, theirs)) / (1 + rate * sensitivity)
             add(own, step_size * users.step_scale[user], theirs)
             add(theirs, step_size * trustees.step_scale[trusted], own)

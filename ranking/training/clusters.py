@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toprecs.ranking.data import Sparse
 from toprecs.ranking.training.bins import grades_of, nearest_grade
 from toprecs.ranking.training.descent import ByUser
 from toprecs.ranking.training.rounds import rounds
@@ -50,7 +51,7 @@ def cocluster(
 
 def em_round(clusters: Clusters, rows: ByUser, grade: Array, users: Array, sample: int) -> Clusters:
     """One round of EM on the first `sample` of each user's ratings. It changes `users` in place."""
-    masses = _expected_counts(rows.starts, rows.item, grade, users, *clusters[1:], sample)
+    masses = _expected_counts(Sparse(rows.starts, rows.item, grade), users, *clusters[1:], sample)
     smoothed = (mass + PRIOR for mass in masses)
     return Clusters(clusters.grades, *(mass / mass.sum(0) for mass in smoothed))
 
@@ -72,15 +73,9 @@ def _posterior(user: Array, item: Array, rating: Array, shares: Array) -> Float3
 
 @fast_kernel
 def _expected_counts(
-    starts: Array,
-    item: Array,
-    grade: Array,
-    users: Array,
-    items: Array,
-    ratings: Array,
-    sample: int,
+    graded: Sparse, users: Array, items: Array, ratings: Array, sample: int
 ) -> tuple[Array, Array]:
-    count = users.shape[1]
+    (starts, item, grade), count = graded, users.shape[1]
     by_item, by_grade = np.zeros(items.shape, np.float32), np.zeros(ratings.shape, np.float32)
     shares, own = np.zeros(count, np.float32), np.zeros(ratings.shape, np.float32)
     for user in range(len(users)):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
+from toprecs.ranking.data import Sparse
 from toprecs.ranking.training.descent import Side
 from toprecs.ranking.training.rounds import blocks
 from toprecs.ranking.training.vectors import Float32, add
@@ -22,14 +23,6 @@ class Neighbours(NamedTuple):
 
     rows: Array
     weights: Array
-
-
-class Sparse(NamedTuple):
-    """A matrix in compressed rows."""
-
-    starts: Array
-    columns: Array
-    values: Array
 
 
 def tag_vectors(names: Sequence[str], tags: Mapping[str, Sequence[str]]) -> Any:

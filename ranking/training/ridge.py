@@ -17,20 +17,13 @@ def ridge(design: Array, targets: Array, penalties: Array) -> Array:
     factorising its Gram matrix, and grows only linearly with the number of factors.
     """
     vectors = np.zeros((4, design.shape[1]), np.float32)
-    _descend(design, targets, penalties, vectors[0], vectors[1], vectors[2], vectors[3])
+    _descend(design, targets, penalties, vectors)
     return vectors[0]  # type: ignore[no-any-return]
 
 
 @fast_step
-def _descend(
-    design: Array,
-    targets: Array,
-    penalties: Array,
-    solution: Array,
-    slope: Array,
-    direction: Array,
-    curved: Array,
-) -> None:
+def _descend(design: Array, targets: Array, penalties: Array, vectors: Array) -> None:
+    solution, slope, direction, curved = vectors[0], vectors[1], vectors[2], vectors[3]
     for row in range(len(design)):
         add(slope, np.float32(targets[row]), design[row])
     squared_slope = previous = dot(slope, slope)

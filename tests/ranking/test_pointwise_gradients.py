@@ -8,6 +8,7 @@ from descents import ITEMS, ORDER, RATE, USERS, affinity, any_side, assert_desce
 from planted import finite_differences
 from scipy.special import expit, logsumexp
 
+from toprecs.ranking.data import Sparse
 from toprecs.ranking.models import fm, ordrec, rbm, svdpp, timesvdpp, trustsvd
 from toprecs.ranking.training import descent
 from toprecs.ranking.training.descent import Side
@@ -73,7 +74,7 @@ def test_trustsvd(rng):
     implicit, trustees = unbiased(any_side(rng, ITEMS)), unbiased(any_side(rng, USERS))
     truster, trusted = np.array([0, 0, 2, 3, 3, 3]), np.array([1, 4, 1, 0, 1, 2], np.int32)
     weight = rng.random(6, np.float32)
-    links = trustsvd.Links(np.searchsorted(truster, np.arange(USERS + 1)), trusted, weight)
+    links = Sparse(np.searchsorted(truster, np.arange(USERS + 1)), trusted, weight)
 
     def epoch():
         rated = svdpp.Pooled(rows.starts, rows.item, implicit)
@@ -118,7 +119,7 @@ def test_fm(rng):
     owned = [[0, 6, 7], [1], [2, 7], [3, 6], [4], [5, 6, 7]]
     feature = np.concatenate(owned)
     x = np.where(feature < ITEMS, 1, rng.uniform(0.3, 1, len(feature))).astype(np.float32)
-    features = fm.Features(np.cumsum([0, *map(len, owned)]), feature, x)
+    features = Sparse(np.cumsum([0, *map(len, owned)]), feature, x)
     period = rng.integers(3, size=len(user))
     sides = any_side(rng, USERS), any_side(rng, ITEMS + 2), any_side(rng, 3)
 
@@ -153,7 +154,9 @@ def test_ordrec(rng):
         return -np.log(chances[np.arange(len(user)), grade]).sum()
 
     def epoch():
-        ordrec.run_epoch(rows.starts, rows.item, grade, ORDER, users, items, thresholds.table, RATE)
+        ordrec.run_epoch(
+            Sparse(rows.starts, rows.item, grade), ORDER, users, items, thresholds.table, RATE
+        )
 
     assert_descends(epoch, loss, users, items, thresholds)
 
@@ -173,7 +176,9 @@ def test_long_rbm_chains_follow_the_likelihood_on_average(rng):
 
     rate, same_user = np.float32(0.02 / repeats), np.zeros(repeats, np.int64)
     step_scale = np.ones(2, np.float32)
-    rbm.run_epoch(np.array([0, 2]), units, grades, same_user, machine, step_scale, rate, 10, rng)
+    rbm.run_epoch(
+        Sparse(np.array([0, 2]), units, grades), same_user, machine, step_scale, rate, 10, rng
+    )
     gradients = (
         finite_differences(lambda weights: likelihood(weights, *before[1:]), before[0]),
         finite_differences(lambda visible: likelihood(before[0], visible, before[2]), before[1]),

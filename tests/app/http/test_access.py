@@ -1,5 +1,7 @@
 """Who may use the API."""
 
+import socket
+
 import httpx
 import pytest
 from serving import JSON, running
@@ -25,6 +27,12 @@ def test_any_address_but_loopback_needs_a_token(host):
     with pytest.raises(InvalidInput, match="token"):
         check(load_settings({"host": host}))
     check(load_settings({"host": host, "token": TOKEN}))
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="this machine has no IPv6")
+def test_every_ipv6_address_includes_ipv4(serving):
+    port = serving(host="::", token=TOKEN).base_url.port
+    assert httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).status_code == 200
 
 
 def test_the_default_address_is_loopback(shared):
