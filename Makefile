@@ -19,7 +19,8 @@ broker: $(VENV)/.installed-broker
 	$(BIN)/python tests/support/broker.py
 
 faults: $(VENV)/.installed-dev
-	LONG_FAULTS=200 $(BIN)/python -m pytest tests/system/test_faults.py --capture=no
+	LONG_FAULTS=200 $(BIN)/python -m pytest tests/system/test_faults.py --junitxml build/faults.xml
+	$(BIN)/python -m benchmarks.faults build/faults.xml
 
 lint: $(VENV)/.installed-dev types
 	$(BIN)/ruff check

@@ -49,5 +49,7 @@ def configure(level: str = "info", style: str = "auto") -> None:
     logging.captureWarnings(True)
     ours = logging.getLogger("toprecs")
     ours.setLevel(level.upper())
-    # Libraries only ever warn: kafka-python's debug lines hold its settings, passwords included.
+    # kafka-python logs every retry as an error. The service says what matters, once.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    # Libraries only ever warn.
     logging.getLogger().setLevel(max(ours.level, logging.WARNING))

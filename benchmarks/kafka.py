@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from tests.broker import running_broker
+from tests.support.broker import running_broker
 
 from benchmarks.data import public
 from benchmarks.report import write_table

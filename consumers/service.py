@@ -16,7 +16,7 @@ from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import Answer, Login
 
 if TYPE_CHECKING:
-    from toprecs.consumers.kafka.runtime import KafkaLink
+    from toprecs.consumers.kafka.runtime import KafkaRuntime
 
 
 class Service:
@@ -37,13 +37,13 @@ class Service:
         self.stats = Stats()
         self.ingest = IngestConsumer(engine, self.stats)
         self.queries = QueryConsumer(engine, self.stats, login_ttl=login_ttl)
-        self._link: KafkaLink | None = None
+        self._kafka: KafkaRuntime | None = None
         if kafka and kafka.servers:
-            from toprecs.consumers.kafka import runtime as link  # kafka-python is slow to import.
+            from toprecs.consumers.kafka import runtime  # kafka-python is slow to import.
 
-            self._link = link.KafkaLink(self.ingest, self.queries, kafka)
+            self._kafka = runtime.KafkaRuntime(self.ingest, self.queries, kafka)
             self.queries.wait_until_fresh = partial(
-                self._link.follower.wait_until_fresh, fresh_wait
+                self._kafka.freshness.wait_until_fresh, fresh_wait
             )
         self._compiled = False
         self._stopping = threading.Event()
@@ -62,7 +62,7 @@ class Service:
     def ready(self) -> bool:
         """Whether answers will be quick and current: compiled, connected and caught up."""
         running = self._compiled and not self._stopping.is_set()
-        return running and (not self._link or self._link.ready)
+        return running and (not self._kafka or self._kafka.ready)
 
     def start(self) -> None:
         """Begin in the background, and return at once."""
@@ -88,8 +88,8 @@ class Service:
 
     def submit(self, events: list[Event]) -> None:
         """Return once checked events are durable: in the topic if there is one, else stored."""
-        if self._link:
-            self._link.submit(events)
+        if self._kafka:
+            self._kafka.submit(events)
         else:
             self.engine.apply(events)
             self.stats.applied(len(events))
@@ -117,8 +117,8 @@ class Service:
                 retrainer = Retrainer(self.engine)
                 retrainer.start()
                 undo.callback(retrainer.stop)
-            if self._link:
-                undo.enter_context(self._link.running(self._thread))
+            if self._kafka:
+                undo.enter_context(self._kafka.running(self._thread))
             self._stopping.wait()
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:

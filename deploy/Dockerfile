@@ -1,7 +1,8 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t toprecs .
 FROM python:3.11-slim AS build
 COPY . /src
-RUN python -m venv /opt/toprecs && /opt/toprecs/bin/pip install --no-cache-dir /src
+RUN python -m venv /opt/toprecs \
+    && /opt/toprecs/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
 
 FROM python:3.11-slim
 COPY --from=build /opt/toprecs /opt/toprecs

@@ -35,6 +35,8 @@ services:
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       # Or a producer that starts first would create `ratings` with a week's retention.
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
+      # Stores sync every write. After a power cut, a broker that did not would be behind them.
+      KAFKA_LOG_FLUSH_INTERVAL_MESSAGES: 1
       KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1

@@ -128,10 +128,10 @@ def _require_topic(settings: Settings) -> None:
 
 
 def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
-    from toprecs.cli.kafka import send
+    from toprecs.cli.kafka import send, service_scale
     from toprecs.stream.files.recording import ANY_SCALE
 
-    events = convert_events(given, settings.scale or ANY_SCALE, time.time)
+    events = convert_events(given, service_scale(settings) or ANY_SCALE, time.time)
     for event, fields in zip(events, given, strict=True):
         if "time" not in fields:
             event.time = None  # The broker's clock orders it among the others, not this machine's.

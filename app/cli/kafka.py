@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -11,15 +12,17 @@ import click
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.output import SHOWN_BAD_ROWS, counted, note, report_bad_rows, say_json_lines
 from toprecs.settings import Settings
-from toprecs.stream.events import Event
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Event, Scale
 from toprecs.stream.logins import Login
 
 SERVICE = ("kafka.group", "host", "port", "fresh_wait", "login_ttl", "log_level", "log_format")
+REMEDIES = ("kafka.from_oldest", "kafka.replace_scale", "kafka.skip_damaged")
 SEND_PATIENCE = 60.0
 """Seconds, which let a long import outlast a broker's restart."""
 
 
-@command("data", *KAFKA, *SERVICE, *ENGINE)
+@command("data", *KAFKA, *SERVICE, *REMEDIES, *ENGINE)
 @click.option("--purge", is_flag=True, help="First erase forgotten users from the data folder.")
 def serve(settings: Settings, purge: bool) -> None:
     """Run the service. Without --kafka, events come by HTTP alone."""
@@ -51,7 +54,7 @@ def record(settings: Settings) -> int:
     from toprecs.stream.progress import progress
     from toprecs.stream.records import Rejection
 
-    entries = capture(settings.kafka, settings.scale or ANY_SCALE)
+    entries = capture(settings.kafka, service_scale(settings) or ANY_SCALE)
     bad: list[Rejection] = []
     bad_count = good_count = 0
     with progress("Recording") as bar:
@@ -65,6 +68,28 @@ def record(settings: Settings) -> int:
             bar.update(len(batch))
     note(f"Recorded {counted(good_count, 'line')}.")
     return report_bad_rows([f"{entry.origin}: {entry.reason}" for entry in bad], bad_count)
+
+
+def service_scale(settings: Settings) -> Scale | None:
+    """The scale that the instances have published, if it can be read; else the setting."""
+    from toprecs.stream.kafka.cluster import open_cluster
+    from toprecs.stream.kafka.settings import KafkaRefused
+    from toprecs.stream.kafka.shared import SharedSettings, about
+
+    shared, published = SharedSettings(settings.kafka), None
+    with open_cluster(settings.kafka) as cluster, suppress(KafkaRefused):
+        if ratings := cluster.describe(settings.kafka.ratings):
+            shared.refresh(cluster)
+            published = shared.values.get(about(ratings, "scale"))
+    if not published:
+        return settings.scale
+    low, high = published
+    if settings.scale not in (None, (low, high)):
+        raise InvalidInput(
+            f"the service's scale is {low:g} to {high:g}, and `scale` names another; "
+            "leave it out, or check --kafka and --prefix"
+        )
+    return low, high
 
 
 def send(settings: Settings, batches: Iterable[Sequence[Event | Login]]) -> None:

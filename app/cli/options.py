@@ -26,9 +26,15 @@ def _option(setting: Setting, shown: bool) -> click.Option:
     choices = [kind.values for kind in setting.kinds if isinstance(kind, inspect.LiteralType)]
     number = setting.takes((inspect.IntType, inspect.FloatType))
     metavar = "|".join(map(str, choices[0])) if choices else "N" if number else "TEXT"
-    default = "" if setting.default is None else f"  [default: {setting.default}]"
+    default = (
+        ""
+        if setting.default is None or setting.default is False
+        else f"  [default: {setting.default}]"
+    )
     return click.Option(
         [flag(setting), setting.variable.lower()],
+        is_flag=setting.takes(inspect.BoolType) or None,
+        default=None,
         metavar=_METAVARS.get(setting.name, metavar),
         help=f"{setting.description[:1].upper()}{setting.description[1:]}.{default}",
         hidden=not shown,

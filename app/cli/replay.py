@@ -50,10 +50,10 @@ def replay(
 def _send(
     settings: Settings, given: dict[str, Any], rate: float | None, speed: float | None
 ) -> int:
-    from toprecs.cli.kafka import send
+    from toprecs.cli.kafka import send, service_scale
     from toprecs.stream.files.sources import batched, paced
 
-    source, tally = read_source(given, settings.scale), Counter[str]()
+    source, tally = read_source(given, service_scale(settings)), Counter[str]()
     batches = paced(source, rate=rate, speed=speed) if rate or speed else batched(source, 200_000)
     send(settings, _tallied(batches, tally, source.total))
     say(

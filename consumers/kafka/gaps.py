@@ -1,11 +1,11 @@
-"""The checks that a store and its topic still tell one story. Each refusal names its remedy."""
+"""The checks that the stored offsets still exist in the topics. Each refusal names its remedy."""
 
 import logging
 
 from toprecs.consumers.engine import Engine
 from toprecs.state.store.log import Position
-from toprecs.stream.kafka.cluster import Cluster, Offsets, Topic
-from toprecs.stream.kafka.settings import GapError
+from toprecs.stream.kafka.cluster import UNCLEAN_ELECTION, Cluster, Topic
+from toprecs.stream.kafka.settings import GapError, KafkaRefused
 
 log = logging.getLogger(__name__)
 
@@ -16,10 +16,10 @@ REPUBLISH = (
 )
 
 
-def stored_position(engine: Engine) -> Position | None:
-    """Where the store stands in its topic, if it has read anything."""
-    position = engine.position
-    return position if position and any(position.offsets.values()) else None
+def stored(engine: Engine) -> dict[str, Position]:
+    """Where the store stands in each topic of which it has read anything."""
+    positions = [engine.position, *engine.position.sources] if engine.position else []
+    return {position.topic: position for position in positions if any(position.offsets.values())}
 
 
 def check_store(engine: Engine, name: str) -> None:
@@ -29,62 +29,72 @@ def check_store(engine: Engine, name: str) -> None:
             f"the store holds local writes that {name} never saw, and other instances would lack "
             f"them; {REPUBLISH}"
         )
-    position = stored_position(engine)
-    if position and position.topic != name:
+    if engine.position and stored(engine) and engine.position.topic != name:
         raise GapError(
-            f"the store follows {position.topic}, not {name}; "
+            f"the store follows {engine.position.topic}, not {name}; "
             "set `prefix` back, or serve from an empty folder"
         )
 
 
-def check_identity(topic: Topic | None, position: Position | None) -> None:
-    """The topic must be the very one that the store has read."""
-    if not position:
-        return
-    if not topic:
-        raise GapError(
-            f"{position.topic} was deleted, or this is another cluster; "
-            f"check --kafka, or {REPUBLISH}"
-        )
-    if topic.id != position.topic_id or position.offsets.keys() - topic.partitions:
-        raise GapError(
-            f"{topic.name} was re-created since the store read it, or this is another cluster; "
-            f"check --kafka, or {REPUBLISH}"
-        )
+def check_identities(cluster: Cluster, names: list[str], engine: Engine) -> None:
+    """Each topic must be the very one that the store has read."""
+    topics, positions = cluster.describe_all(names), stored(engine)
+    for name in positions.keys() & names:
+        topic, position = topics.get(name), positions[name]
+        if not topic:
+            raise GapError(
+                f"{name} was deleted, or this is another cluster; check --kafka, or {REPUBLISH}"
+            )
+        # An upgrade of the brokers gives ids to topics that had none.
+        other_id = topic.id and position.topic_id and topic.id != position.topic_id
+        if other_id or position.offsets.keys() - topic.partitions:
+            raise GapError(
+                f"{name} was re-created since the store read it, or this is another cluster; "
+                f"check --kafka, or {REPUBLISH}"
+            )
 
 
-def check_configuration(name: str, configuration: dict[str, str], advise: bool) -> None:
+def check_not_compacted(name: str, configuration: dict[str, str]) -> None:
     """Compaction keeps one record a key, and the key is the user."""
-    if "compact" in configuration["cleanup.policy"]:
+    if not (policy := configuration.get("cleanup.policy")):
+        raise KafkaRefused(
+            f"Kafka does not show the cleanup.policy of {name}, which must be delete"
+        )
+    if "compact" in policy:
         raise GapError(
             f"{name} is compacted, which drops all but each user's last record; set its "
             "cleanup.policy to delete, and send again whatever it has dropped"
         )
-    if advise and {configuration["retention.ms"], configuration["retention.bytes"]} != {"-1"}:
+
+
+def advise(topic: Topic, configuration: dict[str, str], fitting_replicas: int) -> None:
+    """Warn of what puts a topic that someone else made at risk."""
+    name, value = topic.name, configuration.get
+    if {value("retention.ms", "-1"), value("retention.bytes", "-1")} != {"-1"}:
         log.warning("%s has limited retention, so new instances will need a backup", name)
-    if advise and configuration["message.timestamp.type"] != "LogAppendTime":
+    if value("message.timestamp.type") != "LogAppendTime":
         log.warning("%s lacks LogAppendTime, so senders' clocks must be right", name)
+    if value(UNCLEAN_ELECTION) == "true":
+        log.warning("%s can lose acknowledged records; set %s=false", name, UNCLEAN_ELECTION)
+    if topic.replicas < fitting_replicas:
+        log.warning("%s has %d of the %d replicas that fit", name, topic.replicas, fitting_replicas)
+    elif topic.replicas >= 3 and value("min.insync.replicas") == "1":
+        log.warning("%s can lose acknowledged records; set min.insync.replicas=2", name)
 
 
-def check_offsets(cluster: Cluster, topic: Topic, position: Position | None) -> Offsets:
-    """The offset to read next in each partition, once it is known to be there."""
-    offsets = dict.fromkeys(topic.partitions, 0) | (position.offsets if position else {})
+def check_offsets(cluster: Cluster, topic: Topic, position: Position) -> None:
+    """The offset to read next in each partition must still be there."""
     starts, ends = cluster.starts(topic), cluster.ends(topic)
-    for partition, offset in offsets.items():
-        place = f"partition {partition} of {topic.name}"
-        if offset < starts[partition] and not position:
+    for number, offset in position.offsets.items():
+        place = f"partition {number} of {topic.name}"
+        start, end = starts[topic.name, number], ends[topic.name, number]
+        if offset < start:
             raise GapError(
-                f"the store is empty, and {place} no longer starts at 0 but at "
-                f"{starts[partition]}; {RESTORE}"
-            )
-        if offset < starts[partition]:
-            raise GapError(
-                f"offsets {offset} to {starts[partition] - 1} of {place} were lost to retention "
+                f"offsets {offset} to {start - 1} of {place} were lost to retention "
                 f"before the store read them; {RESTORE}"
             )
-        if offset > ends[partition]:
+        if offset > end:
             raise GapError(
-                f"{place} was truncated to offset {ends[partition]}, and the store has read up to "
+                f"{place} was truncated to offset {end}, and the store has read up to "
                 f"{offset}; {REPUBLISH}"
             )
-    return offsets

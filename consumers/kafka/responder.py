@@ -1,10 +1,8 @@
 """Answers the `logins` topic, as one member of the group that shares it."""
 
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,7 +10,8 @@ from kafka import errors
 
 from toprecs.consumers.logins import QueryConsumer, Reply
 from toprecs.stream.kafka.clients import consumer
-from toprecs.stream.kafka.reader import poll
+from toprecs.stream.kafka.compat import keep_membership
+from toprecs.stream.kafka.reader import Poller
 from toprecs.stream.kafka.sender import Sender
 from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings, KafkaUnavailable
 from toprecs.stream.logins import Refusal
@@ -29,10 +28,10 @@ _encode = msgspec.json.Encoder().encode
 def respond(
     queries: QueryConsumer,
     settings: KafkaSettings,
-    stopping: threading.Event,
+    wanted: Callable[[], bool],
     healthy: Callable[[], None],
 ) -> None:
-    """Reply to logins until told to stop."""
+    """Reply to logins for as long as that is `wanted`."""
     membership = {
         "group_id": settings.group_id,
         "auto_offset_reset": "earliest",
@@ -44,34 +43,26 @@ def respond(
         sender.connect()
         client.subscribe([settings.logins])
         commit_at, member_at = None, time.monotonic()
-        while not stopping.is_set():
-            records = list(chain.from_iterable(poll(client, settings.logins).values()))
-            if records:
+        poller = Poller(client, settings)
+        while wanted():
+            records, set_aside = poller.poll(settings.logins), poller.take_set_aside()
+            if records or set_aside:
                 # 1. Reply, and wait for the acknowledgements.
                 replies, rejected = queries.handle(records)
                 for reply in replies:
                     _send(sender, settings.recommendations, reply)
-                sender.publish(rejected)
+                sender.publish(rejected + set_aside)
                 commit_at = commit_at or time.monotonic() + COMMIT_SECONDS
             # 2. Only then commit: a crash between the two repeats a reply, and loses none.
             if commit_at and time.monotonic() >= commit_at:
                 client.commit_async()
                 commit_at = None
-            if _keep_membership(client):
+            if keep_membership(client):
                 member_at = time.monotonic()
                 healthy()
             elif time.monotonic() > member_at + JOIN_SECONDS:
                 raise KafkaUnavailable(f"cannot join the group {settings.group_id}")
         _commit_before_leaving(client)
-
-
-def _keep_membership(client: Any) -> bool:
-    """Whether it is a member now. An instance beyond the partitions is one, with none assigned."""
-    coordinator = client._coordinator
-    if coordinator.rejoining:
-        # kafka-python forgets a rebalance that new metadata began, if a poll ends halfway through.
-        coordinator.request_rejoin()
-    return bool(coordinator.stable()) and not coordinator.coordinator_unknown()
 
 
 def _send(sender: Sender, topic: str, reply: Reply) -> None:

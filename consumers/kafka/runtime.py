@@ -1,6 +1,7 @@
 """A service's whole use of Kafka: three loops that outlast the brokers, and a way to write."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,10 +10,12 @@ from functools import partial
 
 from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.kafka import gaps
+from toprecs.consumers.kafka.agreement import Agreement
 from toprecs.consumers.kafka.follower import Follower
+from toprecs.consumers.kafka.freshness import OUTAGE_SECONDS, Freshness
 from toprecs.consumers.kafka.responder import respond
+from toprecs.consumers.kafka.watcher import Watcher
 from toprecs.consumers.logins import QueryConsumer
-from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Forget
 from toprecs.stream.kafka.sender import Sender, pack
 from toprecs.stream.kafka.settings import KafkaSettings, KafkaUnavailable
@@ -22,33 +25,40 @@ log = logging.getLogger(__name__)
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 REMINDER_SECONDS = 60.0
 MILLISECOND = 0.001
+KAFKA_DEFAULT_BYTES = 2**20
 
 Loop = Callable[[Callable[[], None]], None]
 
 
-class KafkaLink:
+class KafkaRuntime:
     def __init__(
         self, ingest: IngestConsumer, queries: QueryConsumer, settings: KafkaSettings
     ) -> None:
         gaps.check_store(ingest.engine, settings.ratings)
-        if not ingest.engine.scale_is_set:
-            raise InvalidInput(
-                "a first start on Kafka must be told the scale, so that all instances agree: "
-                "add, for example, --scale 0,5"
-            )
-        self.follower = Follower(ingest, settings)
+        self.freshness = Freshness(ingest.stats)
+        agreement = Agreement(ingest.engine, settings)
+        self._watcher = Watcher(ingest.engine, settings, self.freshness, agreement)
+        self._follower = Follower(ingest, settings, self.freshness, agreement)
+        self._engine = ingest.engine
         self._queries = queries
         self._settings = settings
         self._stopping = threading.Event()
-        self._failing: set[str] = set()
+        self._failing_since: dict[str, float] = {}
         self._sender = Sender(settings)
         self._sending = threading.Lock()
 
     @property
     def ready(self) -> bool:
-        """Whether the store has caught up and every loop is running."""
-        follower = self.follower
-        return follower.connected and follower.caught_up.is_set() and not self._failing
+        """Whether it takes logins, and no loop has been failing for long."""
+        failing_since = min(self._failing_since.values(), default=math.inf)
+        return self._takes_logins() and time.monotonic() < failing_since + OUTAGE_SECONDS
+
+    @property
+    def readable(self) -> bool:
+        """Whether it is ready, or has only an outage to blame, so stale answers beat none."""
+        started_in_outage = "watch" in self._failing_since and bool(gaps.stored(self._engine))
+        cut_off = self.freshness.outage and (self.freshness.was_caught_up or started_in_outage)
+        return self._takes_logins() or cut_off
 
     @contextmanager
     def running(
@@ -58,8 +68,8 @@ class KafkaLink:
         watch, ingest, logins = (
             new_thread(name, partial(self._persist, name, loop))
             for name, loop in (
-                ("watch", self.follower.watch),
-                ("ingest", self.follower.read),
+                ("watch", self._watcher.run),
+                ("ingest", self._follower.run),
                 ("logins", self._respond),
             )
         )
@@ -71,7 +81,7 @@ class KafkaLink:
             # Logins end first, so that the last of them still get fresh answers.
             self._stopping.set()
             logins.join()
-            self.follower.stop()
+            self.freshness.stop()
             ingest.join()
             watch.join()
             with self._sending:
@@ -80,9 +90,9 @@ class KafkaLink:
     def submit(self, events: list[Event]) -> None:
         """Return once the topic has acknowledged every event."""
         with self._sending:
-            if not self.follower.connected:
+            if self.freshness.outage:
                 raise KafkaUnavailable("Kafka is out of reach, so nothing was written")
-            limit = int(self.follower.configuration["max.message.bytes"])
+            limit = int(self._watcher.configuration.get("max.message.bytes", KAFKA_DEFAULT_BYTES))
             # All is packed first, so that an event that is too large stops its whole call.
             for records, newest in [(pack(run, limit), _newest(run)) for run in _runs(events)]:
                 # Ingest clamps times to the record's, which has only whole milliseconds.
@@ -91,12 +101,18 @@ class KafkaLink:
                     self._sender.send(self._settings.ratings, key, value)
                 self._sender.flush()
 
-    def _respond(self, healthy: Callable[[], None]) -> None:
+    def _takes_logins(self) -> bool:
         # Joining the group any sooner would take logins from instances that can answer them.
-        while not (self.follower.connected and self.follower.caught_up.is_set()):
-            if self._stopping.wait(0.02):
-                return
-        respond(self._queries, self._settings, self._stopping, healthy)
+        return self.freshness.caught_up or self._watcher.alone
+
+    def _respond(self, healthy: Callable[[], None]) -> None:
+        def wanted() -> bool:
+            return self._takes_logins() and not self._stopping.is_set()
+
+        if wanted():
+            respond(self._queries, self._settings, wanted, healthy)
+        else:
+            self._stopping.wait(0.02)
 
     def _persist(self, name: str, loop: Loop) -> None:
         """Run a loop, and run it again with new clients whenever Kafka fails it."""
@@ -104,8 +120,7 @@ class KafkaLink:
 
         def healthy() -> None:
             nonlocal pause, remind_at
-            if name in self._failing:
-                self._failing.remove(name)
+            if self._failing_since.pop(name, None):
                 log.info("Kafka is back", extra={"loop": name})
                 pause, remind_at = FIRST_PAUSE, 0.0
 
@@ -113,7 +128,7 @@ class KafkaLink:
             try:
                 loop(healthy)
             except KafkaUnavailable as error:
-                self._failing.add(name)
+                self._failing_since.setdefault(name, time.monotonic())
                 if time.monotonic() >= remind_at:
                     log.warning("waiting for Kafka: %s", error, extra={"loop": name})
                     remind_at = time.monotonic() + REMINDER_SECONDS

@@ -28,12 +28,18 @@ _META = b"meta"
 _LOG_KEY = struct.Struct(">3sQI")  # "log", the batch's number, the part's number
 
 
-class Position(Struct):
+class Position(Struct, omit_defaults=True):
     """The next offset to read in each partition of a topic."""
 
     topic: str
     topic_id: str | None
     offsets: dict[int, int]
+    epochs: dict[int, int] = {}
+    """The leader epoch of the record before each offset, by which a truncation is noticed."""
+    starts: dict[int, int] = {}
+    """Where the store began to read, if not at 0."""
+    sources: "list[Position]" = []
+    """The same for the other topics that it reads."""
 
 
 class _Meta(Struct, frozen=True):

@@ -1,8 +1,6 @@
 """Opens kafka-python's clients with safe options, and turns their failures into ours."""
 
-import logging
 import ssl
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +10,7 @@ from kafka import KafkaConsumer, errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.kafka.compat import open_network
+from toprecs.stream.kafka.compat import UntrustedBroker, open_network
 from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings, KafkaUnavailable
 
 CONNECT_MS = 4000
@@ -20,48 +18,46 @@ REQUEST_MS = 10_000
 POLL_MS = 100
 METADATA_MS = 10_000
 _REFUSALS = (
-    errors.SaslAuthenticationFailedError,
-    errors.UnsupportedSaslMechanismError,
-    errors.InvalidReplicationFactorError,
-    errors.InvalidSessionTimeoutError,
+    errors.GroupMaxSizeReachedError,
+    errors.IllegalSaslStateError,
+    errors.IncompatibleBrokerVersion,
+    errors.InconsistentGroupProtocolError,
+    errors.InvalidConfigurationError,
+    errors.InvalidGroupIdError,
+    errors.InvalidPartitionsError,
     errors.InvalidRecordError,
+    errors.InvalidReplicationAssignmentError,
+    errors.InvalidReplicationFactorError,
+    errors.InvalidRequestError,
+    errors.InvalidRequiredAcksError,
+    errors.InvalidSessionTimeoutError,
+    errors.InvalidTimestampError,
     errors.InvalidTopicError,
+    errors.KafkaConfigurationError,
     errors.MessageSizeTooLargeError,
     errors.PolicyViolationError,
+    errors.RecordListTooLargeError,
+    errors.SaslAuthenticationFailedError,
+    errors.UnrecognizedBrokerVersion,
+    errors.UnsupportedCodecError,
+    errors.UnsupportedCompressionTypeError,
+    errors.UnsupportedForMessageFormatError,
+    errors.UnsupportedSaslMechanismError,
+    errors.UnsupportedVersionError,
 )
 
 
-class _ConnectionFailures(logging.Handler):
-    """Learns why a connection failed, which kafka-python logs and then reports as a timeout."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.by_thread: dict[str, Exception] = {}
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
-            causes = [part for part in record.args if isinstance(part, Exception)]
-            # The last retry may run out of time, which must not hide an earlier refusal.
-            if not isinstance(self.by_thread.get(thread := str(record.threadName)), _REFUSALS):
-                self.by_thread[thread] = causes[0]
-
-
-_failures = _ConnectionFailures()
-_library_log = logging.getLogger("kafka")
-_library_log.addHandler(_failures)
-# Its debug lines hold passwords, and it logs every retry as an error. The loops say what matters.
-_library_log.setLevel(logging.WARNING)
-_library_log.propagate = False
-
-
 class _TokenFile(AbstractTokenProvider):  # type: ignore[misc]
-    def __init__(self, path: str) -> None:
-        self._path = Path(path)
+    def __init__(self, path: str, extensions: dict[str, str]) -> None:
+        self._path, self._extensions = Path(path), extensions
         try:
             self.token()
         except (OSError, UnicodeError):
             # The name is not quoted, in case the token itself was given.
             raise InvalidInput("`sasl_oauth_token_file` does not name a readable file") from None
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
 
     def token(self) -> str:
         return self._path.read_text("ascii").strip()
@@ -72,6 +68,8 @@ def _tls(settings: KafkaSettings) -> ssl.SSLContext:
     step = "`ssl_cafile`"
     try:
         context = ssl.create_default_context(cafile=settings.ssl_cafile)
+        # Python 3.13's default refuses authorities that lack optional fields, as Strimzi's do.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if settings.ssl_certfile:
             step = "`ssl_certfile` with `ssl_keyfile` and `ssl_password`"
             password = settings.ssl_password or ""  # None would prompt on the terminal.
@@ -88,7 +86,7 @@ def _tls(settings: KafkaSettings) -> ssl.SSLContext:
 def _shared_options(settings: KafkaSettings) -> dict[str, Any]:
     if not settings.servers:
         raise InvalidInput("name the brokers with --kafka HOST:PORT")
-    token_file = settings.sasl_oauth_token_file
+    token_file, extensions = settings.sasl_oauth_token_file, settings.oauth_extensions
     return {
         "bootstrap_servers": settings.addresses,
         "bootstrap_timeout_ms": CONNECT_MS,
@@ -100,8 +98,7 @@ def _shared_options(settings: KafkaSettings) -> dict[str, Any]:
         "ssl_context": _tls(settings) if "SSL" in settings.security_protocol else None,
         "sasl_mechanism": settings.sasl_mechanism,
         "sasl_plain_username": settings.sasl_plain_username,
-        "sasl_plain_password": settings.sasl_plain_password,
-        "sasl_oauth_token_provider": _TokenFile(token_file) if token_file else None,
+        "sasl_oauth_token_provider": _TokenFile(token_file, extensions) if token_file else None,
     }
 
 
@@ -121,27 +118,27 @@ def explained(task: str) -> Iterator[None]:
 def connect(kind: Any, settings: KafkaSettings, role: str, **options: Any) -> Any:
     """A connected consumer, producer or admin client."""
     networks = []
+    # The password goes straight to the network, because the admin client logs its own options.
+    network_options = {
+        "sasl_plain_password": settings.sasl_plain_password,
+        "socket_connection_setup_timeout_ms": CONNECT_MS,
+        "socket_connection_setup_timeout_max_ms": REQUEST_MS,
+    }
 
     def network(**configs: Any) -> Any:
-        networks.append(open_network(**configs))
+        networks.append(open_network(**configs | network_options))
         return networks[-1]
 
-    name = f"toprecs-{role}"
-    threads = f"kafka-io-{name}", threading.current_thread().name
     options = _shared_options(settings) | options
     with explained(f"connect to {settings.servers}"):
         try:
-            return kind(client_id=name, kafka_client=network, **options)
+            return kind(client_id=f"toprecs-{role}", kafka_client=network, **options)
         except errors.KafkaError as error:
             for opened in networks:
                 opened.close()  # A constructor that fails leaves its thread and sockets behind.
-            cause = next(filter(None, map(_failures.by_thread.get, threads)), None)
-            if "CERTIFICATE_VERIFY_FAILED" in str(cause):
-                raise KafkaRefused(f"{settings.servers} is not trusted: {cause}") from None
-            raise (cause if isinstance(cause, errors.KafkaError) else error) from None
-        finally:
-            for thread in threads:
-                _failures.by_thread.pop(thread, None)
+            if isinstance(error, UntrustedBroker):
+                raise KafkaRefused(f"{settings.servers} is not trusted: {error.args[0]}") from None
+            raise
 
 
 @contextmanager

@@ -12,10 +12,13 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Describe, Event
 from toprecs.stream.kafka.clients import REQUEST_MS, connect, explained
 from toprecs.stream.kafka.cluster import MAX_MESSAGE_BYTES
+from toprecs.stream.kafka.compat import close_producer
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import Login
 from toprecs.stream.records import Rejection
 
+PATIENCE = 25.0
+"""Seconds, which outlast the nine or so that Kafka takes to replace a dead leader."""
 MAX_QUEUED_RECORDS = 5000
 MAX_QUEUED_BYTES = 16 * 2**20
 PACKED_BYTES = 2**18
@@ -27,7 +30,7 @@ _encode = msgspec.json.Encoder().encode
 class Sender:
     """For one thread at a time. It connects on first use, and again after a failure."""
 
-    def __init__(self, settings: KafkaSettings, patience: float = 10.0, **options: Any) -> None:
+    def __init__(self, settings: KafkaSettings, patience: float = PATIENCE, **options: Any) -> None:
         """A record that is not acknowledged within `patience` seconds has failed."""
         self._settings = settings
         self._patience = patience
@@ -58,13 +61,14 @@ class Sender:
             **self._options,
         )
 
-    def send(self, topic: str, key: str | None, value: bytes) -> None:
+    def send(self, topic: str, key: str | None, value: bytes, partition: int | None = None) -> None:
         """Queue a record, first waiting for room. kafka-python's own queue has no bound."""
         while len(self._queued) >= MAX_QUEUED_RECORDS or self._queued_bytes >= MAX_QUEUED_BYTES:
             self._confirm_oldest()
         self.connect()
         with self._writing(topic):
-            delivery = self._producer.send(topic, value, None if key is None else key.encode())
+            encoded = None if key is None else key.encode()
+            delivery = self._producer.send(topic, value, encoded, partition=partition)
         self._queued.append((delivery, topic, len(value)))
         self._queued_bytes += len(value)
 
@@ -106,11 +110,7 @@ class Sender:
         self._queued.clear()
         self._queued_bytes = 0
         if producer:
-            try:
-                producer.close(timeout=0.5)
-            except errors.KafkaError:
-                # It gave up before stopping its thread, and there is no public way to do that.
-                producer._sender.force_close()
+            close_producer(producer)
 
     def _confirm_oldest(self) -> None:
         delivery, topic, size = self._queued.popleft()

@@ -20,7 +20,7 @@ class KafkaRefused(ToprecsError):
 
 
 class GapError(ToprecsError):
-    """The store and the ratings topic have parted, so answers would be silently wrong."""
+    """The store no longer matches a topic, so answers would be silently wrong."""
 
 
 class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -41,6 +41,15 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     session_timeout: Annotated[
         float, Meta(ge=1, le=300, description="seconds until a dead instance's logins move on")
     ] = 10.0
+    from_oldest: Annotated[
+        bool, Meta(description="let an empty store start from what the topics still hold")
+    ] = False
+    skip_damaged: Annotated[
+        bool, Meta(description="put batches that fail their checksum on `rejected`, and go on")
+    ] = False
+    replace_scale: Annotated[
+        bool, Meta(description="make this instance's scale the one that all must have")
+    ] = False
     security_protocol: Annotated[
         Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"],
         Meta(description="how to reach the brokers"),
@@ -53,6 +62,9 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     sasl_plain_password: Annotated[str | None, Meta(description="for PLAIN and SCRAM")] = None
     sasl_oauth_token_file: Annotated[
         str | None, Meta(description="for OAUTHBEARER; read again at each connection")
+    ] = None
+    sasl_oauth_extensions: Annotated[
+        str | None, Meta(description="for OAUTHBEARER, as NAME=VALUE,NAME=VALUE")
     ] = None
     ssl_cafile: Annotated[
         str | None, Meta(description="PEM authorities to trust in place of the system's")
@@ -70,6 +82,9 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
                 raise InvalidInput("Kafka's servers must be given as HOST:PORT,HOST:PORT")
         if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", self.prefix):
             raise InvalidInput("`prefix` takes up to 200 letters, digits, dots, dashes and `_`")
+        extensions = self.sasl_oauth_extensions
+        if extensions and not re.fullmatch(r"(\s*[A-Za-z]+=[^,\s\x00-\x1f]+\s*(,|$))+", extensions):
+            raise InvalidInput("`sasl_oauth_extensions` must be given as NAME=VALUE,NAME=VALUE")
         self._check_security()
 
     def _check_security(self) -> None:
@@ -99,8 +114,17 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return [] if self.servers is None else [part.strip() for part in self.servers.split(",")]
 
     @property
+    def oauth_extensions(self) -> dict[str, str]:
+        return dict(re.findall(r"([A-Za-z]+)=([^,\s]+)", self.sasl_oauth_extensions or ""))
+
+    @property
     def group_id(self) -> str:
         return self.group or f"{self.prefix}serve"
+
+    @property
+    def followed(self) -> list[str]:
+        """The topics that events come from."""
+        return [self.ratings]
 
     @property
     def ratings(self) -> str:
@@ -117,3 +141,7 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     @property
     def rejected(self) -> str:
         return f"{self.prefix}rejected"
+
+    @property
+    def shared(self) -> str:
+        return f"{self.prefix}settings"

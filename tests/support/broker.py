@@ -1,7 +1,8 @@
-"""A real, single-node Apache Kafka broker, for the tests and for `make broker`.
+"""Real Apache Kafka brokers, one or three, for the tests and for `make broker`.
 
-It runs in a container where Docker runs, and otherwise from Apache's own jars, which Maven fetches
-once. KAFKA_RUNNER=docker or java chooses. Either way it listens on loopback only.
+A single one runs in a container where Docker runs, and otherwise from Apache's own jars, which
+Maven fetches once. KAFKA_RUNNER=docker or java chooses. Three always run from the jars. All listen
+on loopback only.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import trustme
@@ -106,6 +107,9 @@ class Jars:
 
     remove = kill
 
+    def signal(self, number):
+        self._process.send_signal(number)
+
     def log(self):
         return self._log.read_text(errors="replace")
 
@@ -177,20 +181,28 @@ def _docker_runs():
         return False
 
 
+def _new_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Broker:
     """`servers` is its open address. A `secure` one also has `sasl_servers` and `tls_servers`.
 
     Those take TLS from `authority`, and hold every user but `admin` to their ACLs.
     """
 
-    def __init__(self, folder, port=None, secure=False, quick_start=False):
+    def __init__(self, folder, port=None, secure=False, quick_start=False, node=None):
+        """`node` holds the properties that make it one of a cluster."""
         free, controller, sasl, tls = free_ports(4)
+        node = dict(node or {})
+        controller, cluster = node.pop("controller", controller), node.pop("cluster", _new_id())
+        self.id = node.get("node.id", 1)
         ports = {"PLAINTEXT": port or free} | ({"SASL_SSL": sasl, "SSL": tls} if secure else {})
         self.servers = f"{HOST}:{ports['PLAINTEXT']}"
         self.sasl_servers, self.tls_servers = f"{HOST}:{sasl}", f"{HOST}:{tls}"
         self.authority = trustme.CA()
         options = ["-Xmx512m", "-XX:+UseSerialGC", *["-XX:TieredStopAtLevel=1"] * quick_start]
-        self._runner = _runner()(Path(folder), ports.values(), options)
+        self._runner = (Jars if node else _runner())(Path(folder), ports.values(), options)
         listeners = [f"{name}://{self._runner.bind}:{port}" for name, port in ports.items()]
         properties = {
             "process.roles": "broker,controller",
@@ -215,8 +227,7 @@ class Broker:
             # After a kill, the broker cannot register until its old session has run out.
             "broker.heartbeat.interval.ms": 500,
             "broker.session.timeout.ms": 5000,
-        }
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        } | node
         format_command = ["kafka.tools.StorageTool", "format", "--ignore-formatted"]
         format_command += [f"--cluster-id={cluster}", "--config=server.properties"]
         if secure:
@@ -263,6 +274,9 @@ class Broker:
     def start(self):
         """Start it on its old ports and data, and wait until it answers."""
         self._runner.start()
+        self.await_answer()
+
+    def await_answer(self):
         deadline = time.monotonic() + 180
         while self._runner.alive() and time.monotonic() < deadline:
             with suppress(KafkaUnavailable), open_cluster(KafkaSettings(servers=self.servers)):
@@ -272,6 +286,25 @@ class Broker:
 
     def alive(self):
         return self._runner.alive()
+
+    def kill(self):
+        self._runner.kill()
+
+    def restart(self):
+        """SIGTERM, on which it hands its partitions over; then start it again."""
+        self._runner.signal(signal.SIGTERM)
+        while self.alive():
+            time.sleep(0.1)
+        self.start()
+
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections and answers nothing, by SIGSTOP, for the length of the block."""
+        self._runner.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._runner.signal(signal.SIGCONT)
 
     @contextmanager
     def killed(self):
@@ -293,6 +326,32 @@ def running_broker(**options):
             yield broker
         finally:
             broker._runner.remove()
+
+
+@contextmanager
+def running_cluster(fence_seconds=9):
+    """Three brokers by their ids, each also a controller. As on some hosted clusters, topics allow
+    unclean elections unless they say otherwise. Kafka's default is to fence after nine seconds.
+    """
+    ports, brokers = free_ports(6), {}
+    voters = [f"{number}@{HOST}:{ports[number + 2]}" for number in (1, 2, 3)]
+    common = {
+        "cluster": _new_id(),
+        "controller.quorum.voters": ",".join(voters),
+        "offsets.topic.replication.factor": 3,
+        "unclean.leader.election.enable": "true",
+        "broker.session.timeout.ms": fence_seconds * 1000,
+    }
+    with ExitStack() as stack:
+        for number in (1, 2, 3):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kafka-"))
+            node = common | {"node.id": number, "controller": ports[number + 2]}
+            brokers[number] = Broker(folder, ports[number - 1], quick_start=True, node=node)
+            stack.callback(brokers[number].kill)
+            brokers[number]._runner.start()
+        for broker in brokers.values():
+            broker.await_answer()
+        yield brokers
 
 
 def main():

@@ -86,12 +86,14 @@ class Topics:
     def __exit__(self, *_):
         for consumer in self._consumers.values():
             consumer.close()
-        for deletion in self.admin.delete_topics([self.name(name) for name in NAMES]).values():
+        held = self.admin.list_topics(timeout=PATIENCE).topics
+        own = [name for name in held if name.startswith(self.settings.prefix)]
+        for deletion in self.admin.delete_topics(own).values() if own else []:
             with suppress(confluent_kafka.KafkaException):
                 deletion.result()
 
     def name(self, topic):
-        return getattr(self.settings, topic)
+        return getattr(self.settings, topic, self.settings.prefix + topic)
 
     def producer(self, options):
         safe = {"enable.idempotence": True, "linger.ms": 0, "message.max.bytes": 8_000_000}
@@ -112,13 +114,17 @@ class Topics:
         self._await(self.admin.create_partitions([NewPartitions(self.name(topic), partitions)]))
         wait_for(lambda: self.partitions(topic) == partitions)
 
-    def delete_early_ratings(self, offsets):
-        places = [TopicPartition(self.name("ratings"), *place) for place in offsets.items()]
+    def delete_early_ratings(self, offsets, topic="ratings"):
+        places = [TopicPartition(self.name(topic), *place) for place in offsets.items()]
         self._await(self.admin.delete_records(places))
 
     def partitions(self, topic):
         found = self.admin.list_topics(timeout=PATIENCE).topics.get(self.name(topic))
         return len(found.partitions) if found else 0
+
+    def placement(self, topic):
+        """Each partition's leader, replicas and in-sync replicas."""
+        return self.admin.list_topics(timeout=PATIENCE).topics[self.name(topic)].partitions
 
     def members(self):
         """How many partitions of `logins` each member of the settled group has."""

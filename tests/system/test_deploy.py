@@ -52,6 +52,7 @@ def test_the_image_is_not_root_and_writes_only_to_its_volume():
 def test_the_builder_gets_every_folder_of_the_package():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     needed = {*project["tool"]["setuptools"]["package-dir"].values(), project["project"]["readme"]}
+    needed |= {re.search(r"pip install .*--constraint /src/(\S+)", DOCKERFILE)[1]}
     assert needed <= set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
 
@@ -72,6 +73,7 @@ def test_compose_runs_two_instances_on_its_broker(monkeypatch):
     broker = COMPOSE["services"]["kafka"]["environment"]
     instances = [service for name, service in COMPOSE["services"].items() if name != "kafka"]
     assert len({service["volumes"][0] for service in instances}) == 2
+    assert broker["KAFKA_LOG_FLUSH_INTERVAL_MESSAGES"] == 1
     for service in instances:
         filled = {
             name: re.sub(r"\$\{\w+:.(.*)\}", r"\1", value)

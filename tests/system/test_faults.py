@@ -10,14 +10,19 @@ import subprocess
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
-from broker_clients import PATIENCE, TOPRECS, mixed_events, toprecs, wait_for
+import pytest
+from broker import running_cluster
+from broker_clients import PATIENCE, TOPRECS, Instance, Topics, mixed_events, toprecs, wait_for
+from confluent_kafka import ElectionType, KafkaException, TopicPartition
+from confluent_kafka.admin import ConfigResource, NewTopic
 from oracle import Oracle
 
 from toprecs import Recommender, StoreError
 from toprecs.state.store.log import Store
+from toprecs.state.store.rocks import DATABASE, RECEIPT
 
 LONG = int(os.environ.get("LONG_FAULTS", 0))
 KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
@@ -30,6 +35,8 @@ class Traffic:
     def __init__(self, topics):
         self.events = defaultdict(list)
         self.logins, self.bad = [], set()
+        self.written = []
+        """Events that went by HTTP, at offsets unknown."""
         self._topics = topics
         self._producer = topics.producer({"partitioner": "murmur2_random", "message.timeout.ms": 0})
         self._failures = []
@@ -93,6 +100,7 @@ class Traffic:
         with Store(folder, read_only=True) as store:
             batches = list(store.batches())
             events = self.before(store.position.offsets if store.position else {})
+        events += self.written
         # Each event has a time of its own, so times identify them.
         times = np.concatenate([[], *(batch.ratings.time for batch in batches)]).tolist()
         held = {*times, *(moment for batch in batches for _, moment in batch.forgets)}
@@ -126,15 +134,15 @@ class Traffic:
         counts["bad records unreported"] = len(self.bad ^ reported)
 
 
-def report(title, counts):
-    if LONG:
-        from benchmarks.report import write_table
+@pytest.fixture
+def report(record_property):
+    def check(title, counts):
+        record_property(title, json.dumps(counts))
+        harms = ("events lost", "events doubled", "logins unanswered", "bad records unreported")
+        assert {name: counts[name] for name in harms} == dict.fromkeys(harms, 0)
+        assert counts["events"] and counts["logins"]
 
-        rows = [[name, f"{count:,}"] for name, count in sorted(counts.items())]
-        write_table("kafka.md", title.lower().replace(" ", "-"), [title, "count"], rows)
-    harms = ("events lost", "events doubled", "logins unanswered", "bad records unreported")
-    assert {name: counts[name] for name in harms} == dict.fromkeys(harms, 0)
-    assert counts["events"] and counts["logins"]
+    return check
 
 
 def exported(folder):
@@ -160,7 +168,7 @@ def kill_during_backup(instance, place, rng):
         backup.wait()
 
 
-def test_sigkills_during_ingest_start_up_and_backup(topics, start_instance, tmp_path):
+def test_sigkills_during_ingest_start_up_and_backup(topics, start_instance, tmp_path, report):
     rng, counts, traffic = random.Random(0), Counter(), Traffic(topics)
     undisturbed = start_instance("undisturbed", "--group", topics.name("ratings"))
     wait_for(undisturbed.ready)
@@ -184,15 +192,16 @@ def test_sigkills_during_ingest_start_up_and_backup(topics, start_instance, tmp_
                 else:
                     kill_during_backup(instance, tmp_path / f"backup-{kill}", rng)
         counts[f"kills during {moment}"] += 1
-        try:
+        if kill or (instance.folder / DATABASE / RECEIPT).exists():  # Else it had made no store.
             traffic.audit(instance.folder, counts)
-        except StoreError:
-            assert kill == 0  # Killed before it had made its store.
         if moment == "backup":
-            try:
-                traffic.audit(tmp_path / f"backup-{kill}" / "copy", counts)
+            copy = tmp_path / f"backup-{kill}" / "copy"
+            if (copy / DATABASE).exists():  # It takes that name last, so it must be whole.
+                traffic.audit(copy, counts)
                 counts["backups whole"] += 1
-            except StoreError:
+            else:
+                with pytest.raises(StoreError, match=r"unfinished|no toprecs store"):
+                    Store(copy, read_only=True)
                 counts["backups refused as unfinished"] += 1
 
     survivor = start_instance()
@@ -212,7 +221,7 @@ def cpu_seconds(instance):
     return sum(float(line.split()[1]) for line in lines if line.startswith("process_cpu_seconds"))
 
 
-def test_the_broker_killed_and_down_at_start_up(broker, topics, start_instance):
+def test_the_broker_killed_and_down_at_start_up(broker, topics, start_instance, report):
     counts, traffic = Counter(), Traffic(topics)
     running = start_instance("running")
     wait_for(running.ready)
@@ -250,7 +259,7 @@ def test_the_broker_killed_and_down_at_start_up(broker, topics, start_instance):
 
 
 def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
-    topics, start_instance, tmp_path
+    topics, start_instance, tmp_path, report
 ):
     counts, traffic = Counter(), Traffic(topics)
     instances = [start_instance(name) for name in ("first", "second", "third")]
@@ -290,3 +299,114 @@ def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
         assert instance.stop() == 0
         traffic.audit(instance.folder, counts)
     report("Several instances", counts)
+
+
+@pytest.fixture(scope="module")
+def brokers(broker):
+    """Three more. Asking for the single one skips or fails as it does, and shares its worker."""
+    with running_cluster(fence_seconds=9 if LONG else 4) as running:
+        yield running
+
+
+@pytest.fixture
+def on_three(brokers, tmp_path):
+    """Topics on the three brokers, and a way to start an instance on them."""
+    servers = ",".join(broker.servers for broker in brokers.values())
+    with Topics(servers, f"{tmp_path.name}.") as topics, ExitStack() as stack:
+
+        def start(store):
+            instance = Instance(tmp_path / store, *topics.flags, "--scale", "1,5")
+            stack.callback(instance.kill)
+            return instance
+
+        yield topics, start
+
+
+def fresh(instance):
+    return json.loads(instance.http("users/u1/recommendations")[1])["fresh"]
+
+
+def test_instances_ride_out_the_loss_of_one_broker_of_three(brokers, on_three, report):
+    topics, start = on_three
+    counts, traffic = Counter(), Traffic(topics)
+    instances = [start(name) for name in ("first", "second")[: 2 if LONG else 1]]
+    wait_for(lambda: all(instance.ready() for instance in instances))
+    [found] = topics.admin.describe_configs(
+        [ConfigResource("topic", topics.name("ratings"))]
+    ).values()
+    assert found.result()["unclean.leader.election.enable"].value == "false"
+
+    def in_sync():
+        return all(len(part.isrs) == 3 for part in topics.placement("ratings").values())
+
+    def leader():
+        return brokers[topics.placement("ratings")[0].leader]
+
+    def goes_on_serving():
+        # Removals of ratings that nobody gave: they reach every partition, and change no answer.
+        for instance in instances:
+            times = range(len(traffic.written), len(traffic.written) + 12)
+            events = [{"type": "unrate", "user": f"w{n}", "item": "i", "time": n} for n in times]
+            assert instance.http("events", events)[0] == 200, instance.log()
+            traffic.written += events
+            wait_for(lambda one=instance: fresh(one))
+        topics.reply(topics.log_in(user="u1"))
+
+    with traffic.flowing(pause=0.05):
+        for _ in range(max(1, LONG // 70)):
+            traffic.let_pass(10)
+            wait_for(in_sync)
+            with leader().killed():
+                goes_on_serving()
+            counts["leaders killed"] += 1
+            for broker in brokers.values() if LONG else []:
+                wait_for(in_sync)
+                broker.restart()
+                goes_on_serving()
+                counts["brokers restarted"] += 1
+            if LONG:
+                wait_for(in_sync)
+                with leader().frozen():
+                    goes_on_serving()
+                counts["leaders frozen"] += 1
+    wait_for(in_sync)
+    traffic.settle(counts)
+    for instance in instances:
+        wait_for(lambda one=instance: fresh(one))
+        counts["times not ready"] += instance.log().count('"not ready"')
+        assert instance.stop() == 0
+        assert "Traceback" not in instance.log()
+        traffic.audit(instance.folder, counts)
+    report("Three brokers", counts)
+    assert not counts["times not ready"], [instance.log() for instance in instances]
+
+
+@pytest.mark.skipif(not LONG, reason="part of `make faults`")
+def test_a_truncation_is_noticed_even_after_the_topic_has_grown_past_it(brokers, on_three):
+    topics, start = on_three
+    name, risky = topics.name("ratings"), {"min.insync.replicas": "1"}
+    topics.admin.create_topics([NewTopic(name, 1, replica_assignment=[[1, 2]], config=risky)])[
+        name
+    ].result()
+    running, stopped = start("running"), start("stopped")
+    topics.rate(*mixed_events(10))
+    wait_for(lambda: running.ready() and stopped.ready())
+    with brokers[2].frozen():
+        wait_for(lambda: topics.placement("ratings")[0].isrs == [1])
+        topics.rate(*mixed_events(10, start=10))
+        wait_for(lambda: fresh(running) and fresh(stopped))
+        assert stopped.stop() == 0
+        brokers[1].kill()
+
+    def elected():
+        with suppress(KafkaException):
+            topics.admin.elect_leaders(ElectionType.UNCLEAN, [TopicPartition(name, 0)]).result()
+        return topics.placement("ratings")[0].leader == 2
+
+    wait_for(elected)
+    topics.rate(*mixed_events(50, start=20), producer=topics.producer({}))
+    brokers[1].start()
+    for instance in (running, start("stopped")):
+        assert instance.process.wait(PATIENCE) == 1
+        assert "truncated" in instance.log().splitlines()[-1]
+        assert "can lose acknowledged records" in instance.log()

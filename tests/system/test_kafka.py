@@ -7,10 +7,14 @@ import time
 import pytest
 from broker_clients import mixed_events, wait_for
 from confluent_kafka.admin import ConfigResource
+from kafka import KafkaProducer
+from kafka.record import default_records
+from kafka.record.default_records import DefaultRecordBatch
 from oracle import Oracle
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Describe, Forget, Rate
+from toprecs.stream.kafka.settings import KafkaRefused, KafkaUnavailable
 from toprecs.stream.logins import Login
 
 
@@ -38,15 +42,9 @@ def test_missing_topics_are_created_to_keep_every_rating(topics, start_service):
     assert config["cleanup.policy"] == "delete"
 
 
-def test_a_first_start_must_be_told_the_scale_and_a_later_one_remembers(topics, start_service):
-    with pytest.raises(InvalidInput, match="--scale"):
-        start_service("untold", scale=None)
-    first = start_service(scale=(0, 10))
-    topics.rate(rating("ann", "alien", 9))
-    assert rated(first, "ann") == {"alien"}
-    first.stop()
-    first.engine.close()
-    assert start_service(scale=None).engine.scale == (0, 10)
+def test_a_topic_that_the_cluster_refuses_to_create_stops_the_service(start_service):
+    with pytest.raises(KafkaRefused, match="ReplicationFactor"):
+        start_service(kafka={"replicas": 2})
 
 
 def test_logins_get_the_oracles_answers_keyed_by_user(topics, start_service):
@@ -157,7 +155,6 @@ def test_a_position_is_not_stored_before_its_rejections_are_published(
     topics, start_service, monkeypatch
 ):
     from toprecs.stream.kafka.sender import Sender
-    from toprecs.stream.kafka.settings import KafkaUnavailable
 
     failures, publish = [KafkaUnavailable("not now")], Sender.publish
 
@@ -204,14 +201,14 @@ def test_a_login_is_fresh_just_after_a_partition_has_moved(start_service, monkey
 def test_a_consumer_that_silently_stops_fetching_is_replaced(topics, start_service, monkeypatch):
     from toprecs.stream.kafka.reader import Reader
 
-    readers, poll = [], Reader.poll
+    readers, poll = [], Reader.read
 
     def first_is_deaf(reader, *options):
-        readers.append(reader)
-        return time.sleep(0.01) or [] if reader is readers[0] else poll(reader, *options)
+        readers.extend([reader] * (topics.name("ratings") in reader._names))
+        return time.sleep(0.01) or [] if reader in readers[:1] else poll(reader, *options)
 
     monkeypatch.setattr("toprecs.consumers.kafka.follower.STALL_SECONDS", 1)
-    monkeypatch.setattr(Reader, "poll", first_is_deaf)
+    monkeypatch.setattr(Reader, "read", first_is_deaf)
     service = start_service()
     topics.rate(rating("ann", "alien"))
     assert rated(service, "ann") == {"alien"}
@@ -300,8 +297,6 @@ def test_an_added_partition_is_read_from_its_start_by_the_very_next_login(topics
 
 
 def test_every_codec_is_read_from_librdkafka_and_from_kafka_python(topics, start_service):
-    from kafka import KafkaProducer
-
     service, expected = start_service(), set()
     for codec in ("gzip", "snappy", "lz4", "zstd"):
         # Long arrays, since librdkafka sends what does not shrink uncompressed.
@@ -314,25 +309,67 @@ def test_every_codec_is_read_from_librdkafka_and_from_kafka_python(topics, start
     assert rated(service, "ann") == expected
 
 
-def test_a_batch_that_cannot_be_unpacked_is_read_again_by_a_new_consumer(
+def test_a_batch_that_cannot_be_unpacked_is_set_aside(topics, start_service):
+    service = start_service()
+    topics.rate(rating("ann", "alien"), partition=0)
+    producer = KafkaProducer(bootstrap_servers=topics.settings.servers, compression_type="gzip")
+    with producer, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(default_records, "gzip_decode", lambda _: 1 / 0)
+        value = json.dumps([rating("ann", "cube")] * 50).encode()
+        producer.send(topics.name("ratings"), value, partition=0).get(60)
+        assert rated(service, "ann") == {"alien"}
+    topics.rate(rating("ann", "dune"), partition=0)
+    assert rated(service, "ann") == {"alien", "dune"}
+    [rejection] = topics.read("rejected", 1)
+    assert "offsets 1 to 1 cannot be unpacked" in json.loads(rejection.value())["reason"]
+
+
+def test_a_batch_that_fails_its_checksum_waits_until_it_is_given_up(
+    topics, start_service, monkeypatch, caplog
+):
+    monkeypatch.setattr(DefaultRecordBatch, "validate_crc", lambda batch: batch.base_offset != 1)
+    topics.create("ratings")
+    for item in ("alien", "cube", "dune"):
+        topics.rate(rating("ann", item), partition=0)
+    waiting = start_service("waiting", ready=False)
+    wait_for(lambda: "--skip-damaged" in caplog.text)
+    assert not waiting.ready
+    assert not topics.read("rejected")
+    assert rated(start_service(kafka={"skip_damaged": True}), "ann") == {"alien", "dune"}
+    assert len(topics.read("rejected", 1)) == 1
+
+
+def test_an_instance_that_was_cut_off_catches_up_first_unless_it_is_alone(
     topics, start_service, monkeypatch
 ):
-    from kafka.record import default_records
+    service, other = start_service(fresh_wait=0.1), start_service("other")
+    cut, release, apply = threading.Event(), threading.Event(), service.engine.apply
+    watcher = service._kafka._watcher
+    describe = watcher._describe
 
-    failures, unpack = [OSError("cut short")], default_records.gzip_decode
+    def unless_cut(cluster):
+        if cut.is_set():
+            cluster.in_reach = bool
+            raise KafkaUnavailable("cut off")
+        return describe(cluster)
 
-    def flaky(data):
-        if failures:
-            raise failures.pop()
-        return unpack(data)
-
-    monkeypatch.setattr(default_records, "gzip_decode", flaky)
-    service = start_service()
-    topics.rate(
-        [rating("ann", "alien")] * 50, producer=topics.producer({"compression.type": "gzip"})
-    )
-    assert rated(service, "ann") == {"alien"}
-    assert not failures
+    monkeypatch.setattr(watcher, "_describe", unless_cut)
+    monkeypatch.setattr(service.engine, "apply", lambda *batch: release.wait() and apply(*batch))
+    try:
+        cut.set()
+        wait_for(lambda: not service.ready and topics.members() == [3])
+        assert service._kafka.readable
+        topics.rate(rating("ann", "alien"))
+        cut.clear()
+        wait_for(lambda: service.stats.lag == 1)
+        assert not service.ready
+        assert not service._kafka.readable
+        other.stop()
+        assert topics.ask(user="ann")["fresh"] is False
+        assert service.ready
+    finally:
+        release.set()
+    wait_for(lambda: topics.ask(user="ann")["fresh"])
 
 
 def test_an_undated_event_takes_the_records_time_unless_that_is_far_ahead(topics, start_service):

@@ -1,9 +1,12 @@
 """The service stops, saying what to do, wherever going on would leave a silent gap."""
 
+import json
+
 import pytest
 from broker_clients import PATIENCE, toprecs, wait_for
 from confluent_kafka import OFFSET_END
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from msgspec.structs import replace
 
 from toprecs import Recommender
 from toprecs.state.store.log import Position
@@ -76,6 +79,12 @@ def test_an_empty_store_on_a_topic_that_no_longer_starts_at_0(topics, start_inst
     assert "Traceback" not in instance.log()
     assert not topics.members()
 
+    assert "--from-oldest" in last_line
+    for arguments in (["store", "--from-oldest"], ["later"]):
+        instance = start_instance(*arguments)
+        wait_for(instance.ready)
+        assert json.loads(instance.http("status")[1])["store"]["ratings"] == 2
+
 
 @pytest.mark.parametrize("policy", ["compact", "compact,delete"])
 def test_a_compacted_topic(topics, start_service, policy):
@@ -118,8 +127,9 @@ def test_a_deleted_topic_is_not_quietly_made_again(topics, start_service):
 
 def test_no_client_makes_a_topic_on_the_brokers_defaults(topics):
     ratings = topics.name("ratings")
-    with open_reader(topics.settings, ratings, {0: 0}) as reader:
-        assert not reader.poll(timeout_ms=500)
+    with open_reader(topics.settings) as reader:
+        reader.seek({(ratings, 0): 0})
+        assert not reader.read(timeout_ms=500)
     with Sender(topics.settings, patience=1) as sender, pytest.raises(KafkaUnavailable):
         sender.send(ratings, "ann", b"{}")
     assert not topics.partitions("ratings")
@@ -133,6 +143,27 @@ def test_a_topic_that_ends_before_the_store_does(topics, start_service):
     with Recommender(service.engine.folder) as recommender:
         recommender.engine.apply([], Position(behind.topic, behind.topic_id, {0: 9}))
     stops(start_service(ready=False), "truncated to offset 2")
+
+
+def test_a_stored_leader_epoch_that_the_topic_never_had(topics, start_service):
+    service = start_service()
+    rate(topics, 2)
+    close(service)
+    position = service.engine.position
+    assert position.epochs[0] == 0
+    with Recommender(service.engine.folder) as recommender:
+        recommender.engine.apply([], replace(position, epochs={0: 5}))
+    rate(topics, 2)
+    stops(start_service(ready=False), "truncated")
+
+
+def test_a_topic_that_has_been_given_an_id_is_the_same_topic(topics, start_service):
+    service = start_service()
+    rate(topics, 2)
+    close(service)
+    with Recommender(service.engine.folder) as recommender:
+        recommender.engine.apply([], replace(service.engine.position, topic_id=None))
+    assert start_service().ready
 
 
 def test_a_store_of_another_prefix(topics, start_service):

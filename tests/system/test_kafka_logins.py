@@ -99,6 +99,7 @@ def test_a_consumer_that_cannot_join_is_reported_and_replaced(topics, start_serv
     topics.ask(user="ann")
     with monkeypatch.context() as patch:
         patch.setattr("toprecs.consumers.kafka.responder.JOIN_SECONDS", 0.2)
+        patch.setattr("toprecs.consumers.kafka.runtime.OUTAGE_SECONDS", 0)
         patch.setattr(ConsumerCoordinator, "stable", lambda _: False)
         wait_for(lambda: not service.ready)
     assert topics.ask(user="ann")["user"] == "ann"

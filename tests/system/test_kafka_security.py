@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import socket
 import ssl
 import time
 from datetime import UTC, datetime, timedelta
@@ -10,7 +11,7 @@ from selectors import EVENT_READ
 
 import pytest
 import trustme
-from broker import PASSWORDS
+from broker import HOST, PASSWORDS
 from broker_clients import NAMES, PATIENCE, toprecs, wait_for
 from confluent_kafka.admin import (
     AclBinding,
@@ -22,6 +23,7 @@ from confluent_kafka.admin import (
 )
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from kafka.net.sasl.oauth import SaslMechanismOAuth
 from kafka.net.selector import NetworkSelector
 
 from toprecs.stream.errors import InvalidInput
@@ -99,9 +101,17 @@ def connect(**settings):
         return cluster.describe("absent")
 
 
-def test_the_documented_acls_are_enough(topics, start_service, limited):
+def test_the_acls_without_the_settings_topic_are_enough(topics, start_service, limited, caplog):
     allow(topics, DOCUMENTED_ACLS + [(name, "CREATE") for name in NAMES])
     exercise(topics, start_service(kafka=limited))
+    assert caplog.text.count("nothing checks that all instances") == 1
+
+
+def test_the_documented_acls_are_enough(topics, start_service, limited, caplog):
+    grants = [*DOCUMENTED_ACLS, ("shared", "READ"), ("shared", "WRITE")]
+    allow(topics, grants + [(name, "CREATE") for name in (*NAMES, "shared")])
+    start_service(kafka=limited)
+    assert "nothing checks" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -126,13 +136,19 @@ def test_scram(sasl, mechanism):
     assert connect(**sasl, sasl_mechanism=mechanism) is None
 
 
-def test_a_bearer_token_from_a_file(sasl, tmp_path):
+def test_a_bearer_token_from_a_file(sasl, tmp_path, monkeypatch):
     claims = {"sub": "admin", "iat": time.time() - 60, "exp": time.time() + 3600}
     parts = [json.dumps(part).encode() for part in ({"alg": "none"}, claims)]
     token = b"".join(base64.urlsafe_b64encode(part).rstrip(b"=") + b"." for part in parts)
     (tmp_path / "token").write_bytes(token + b"\n")
     bearer = {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_file": str(tmp_path / "token")}
-    assert connect(**sasl | bearer | {"sasl_plain_password": None}) is None
+    bearer |= {"sasl_plain_password": None, "sasl_oauth_extensions": "logicalCluster=lkc-1, pool=2"}
+    sent, message = [], SaslMechanismOAuth.auth_bytes
+    monkeypatch.setattr(
+        SaslMechanismOAuth, "auth_bytes", lambda m: sent.append(message(m)) or sent[-1]
+    )
+    assert connect(**sasl | bearer) is None
+    assert b"\x01logicalCluster=lkc-1\x01pool=2\x01" in sent[0]
 
 
 def test_a_client_certificate_with_an_encrypted_key(broker, topics, start_service, tmp_path):
@@ -149,6 +165,14 @@ def test_a_client_certificate_with_an_encrypted_key(broker, topics, start_servic
     with pytest.raises(InvalidInput, match="ssl_password"):
         connect(**tls)
     exercise(topics, start_service(kafka=tls | {"ssl_password": "key-password"}))
+
+
+def test_a_silent_address_does_not_hide_the_other(topics, monkeypatch):
+    monkeypatch.setattr("toprecs.stream.kafka.clients.CONNECT_MS", 1000)
+    monkeypatch.setattr("random.sample", lambda addresses, _: addresses)
+    with socket.create_server((HOST, 0)) as silent:
+        servers = f"{HOST}:{silent.getsockname()[1]},{topics.settings.servers}"
+        assert connect(servers=servers) is None
 
 
 def test_a_broker_from_another_authority_is_refused(sasl):

@@ -1,6 +1,8 @@
 """The consumers on records in memory, and the clients with no broker to reach."""
 
 import json
+import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -111,6 +113,35 @@ def test_failing_to_connect_leaves_no_thread_behind(nowhere):
     ):
         pass
     assert set(threading.enumerate()) <= threads
+
+
+def test_a_tls_peer_that_stays_silent_is_given_up(nowhere):
+    with socket.create_server((HOST, 0)) as silent:
+        settings = KafkaSettings(
+            servers=f"{HOST}:{silent.getsockname()[1]}", security_protocol="SSL"
+        )
+        with pytest.raises(KafkaUnavailable, match="handshake"), open_cluster(settings):
+            pass
+
+
+def test_certificates_are_checked_but_not_for_optional_fields(monkeypatch):
+    strict = ssl.create_default_context()
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT  # As Python 3.13 makes it.
+    monkeypatch.setattr(ssl, "create_default_context", lambda cafile: strict)
+    context = clients._tls(KafkaSettings(security_protocol="SSL"))
+    assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+
+
+def test_importing_the_clients_leaves_the_hosts_logger_alone():
+    script = """
+import logging, kafka
+logger = logging.getLogger("kafka")
+before = logger.level, logger.propagate, list(logger.handlers)
+import toprecs.stream.kafka.reader, toprecs.stream.kafka.sender
+assert before == (logger.level, logger.propagate, logger.handlers)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_service_that_is_waiting_for_kafka_refuses_writes_and_stops_when_told(service, nowhere):

@@ -1,0 +1,90 @@
+"""What instances must agree on to hold the same events: the scale, and where each topic starts."""
+
+import logging
+
+import msgspec
+from msgspec.structs import replace
+
+from toprecs.consumers.engine import Engine
+from toprecs.consumers.kafka import gaps
+from toprecs.consumers.kafka.positions import in_topic
+from toprecs.state.store.log import Position
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.kafka.cluster import Cluster, Topic
+from toprecs.stream.kafka.settings import GapError, KafkaRefused, KafkaSettings
+from toprecs.stream.kafka.shared import SharedSettings, about
+
+log = logging.getLogger(__name__)
+
+
+class Agreement:
+    def __init__(self, engine: Engine, settings: KafkaSettings) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._shared = SharedSettings(settings)
+        self._allowed = True
+        self._replace_scale = settings.replace_scale
+
+    def check(self, cluster: Cluster, ratings: Topic) -> None:
+        """Publish this instance's scale if it is the first, and otherwise hold it to that one."""
+        try:
+            if self._allowed:
+                cluster.create_missing([self._settings.shared])
+                self._shared.refresh(cluster)
+                self._check_scale(cluster, about(ratings, "scale"))
+        except KafkaRefused as error:
+            if len(self._settings.followed) > 1:
+                raise
+            self._allowed = False  # ACLs from before there was such a topic must go on working.
+            log.warning("nothing checks that all instances have the same settings: %s", error)
+        if not self._allowed:
+            self._require_scale()
+
+    def start(self, cluster: Cluster, topic: Topic, stored: Position | None) -> Position:
+        """Where to read next: where the store stands, or where the first instance began."""
+        zeros, name = dict.fromkeys(topic.partitions, 0), about(topic, "start")
+        is_source = topic.name != self._settings.ratings
+        if stored:
+            if self._allowed and (is_source or stored.starts):
+                self._shared.agree(cluster, name, stored.starts)
+            return replace(stored, topic_id=topic.id, offsets=zeros | stored.offsets, sources=[])
+        oldest = in_topic(cluster.starts(topic), topic.name)
+        oldest = {number: offset for number, offset in oldest.items() if offset}
+        if is_source:
+            self._shared.agree(cluster, name, oldest)
+        starts = msgspec.convert(self._shared.values.get(name, {}), dict[int, int], str_keys=True)
+        if gone := [number for number, first in oldest.items() if first > starts.get(number, 0)]:
+            if not self._settings.from_oldest:
+                raise GapError(
+                    f"the store has not read {topic.name}, whose partition {gone[0]} no longer "
+                    f"starts at {starts.get(gone[0], 0)} but at {oldest[gone[0]]}; {gaps.RESTORE}, "
+                    "or if no other instance has the older events, add --from-oldest"
+                )
+            log.warning("%s has lost its oldest records, and this store lacks them", topic.name)
+            starts = oldest
+            if self._allowed:
+                self._shared.agree(cluster, name, oldest, replace=True)
+        return Position(topic.name, topic.id, zeros | starts, starts=starts)
+
+    def _check_scale(self, cluster: Cluster, name: str) -> None:
+        engine = self._engine
+        if name not in self._shared.values or self._replace_scale:
+            self._require_scale()
+        low, high = self._shared.agree(cluster, name, engine.scale, self._replace_scale)
+        self._replace_scale = False
+        if not engine.scale_is_set:
+            engine.set_scale((low, high))
+        if engine.scale != (low, high):
+            raise InvalidInput(
+                f"this instance's `scale` is {engine.scale[0]:g} to {engine.scale[1]:g}, and the "
+                f"one in {self._settings.shared} is {low:g} to {high:g}, so instances would take "
+                f"different ratings; use --scale {low:g},{high:g}, or to change it for all, "
+                "start from empty folders with --replace-scale"
+            )
+
+    def _require_scale(self) -> None:
+        """A stream of actions from sources needs none, and gets the default."""
+        if not self._engine.scale_is_set and len(self._settings.followed) == 1:
+            raise InvalidInput(
+                "the first instance on Kafka must be told the scale: add, for example, --scale 0,5"
+            )

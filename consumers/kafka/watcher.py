@@ -1,0 +1,100 @@
+"""Checks the topics, and fetches their end offsets whenever a login asks and every second."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from toprecs.consumers.engine import Engine
+from toprecs.consumers.kafka import gaps
+from toprecs.consumers.kafka.agreement import Agreement
+from toprecs.consumers.kafka.freshness import Freshness
+from toprecs.stream.kafka.cluster import Cluster, Topic, open_cluster
+from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings, KafkaUnavailable
+
+CHECK_SECONDS = 5.0
+
+
+class Watcher:
+    def __init__(
+        self, engine: Engine, settings: KafkaSettings, freshness: Freshness, agreement: Agreement
+    ) -> None:
+        self.configuration: dict[str, str] = {}
+        """That of `ratings`, once connected."""
+        self.alone = False
+        """Whether no other instance was answering logins when this one had to catch up."""
+        self._engine = engine
+        self._settings = settings
+        self._freshness = freshness
+        self._agreement = agreement
+
+    def run(self, healthy: Callable[[], None]) -> None:
+        """Watch until the service stops, or raise KafkaUnavailable in an outage."""
+        freshness = self._freshness
+        try:
+            with open_cluster(self._settings) as cluster:
+                topics = self._prepare(cluster)
+                next_check = time.monotonic() + CHECK_SECONDS
+                while not freshness.stopping:
+                    freshness.begin_poll()
+                    try:
+                        topics = self._poll(cluster, topics)
+                        healthy()
+                        self._count_members(cluster)
+                        if time.monotonic() > next_check:
+                            self._check(cluster, topics)
+                            next_check = time.monotonic() + CHECK_SECONDS
+                    except KafkaUnavailable:
+                        # While other brokers answer, they will soon have elected new leaders.
+                        freshness.fail_poll(outage=False)
+                        if freshness.outage or not cluster.in_reach():
+                            raise
+                        with suppress(KafkaUnavailable):
+                            self._check_identities(cluster)
+        finally:
+            self.alone = False
+            freshness.fail_poll(outage=True)
+
+    def _prepare(self, cluster: Cluster) -> list[Topic]:
+        # Before creating anything: a new, empty topic would hide that the old one is gone.
+        self._check_identities(cluster)
+        cluster.create_missing([self._settings.ratings])
+        topics = self._describe(cluster)
+        self._check(cluster, topics)
+        return topics
+
+    def _poll(self, cluster: Cluster, known: list[Topic]) -> list[Topic]:
+        self._freshness.found_ends(cluster.ends(*known))
+        # While ingest runs up to those ends, make sure that no partition has been added.
+        topics = self._describe(cluster)
+        if topics != known:
+            self._check_identities(cluster)
+            self._freshness.found_ends(cluster.ends(*topics))
+        self._freshness.end_poll(topics)
+        return topics
+
+    def _check(self, cluster: Cluster, topics: list[Topic]) -> None:
+        settings, ratings = self._settings, topics[0]
+        configuration = cluster.configuration(ratings.name)
+        gaps.check_not_compacted(ratings.name, configuration)
+        if not self.configuration:
+            gaps.advise(ratings, configuration, settings.replicas or cluster.fitting_replicas())
+        self.configuration = configuration
+        self._agreement.check(cluster, ratings)
+        cluster.create_missing([settings.logins, settings.recommendations, settings.rejected])
+
+    def _check_identities(self, cluster: Cluster) -> None:
+        gaps.check_identities(cluster, self._settings.followed, self._engine)
+
+    def _describe(self, cluster: Cluster) -> list[Topic]:
+        found = cluster.describe_all(self._settings.followed)
+        try:
+            return [found[name] for name in self._settings.followed]
+        except KeyError as missing:
+            raise KafkaUnavailable(f"{missing.args[0]} is missing") from None
+
+    def _count_members(self, cluster: Cluster) -> None:
+        if self._freshness.caught_up:
+            self.alone = False
+        elif self._freshness.was_caught_up and not self.alone:
+            with suppress(KafkaUnavailable, KafkaRefused):
+                self.alone = not cluster.members()
