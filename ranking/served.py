@@ -88,10 +88,12 @@ class ServedHead(Served):
 
     def rank(self, query: Query, count: int) -> Found:
         profile = self.profile(query)
-        items, scores = self._nominate(query, self.model.scan(profile), self._depth(count))
+        items, scores = self._nominate(
+            query, self.model.scan(profile, query.repeats), self._depth(count)
+        )
         order, scores = _order(self._trended(scores, items), self._block, count)
         items = items[order]
-        because = self._head.take(self.model.reasons(profile, self._places.take(items)))
+        because = self._reasons(profile, items)
         own = Found(items, scores, because)
         if len(items) == count and self._holds_every_liked_item():
             return own
@@ -109,6 +111,13 @@ class ServedHead(Served):
             self._holds_all = np.count_nonzero(supporters[head]) == memory.totals["supported"]
             self._checked_at = state.events
         return self._holds_all
+
+    def _reasons(self, profile: Profile, items: Array) -> Array:
+        """A hidden item adds to scores, and is never named."""
+        if self._state.catalogue.hidden:
+            rated = self._head.take(self.model.places.take(profile.items))
+            profile = profile._replace(weights=profile.weights * ~self._search.hidden(rated))
+        return self._head.take(self.model.reasons(profile, self._places.take(items)))
 
     def _nominate(self, query: Query, scores: Array, depth: int) -> tuple[Array, Array]:
         """The eligible items with the highest positive scores, best first."""

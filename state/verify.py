@@ -6,17 +6,17 @@ import msgspec
 import numpy as np
 
 from toprecs.state.index.arrays import TAIL
-from toprecs.state.index.lists import Queues, entry_of
+from toprecs.state.index.lists import Lists, entry_of
 from toprecs.state.index.live import joined
-from toprecs.state.index.similarity import clear_row, strength_of, walk_row
+from toprecs.state.index.similarity import clear_row, pair_value, walk_row
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel, step
 from toprecs.state.state import State
 from toprecs.stream.errors import StoreError
 from toprecs.stream.progress import progress
 
-_ITEM_SUMS = ("norm", "supporters", "level_sum", "square_sum", "rating_sum", "heat", "newest")
-_TOTALS = ("ratings", "tombstones", "rating_sum", "heat", "newest")
+_ITEM_SUMS = ("norm", "supporters", "liking", "square_sum", "rating_sum", "heat", "newest")
+_TOTALS = ("ratings", "tombstones", "rating_sum", "liking_squares", "heat", "unit", "newest")
 
 
 def verify(live: State) -> None:
@@ -55,9 +55,9 @@ def _notes(state: State) -> list[bytes]:
 
 
 @step
-def _is_listed(queues: Queues, slot: int, entry: int) -> bool:
-    entries: Array = queues.entries[slot]
-    low, high = 0, queues.extents[slot].length
+def _is_listed(lists: Lists, slot: int, entry: int) -> bool:
+    entries: Array = lists.entries[slot]
+    low, high = 0, lists.extents[slot].length
     while low < high:
         middle = (low + high) >> 1
         if entries[middle] == entry:
@@ -72,18 +72,21 @@ def _slot_agrees(live_box: Box, fresh_box: Box, slot: int) -> bool:
     live, fresh = live_box.value, fresh_box.value
     head, scratch, pearson = live.head, fresh.scratch, live.rules.pearson
     touched = walk_row(pearson, fresh.profiles, fresh.raters, scratch, head.members[slot])
-    agrees, unlisted = True, head.near.extents[slot].length + head.far.extents[slot].length
+    agrees, unlisted = (
+        True,
+        head.head_lists.extents[slot].length + head.tail_lists.extents[slot].length,
+    )
     for other in range(live.totals[0].members):
-        strength = strength_of(live.rules, scratch.sums, head.members[other])
-        agrees &= strength == head.strengths[slot, other]
-        entry = entry_of(head.near, strength, head.scales[other], other)
-        if entry > head.near.extents[slot].floor:
-            agrees &= _is_listed(head.near, slot, entry)
+        strength = pair_value(live.rules, scratch.sums, head.members[other])
+        agrees &= strength == head.pair_values[slot, other]
+        entry = entry_of(head.head_lists, strength, head.slot_norms[other], other)
+        if entry > head.head_lists.extents[slot].floor:
+            agrees &= _is_listed(head.head_lists, slot, entry)
             unlisted -= 1
     for other in scratch.touched[: 0 if pearson else touched]:
-        entry = entry_of(head.far, scratch.sums[other, 0], head.item_scales[other], other)
-        if head.slots[other] == TAIL and entry > head.far.extents[slot].floor:
-            agrees &= _is_listed(head.far, slot, entry)
+        entry = entry_of(head.tail_lists, scratch.sums[other, 0], head.frozen_norms[other], other)
+        if head.slots[other] == TAIL and entry > head.tail_lists.extents[slot].floor:
+            agrees &= _is_listed(head.tail_lists, slot, entry)
             unlisted -= 1
     clear_row(scratch, touched)
     return bool(agrees and unlisted == 0)

@@ -1,1 +1,1 @@
-"""Probe and explore, and the baseline algorithms."""
+"""The exact top k. Read plain.py first, and then probe.py and explore.py."""

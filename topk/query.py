@@ -13,7 +13,7 @@ from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import off_scale
 from toprecs.stream.logins import Login
-from toprecs.topk.work import RECOMMEND, SIMILAR, VISITOR
+from toprecs.topk.workspace import RECOMMEND, SIMILAR, VISITOR
 
 NO_ITEMS = np.zeros(0, np.int32)
 _REMEMBERED_BYTES = 2**26
@@ -75,6 +75,8 @@ class Filters:
 
 class Query:
     """Good only while the state's lock is held."""
+
+    repeats = False  # whether the profile's items are candidates too, unless `excluded`
 
     def __init__(self, state: State, login: Login, allowed: Allowed) -> None:
         self._state, self.allowed = state, allowed

@@ -1,6 +1,10 @@
-"""Runs a query's kernel on the live index. Callers hold the state's lock."""
+"""Runs a query's kernel on the live index.
+
+Any number of threads may search at once, while nothing changes the index.
+"""
 
 import struct
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -14,38 +18,33 @@ from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.logins import MAX_K, Login
-from toprecs.topk.baselines import (
-    CLASSIC_CANDIDATES,
-    CLASSIC_RATED,
-    NAIVE_2,
-    SortedLists,
-    nothing_seen,
-    read_sorted,
-    sorted_lists,
-)
-from toprecs.topk.direct import first_open, mark_open, neighbours_of, score_each, trend_factors
-from toprecs.topk.many import two_phase_for_each
+from toprecs.topk.baselines import SORTED_ACCESS, SortedLists, nothing_seen, read_sorted, sort_lists
+from toprecs.topk.direct import first_open, neighbours_of, score_each, trend_factors, which_are_open
+from toprecs.topk.login import write_visitor
 from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
-from toprecs.topk.probe_rating import two_phase_rating
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
-from toprecs.topk.work import FOUND, REASONS, RECOMMEND, RUN, VISITOR, seat_visitor, work_for
+from toprecs.topk.rating.probe import two_phase_rating
+from toprecs.topk.workspace import (
+    EFFORT,
+    HIT,
+    REASONS,
+    RECOMMEND,
+    VISITOR,
+    Workspace,
+    workspace_for,
+)
 
-_SORTED_ACCESS = {
-    "naive-2": NAIVE_2,
-    "classic-rated": CLASSIC_RATED,
-    "classic-candidates": CLASSIC_CANDIDATES,
-}
-ALGORITHMS = ("two-phase", "naive-1", *_SORTED_ACCESS)
+ALGORITHMS = ("two-phase", "naive-1", *SORTED_ACCESS)
 BY_COST = -1.0
 
 Row = tuple[float, int, int, int, int]
-"""A `FOUND` record: a score, an item, and three reasons padded with -1."""
+"""A `HIT` record: a score, an item, and three reasons padded with -1."""
 _unpack_rows = struct.Struct(f"d{1 + REASONS}i").iter_unpack
 
 
 class Found(NamedTuple):
-    """Items, best first; a search's are good until the next. `because` is padded with -1."""
+    """Items, best first; good until the thread's next search. `because` is padded with -1."""
 
     items: Array
     scores: Array
@@ -60,15 +59,31 @@ class Effort(NamedTuple):
 
     entries_read: int
     rows_read: int
-    finished: int
+    scored: int
     threshold: float
+
+
+class _ThreadSpace:
+    """One thread's workspace for one index, in the forms that kernels and callers need."""
+
+    def __init__(self, index_box: Box, work: Workspace) -> None:
+        self.work, self.box, self.index_box = work, boxed(work), weakref.ref(index_box)
+        heap = work.hits.heap
+        because = heap.view(np.int32).reshape(len(heap), -1)[:, -REASONS:]
+        self.hits, self.hit_bytes = (heap["item"], heap["score"], because), heap.view(np.uint8).data
+        self.catalogue_version = -1
+
+    def found(self, size: int) -> Found:
+        items, scores, because = self.hits
+        return Found(items[:size], scores[:size], because[:size])
 
 
 class Search:
     def __init__(self, state: State) -> None:
         self._state = state
         self._filters = Filters(state)
-        self._ready_for: weakref.ref[Box] | None = None
+        self._thread = threading.local()
+        self._effort = np.zeros(1, EFFORT)
         self._sorted: tuple[object, SortedLists] | None = None
 
     def query(self, login: Login) -> Query:
@@ -78,31 +93,35 @@ class Search:
         self, query: Query, count: int, algorithm: str = "two-phase", threshold: float = BY_COST
     ) -> Found:
         """The exact best. `threshold` overrides the probe's own choice, to measure its cost."""
-        return self._found(self._explore(query, count, algorithm, threshold))
+        space = self._space()
+        return space.found(self._search(space, query, count, algorithm, threshold))
 
     def top_rows(self, query: Query, count: int, algorithm: str) -> Iterable[Row]:
         """`top`, without the cost of arrays."""
-        size = self._explore(query, count, algorithm, BY_COST)
-        return _unpack_rows(self._result_bytes[: size * FOUND.itemsize])
+        space = self._space()
+        size = self._search(space, query, count, algorithm, BY_COST)
+        return _unpack_rows(space.hit_bytes[: size * HIT.itemsize])
 
     def top_of_each(self, queries: list[Query], count: int) -> list[list[Row]]:
-        """`top_rows` under the `ranking` objective, for stored users who set no filter."""
-        index, work, _ = self._prepare(queries[0])
-        users, mask = np.array([query.number for query in queries]), queries[0].allowed.mask
-        found, sizes = np.empty((len(users), count), FOUND), np.empty_like(users)
-        two_phase_for_each(index, work, users, count, mask, NO_ITEMS, BY_COST, found, sizes)
-        return [
-            list(_unpack_rows(hits[:size].data)) for hits, size in zip(found, sizes, strict=True)
-        ]
+        return [list(self.top_rows(query, count, "two-phase")) for query in queries]
 
     def effort(self) -> Effort:
-        run = self._work.run[0] if self._ready_for else np.zeros(1, RUN)[0]
-        return Effort(*(run[field].item() for field in Effort._fields))
+        return Effort(*self._effort[0].item())
+
+    def workspace(self) -> Workspace:
+        """This thread's, as its last search left it."""
+        return self._space().work
+
+    def hidden(self, items: Array) -> Array:
+        """Which of these items are hidden."""
+        hidden: Array = self._space().work.hits.hidden.take(items)
+        return hidden
 
     def eligible(self, query: Query, items: Array) -> Array:
-        """Which items are rated by someone, but not in this profile, nor hidden or filtered out."""
+        """Which items are candidates for this query, and rated by someone."""
         eligible = np.empty(len(items), np.bool_)
-        mark_open(*self._prepare(query), query.allowed.mask, query.excluded, items, eligible)
+        filters = query.allowed.mask, query.excluded, _repeats(query)
+        which_are_open(*self._arguments(self._space(), query), *filters, items, eligible)
         return eligible
 
     def boosts(self, items: Array) -> Array:
@@ -113,16 +132,16 @@ class Search:
 
     def trending(self, query: Query, count: int, taken: Array) -> Found:
         """The hottest eligible items besides those taken, scored by their heat."""
-        memory, few = self._state.memory, query.allowed.items
+        memory, few, space = self._state.memory, query.allowed.items, self._space()
         index, trending = memory.index, memory.trending
-        blocked = np.concatenate([query.excluded, taken]) if len(taken) else query.excluded
-        task = *self._prepare(query), count, query.allowed.mask, blocked
+        closed = np.concatenate([query.excluded, taken]) if len(taken) else query.excluded
+        task = *self._arguments(space, query), query.allowed.mask, closed, _repeats(query), count
         size = first_open(*task, trending.leaders(index))
         if size < count and not trending.is_whole:
             items = self._every_item() if few is None else few
-            enough = count + len(blocked) + len(query.items)
+            enough = count + len(closed) + len(query.items)
             size = first_open(*task, trending.hottest_of(index, items, enough))
-        return self._found(size)
+        return space.found(size)
 
     def predict(self, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""
@@ -130,7 +149,7 @@ class Search:
         neighbours, similarities = np.empty(len(query.items), np.int32), np.empty(len(query.items))
         size = 0
         if number is not None:
-            task = *self._prepare(query), number, EVERYTHING.mask, NO_ITEMS
+            task = *self._arguments(self._space(), query), number, EVERYTHING.mask, NO_ITEMS
             size = neighbours_of(*task, neighbours, similarities)
         index = self._state.memory.index
         return predicted_rating(index, query, number, neighbours[:size], similarities[:size])
@@ -138,28 +157,36 @@ class Search:
     def warm_up(self) -> None:
         """Run each kernel that a login can need."""
         query = Query(self._state, Login(profile={}), EVERYTHING)
-        task = *self._prepare(query), RECOMMEND, 1, EVERYTHING.mask, NO_ITEMS
+        task = (
+            *self._arguments(self._space(), query),
+            RECOMMEND,
+            1,
+            EVERYTHING.mask,
+            NO_ITEMS,
+            False,
+        )
         score_each(*task, NO_ITEMS, True)
-        if self._state.memory.index.rules.pearson:
-            two_phase_rating(*task, BY_COST)
-        else:
-            two_phase_ranking(*task, BY_COST)
-            self.top_of_each([query], 1)
+        pearson = self._state.memory.index.rules.pearson
+        (two_phase_rating if pearson else two_phase_ranking)(*task, BY_COST)
         levels(query.weights, self._state.scale, False)
         self.trending(query, 1, NO_ITEMS)
         self.eligible(query, NO_ITEMS)
 
-    def _explore(self, query: Query, count: int, algorithm: str, threshold: float) -> int:
-        memory, few = self._state.memory, query.allowed.items
-        task = *self._prepare(query), query.mode, count, query.allowed.mask, query.excluded
+    def _search(
+        self, space: _ThreadSpace, query: Query, count: int, algorithm: str, threshold: float
+    ) -> int:
+        index, (mask, few) = self._state.memory.index, query.allowed
         if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
             return 0
-        pearson = memory.index.rules.pearson
+        filters = mask, query.excluded, _repeats(query)
+        task = *self._arguments(space, query), query.mode, count, *filters
+        self._effort = space.work.effort
         if algorithm != "two-phase":
             return self._baseline(algorithm, query, task)
-        if few is not None and len(few) <= 100 + 4 * count + self._slots // 50:
+        # A probe costs about as much as scoring this many candidates.
+        if few is not None and len(few) <= 100 + 4 * count + len(index.head.members) // 50:
             return score_each(*task, few, True)
-        return (two_phase_rating if pearson else two_phase_ranking)(*task, threshold)
+        return (two_phase_rating if index.rules.pearson else two_phase_ranking)(*task, threshold)
 
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
         state = self._state
@@ -167,37 +194,40 @@ class Search:
             raise InvalidInput(f"no algorithm {algorithm!r}; there are {', '.join(ALGORITHMS)}")
         if algorithm == "naive-1" or not len(query.items):
             return score_each(*task, self._every_item(), False)  # type: ignore[call-arg]
-        version = state.events, state.scale
-        if not self._sorted or self._sorted[0] != version:
-            self._sorted = None
+        version, held = (state.events, state.scale), self._sorted
+        if not held or held[0] != version:
+            self._sorted = held = None  # Two sets of lists would not fit the budget.
             budget = size_in_bytes(state.parameters.memory)
-            self._sorted = version, sorted_lists(state.memory.box, len(state.items), budget)
+            lists = sort_lists(state.memory.index, state.memory.box, budget)
+            self._sorted = held = version, lists
         seen = nothing_seen(len(state.items), min(state.parameters.neighbours, len(query.items)))
-        return read_sorted(*task, _SORTED_ACCESS[algorithm], self._sorted[1], seen)  # type: ignore[call-arg]
+        return read_sorted(*task, SORTED_ACCESS[algorithm], held[1], seen)  # type: ignore[call-arg]
 
     def _every_item(self) -> Array:
         return np.arange(len(self._state.items), dtype=np.int32)
 
-    def _found(self, size: int) -> Found:
-        items, scores, because = self._results
-        return Found(items[:size], scores[:size], because[:size])
-
-    def _prepare(self, query: Query) -> tuple[Box, Box, int]:
-        """The first arguments of every kernel: the index, the working space and the user."""
+    def _arguments(self, space: _ThreadSpace, query: Query) -> tuple[Box, Box, int]:
+        """The first of every kernel: the index, the workspace and the user."""
         memory = self._state.memory
-        if not self._ready_for or self._ready_for() is not memory.box:
-            self._make_room()
         if query.number == VISITOR:
-            rules, rows = memory.index.rules, query.rows
-            level = levels(rows.rating, self._state.scale, rules.pearson)
-            seat_visitor(self._work_box, rows.item, level, rows.rating, rows.time)
-        return memory.box, self._work_box, query.number
+            rows = query.rows
+            level = levels(rows.rating, self._state.scale, memory.index.rules.pearson)
+            write_visitor(space.box, rows.item, level, rows.rating, rows.time)
+        return memory.box, space.box, query.number
 
-    def _make_room(self) -> None:
-        memory = self._state.memory
-        self._work = work = work_for(memory.index, 2 * MAX_K)
-        self._work_box, self._ready_for = boxed(work), weakref.ref(memory.box)
-        because = work.found.view(np.int32).reshape(len(work.found), -1)[:, -REASONS:]
-        self._results = work.found["item"], work.found["score"], because
-        self._result_bytes = work.found.view(np.uint8).data
-        self._slots = len(memory.index.head.members)
+    def _space(self) -> _ThreadSpace:
+        memory, catalogue = self._state.memory, self._state.catalogue
+        space: _ThreadSpace | None = getattr(self._thread, "space", None)
+        if space is None or space.index_box() is not memory.box:
+            work = workspace_for(memory.index, 2 * MAX_K)
+            self._thread.space = space = _ThreadSpace(memory.box, work)
+        if space.catalogue_version != catalogue.version:
+            space.work.hits.hidden[:] = False
+            space.work.hits.hidden[list(catalogue.hidden)] = True
+            space.catalogue_version = catalogue.version
+        return space
+
+
+def _repeats(query: Query) -> bool:
+    """No item is similar to itself."""
+    return query.repeats and query.mode == RECOMMEND

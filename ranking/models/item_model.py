@@ -11,7 +11,7 @@ from toprecs.ranking.data import Profile, Sparse, TrainingData, grouped, starts_
 from toprecs.ranking.model import Candidates, Model, Options
 from toprecs.ranking.training.rounds import blocks
 from toprecs.state.kernels.jit import Array, inline_step, kernel
-from toprecs.topk.work import REASONS
+from toprecs.topk.workspace import REASONS
 
 MEMORY_SHARE = 0.25
 """Of the `memory` setting, for one matrix: the old model serves while the next is trained."""
@@ -74,11 +74,12 @@ class ItemModel(Model):
         self.explain(self.places.take(profile.items), profile.weights, columns, best)
         return best.rows
 
-    def scan(self, profile: Profile) -> Array:
-        """The score of every place in the head. A rated item gets 0."""
+    def scan(self, profile: Profile, repeats: bool = False) -> Array:
+        """The score of every place in the head. Without `repeats`, the profile's own get 0."""
         rows = self.places.take(profile.items)
         scores = self.weighted_sum(rows, profile.weights)
-        _clear(scores, rows)
+        if not repeats:
+            _clear(scores, rows)
         return scores
 
     def score(self, profile: Profile, items: Array) -> Array:

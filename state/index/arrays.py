@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toprecs.state.ids import Spellings
-from toprecs.state.index.lists import Queues
+from toprecs.state.index.lists import Lists
 from toprecs.state.kernels.jit import Array, inline_step
 from toprecs.state.kernels.rows import Rows
 
@@ -29,17 +29,18 @@ class Rules(NamedTuple):
 
 ITEM = np.dtype(
     [
-        ("norm", np.float64),  # a cosine is the pair's strength times both items' norms
-        ("lift", np.float32),  # the trend factor, as of the last sweep's reference
+        # What a login reads comes first, to share a cache line.
+        ("norm", np.float64),  # a cosine is the pair's dot product times both items' norms
+        ("trend_factor", np.float32),  # as of the last sweep's `unit` and `ratio`
         ("supporters", np.int32),  # raters whose level is above 0
-        ("scaled_at", np.int64),  # supporters when the scale was chosen
-        ("level_sum", np.int64),
-        ("square_sum", np.int64),
-        ("rating_sum", np.int64),  # in fixed point
+        ("liking", np.int64),  # summed over its ratings, in twelfths
         ("heat", np.int64),  # in fixed point against the start of `epoch`
-        ("epoch", np.int64),
-        ("newest", np.float64),
-        ("at_newest", np.int64),  # ratings with exactly that time
+        ("epoch", np.int64),  # that of its newest like
+        ("likes_in_epoch", np.int32),
+        ("frozen_at", np.int32),  # under `rating`: its raters when its norm was frozen
+        ("square_sum", np.int64),  # of levels; 0 under `rating`
+        ("rating_sum", np.int64),  # in fixed point
+        ("newest", np.float64),  # the time of its newest rating
     ]
 )
 
@@ -50,15 +51,29 @@ TOTALS = np.dtype(
         ("tombstones", np.int64),
         ("rating_sum", np.int64),
         ("supported", np.int64),  # items with supporters
-        ("heat", np.int64),  # against the start of `epoch`
-        ("epoch", np.int64),
-        ("newest", np.float64),
+        ("newest", np.float64),  # the time of the newest rating
         ("newest_removed", np.int64),
-        ("swept_unit", np.float64),  # the reference that every `lift` was computed with
-        ("swept_ratio", np.float64),
-        ("drift", np.float64),  # no trend factor exceeds its `lift` times this
         ("members", np.int64),  # head slots in use
         ("weakest", np.int64),  # supporters of the weakest head item, when last looked for
+        # The clock (clock.py).
+        ("likes", np.int64),  # ratings with any liking
+        ("held_times", np.int64),
+        ("lacks_times", np.int64),  # whether there may be older likes than those held
+        ("silence_start", np.float64),  # the time that stragglers count at
+        ("silence_end", np.float64),  # the first straggler's time, or infinity
+        ("silences", np.int64),  # how often those two have changed
+        # Heat and trend (heat.py).
+        ("liking", np.int64),
+        ("liking_squares", np.int64),  # the sum of each item's liking, squared
+        ("thin_liking", np.int64),  # an item with no more than this gains nothing from trend
+        ("heat", np.int64),  # against the start of `epoch`
+        ("epoch", np.int64),  # that of the present
+        ("unit", np.float64),  # the fixed-point heat of a full like at the present
+        ("ratio", np.float64),  # all heat over all liking
+        # The last sweep over all items (upkeep.py).
+        ("swept_unit", np.float64),
+        ("swept_ratio", np.float64),
+        ("drift", np.float64),  # no item's trend factor exceeds its stored one times this
     ]
 )
 
@@ -66,23 +81,23 @@ TOTALS = np.dtype(
 class Head(NamedTuple):
     """The items with so many raters that their pairs are kept, each in a slot.
 
-    A pair's *strength* is an integer: its dot product of levels, or under `rating` its
-    similarity in fixed point, rounded up, with the six sums behind it in `moments`.
+    A pair's *value* is an integer: its dot product of levels, or under `rating` its correlation
+    in fixed point, rounded up, with the six sums behind it in `moments`.
 
-    Lists rank a neighbour by strength times the neighbour's *scale*, which stays frozen while
-    ratings come and go. So an event changes only the entries of the pairs that it touches. What
-    the scale misses of the neighbour's norm and trend is its *factor*, applied at login.
+    Lists rank a neighbour by the pair's value times the neighbour's *frozen norm*, which stays put
+    while ratings come and go. So an event changes only the entries of the pairs that it touches.
+    A login multiplies by the neighbour's *correction*: its true norm, and trend, over the frozen.
     """
 
     slots: Array  # by item: its slot, or TAIL
-    item_scales: Array
+    frozen_norms: Array  # by item
     members: Array  # by slot: its item
-    scales: Array  # by slot
-    factors: Array  # row 0 without trend, row 1 with it
-    strengths: Array  # slots × slots, symmetric, zero on the diagonal
+    slot_norms: Array  # by slot: its item's frozen norm
+    corrections: Array  # by slot; row 0 without trend, row 1 with it
+    pair_values: Array  # slots × slots, symmetric, zero on the diagonal
     moments: Array  # the lower triangle, flattened
-    near: Queues  # a slot's best neighbours in the head, by slot
-    far: Queues  # a slot's best neighbours in the tail, by item; empty under `rating`
+    head_lists: Lists  # a slot's best neighbours in the head, by slot
+    tail_lists: Lists  # a slot's best neighbours in the tail, by item; empty under `rating`
 
 
 class Changes(NamedTuple):
@@ -91,7 +106,7 @@ class Changes(NamedTuple):
     others: Array
     olds: Array
     news: Array
-    scales: Array  # the other slot's
+    norms: Array  # the other slot's, frozen
     floors: Array  # of the other slot's list
     flags: Array
 
@@ -116,6 +131,7 @@ class Index(NamedTuple):
     items: Array
     totals: Array  # one record
     exceeding: Array  # the share of similarities above each of `EDGES`
+    like_times: Array  # the newest, in rising order
     head: Head
     scratch: Scratch
     spellings: Spellings

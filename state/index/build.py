@@ -21,25 +21,26 @@ from toprecs.state.index.arrays import (
     Rules,
     Scratch,
 )
-from toprecs.state.index.heat import reference, reheat, settle_total
+from toprecs.state.index.clock import TIMES
+from toprecs.state.index.heat import refresh_heat
 from toprecs.state.index.levels import levels
-from toprecs.state.index.lists import MOVE, empty_queues
+from toprecs.state.index.lists import MOVE, empty_lists
 from toprecs.state.index.similarity import (
     MOMENTS,
     add_moments,
     clear_row,
     pair_of,
-    strength_of,
+    pair_value,
     walk_row,
 )
 from toprecs.state.index.update import ERASED, tally
 from toprecs.state.index.upkeep import (
+    correlation_norm,
     measure,
-    refill_far,
-    refill_near,
-    set_factors,
-    tail_scale,
-    typical_scale,
+    refill_head_list,
+    refill_tail_list,
+    set_corrections,
+    tail_norm,
 )
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array, kernel
@@ -106,22 +107,21 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     depth = min(max(capacity // 20, 192), LIST_DEPTH)
     head = Head(
         slots=np.full(items, TAIL, np.int32),
-        item_scales=np.ones(items, np.float32),
+        frozen_norms=np.ones(items, np.float32),
         members=np.zeros(capacity, np.uint32),
-        scales=np.zeros(capacity, np.float32),
-        factors=np.zeros((2, capacity), np.float32),
-        strengths=np.zeros((capacity, capacity), np.int32),
+        slot_norms=np.zeros(capacity, np.float32),
+        corrections=np.zeros((2, capacity), np.float32),
+        pair_values=np.zeros((capacity, capacity), np.int32),
         moments=np.zeros((capacity * capacity // 2 * rules.pearson, MOMENTS), np.int64),
-        near=empty_queues(capacity, depth, np.int32),
-        far=empty_queues(capacity, depth, np.int64),
+        head_lists=empty_lists(capacity, depth, np.int32),
+        tail_lists=empty_lists(capacity, depth, np.int64),
     )
     records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
     totals["items"] = items
     totals["tombstones"] = profiles.spans["unrates"].sum()
     scratch = scratch_for(rules, users, items)
-    index = Index(
-        rules, profiles, raters, records, totals, np.zeros(len(EDGES)), head, scratch, ids
-    )
+    exceeding, times = np.zeros(len(EDGES)), np.zeros(TIMES)
+    index = Index(rules, profiles, raters, records, totals, exceeding, times, head, scratch, ids)
     box = boxed(index)
     _measure_items(box)
 
@@ -134,7 +134,7 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
         triangle = Triangle(starts, np.zeros(int(profiles.end[0]), np.int64))
         _fill_triangle(box, triangle, starts.copy())
         _in_parallel("pairs", count, lambda *slots: _sum_pairs(box, triangle, *slots))
-        _in_parallel("pairs", count, lambda *slots: _mirror(head.strengths, *slots))
+        _in_parallel("pairs", count, lambda *slots: _mirror(head.pair_values, *slots))
         _scale_head(box)
         _in_parallel(
             "neighbours",
@@ -194,15 +194,15 @@ def _measure_items(box: Box) -> None:
     for number in range(totals.items):
         item = index.items[number]
         for cell in cells_of(raters, number):
-            tally(rules, totals, item, raters.links[cell].level, raters.facts[cell].rating, 1)
-        reheat(rules, raters, number, item)
-    totals.newest_removed, totals.epoch, totals.drift = 1, -1, 1.0
-    settle_total(rules, index.items, totals)
-    totals.swept_unit, totals.swept_ratio = reference(rules, totals)
+            tally(rules, raters, totals, item, cell, 1)
+    # With no times held, and a silence that everything follows, all heat is worked out anew.
+    totals.lacks_times, totals.silence_end, totals.drift = True, -math.inf, 1.0
+    refresh_heat(index)
+    totals.swept_unit, totals.swept_ratio = totals.unit, totals.ratio
     for number in range(totals.items):
         item = index.items[number]
         measure(index, number)
-        index.head.item_scales[number] = tail_scale(item) if item.norm else 1.0
+        index.head.frozen_norms[number] = tail_norm(item) if item.norm else 1.0
 
 
 @kernel
@@ -222,7 +222,7 @@ def _sum_pairs(box: Box, triangle: Triangle, start: int, stop: int) -> None:
     index = box.value
     head, cells = index.head, triangle.cells
     for slot in range(start, stop):
-        row, first_pair = head.strengths[slot], pair_of(slot, 0)
+        row, first_pair = head.pair_values[slot], pair_of(slot, 0)
         for cell in cells_of(index.raters, head.members[slot]):
             rater = index.raters.links[cell]
             level, at = rater.level, uint64(triangle.starts[rater.id])
@@ -235,14 +235,14 @@ def _sum_pairs(box: Box, triangle: Triangle, start: int, stop: int) -> None:
                     row[other] += level * other_level
                 at += uint64(1)
         for lower in range(slot if index.rules.pearson else 0):
-            row[lower] = strength_of(index.rules, head.moments, first_pair + lower)
+            row[lower] = pair_value(index.rules, head.moments, first_pair + lower)
 
 
 @kernel
-def _mirror(strengths: Array, start: int, stop: int) -> None:
+def _mirror(pair_values: Array, start: int, stop: int) -> None:
     for other in range(stop):
         for slot in range(max(start, other + 1), stop):
-            strengths[other, slot] = strengths[slot, other]
+            pair_values[other, slot] = pair_values[slot, other]
 
 
 @kernel
@@ -252,11 +252,11 @@ def _scale_head(box: Box) -> None:
     for slot in range(members):
         item = index.items[head.members[slot]]
         pearson = index.rules.pearson
-        head.item_scales[head.members[slot]] = (
-            typical_scale(head, index.items, members, slot) if pearson else item.norm
+        head.frozen_norms[head.members[slot]] = (
+            correlation_norm(head, index.items, members, slot) if pearson else item.norm
         )
-        item.scaled_at = item.supporters
-        set_factors(head, slot, item)
+        item.frozen_at = item.supporters
+        set_corrections(head, slot, item)
 
 
 @kernel
@@ -264,8 +264,8 @@ def _fill_lists(box: Box, scratch: Scratch, start: int, stop: int) -> None:
     index = box.value
     head, totals, pearson = index.head, index.totals[0], index.rules.pearson
     for slot in range(start, stop):
-        refill_near(head, totals.members, slot, scratch.keys)
+        refill_head_list(head, totals.members, slot, scratch.keys)
         if totals.supported > totals.members and not pearson:
             touched = walk_row(pearson, index.profiles, index.raters, scratch, head.members[slot])
-            refill_far(head, slot, scratch, touched)
+            refill_tail_list(head, slot, scratch, touched)
             clear_row(scratch, touched)

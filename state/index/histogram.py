@@ -32,9 +32,9 @@ class Distribution:
             return
         quantiles = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS
         slots = np.searchsorted(popularity, quantiles * popularity[-1])
-        similarities = head.strengths[slots, :size].astype(np.float32)
+        similarities = head.pair_values[slots, :size].astype(np.float32)
         if index.rules.pearson:
-            similarities *= head.scales[:size]
+            similarities *= head.slot_norms[:size]
         else:
             norms = index.items["norm"][members].astype(np.float32)
             similarities *= norms * norms[slots, None]

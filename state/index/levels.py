@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from toprecs.state.index.arrays import Rules
 from toprecs.state.kernels.jit import Array, inline_step, kernel
+from toprecs.state.kernels.rows import Rows
 from toprecs.stream.events import Scale
 
 LOVED = 12
@@ -17,6 +19,14 @@ def liked_level(rating: float, low: float, high: float) -> int:
     """0 up to two fifths of the scale, and for an unrate; then rising to `LOVED` at its top."""
     share = (min(rating, high) - low) / (high - low)
     return int(np.rint((share - 0.4) / 0.6 * LOVED)) if rating > low and share > 0.4 else 0
+
+
+@inline_step
+def liking_in(rules: Rules, rows: Rows, cell: int) -> int:
+    """A cell's liking in twelfths, under either objective. A *like* is a rating with any."""
+    if rules.pearson:
+        return liked_level(rows.facts[cell].rating, rules.low, rules.high)
+    return int(rows.links[cell].level)
 
 
 @kernel

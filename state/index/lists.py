@@ -1,4 +1,4 @@
-"""Neighbour lists: bounded priority queues of upper bounds on similarity."""
+"""Neighbour lists: bounded priority lists of upper bounds on similarity."""
 
 from typing import NamedTuple
 
@@ -12,44 +12,45 @@ from toprecs.state.kernels.selection import partition, sort_descending
 # crosses a grid line; a finer grid prunes better, but crosses more often.
 _GRID = (1 << 19) - 1
 GRID_STEP = 1 + 1 / 16  # the most that a bound overstates
+ENTRIES_PER_LINE = 16  # of the cache, in a list of 32 bits
 
 EXTENT = np.dtype([("floor", np.int64), ("length", np.int64)])
 MOVE = np.dtype([(field, np.int64) for field in ("row", "old", "new", "place", "span")])
 
 
-class Queues(NamedTuple):
+class Lists(NamedTuple):
     """One list a row. A list holds exactly the entries above its floor, in falling order."""
 
     entries: Array
     extents: Array
 
 
-def empty_queues(lists: int, depth: int, entry_type: type) -> Queues:
+def empty_lists(lists: int, depth: int, entry_type: type) -> Lists:
     """Entries of 32 bits, which halve the cache misses, have room for a slot but not an item."""
-    return Queues(np.zeros((lists, depth), entry_type), np.zeros(lists, EXTENT))
+    return Lists(np.zeros((lists, depth), entry_type), np.zeros(lists, EXTENT))
 
 
 @inline_step
-def _shift(queues: Queues) -> int:
-    return 8 * (queues.entries.itemsize - 4)
+def _shift(lists: Lists) -> int:
+    return 8 * (lists.entries.itemsize - 4)
 
 
 @inline_step
-def entry_of(queues: Queues, strength: int, scale: float, neighbour: int) -> int:
+def entry_of(lists: Lists, strength: int, scale: float, neighbour: int) -> int:
     """A pair's place in a list: the bits of its bound, then the neighbour. 0 for no similarity."""
     bits = np.float32(float32(strength) * float32(scale)).view(np.int32)
     bound = (int64(bits) + _GRID) & ~_GRID
-    return (bound << _shift(queues)) | neighbour if bound else 0
+    return (bound << _shift(lists)) | neighbour if bound else 0
 
 
 @inline_step
-def bound_in(queues: Queues, entry: int) -> float:
-    return np.int32((entry >> _shift(queues)) & ~_GRID).view(np.float32)  # type: ignore[return-value]
+def bound_in(lists: Lists, entry: int) -> float:
+    return np.int32((entry >> _shift(lists)) & ~_GRID).view(np.float32)  # type: ignore[return-value]
 
 
 @inline_step
-def neighbour_in(queues: Queues, entry: int) -> int:
-    return uint32(entry if _shift(queues) else entry & _GRID)  # type: ignore[no-any-return]
+def neighbour_in(lists: Lists, entry: int) -> int:
+    return uint32(entry if _shift(lists) else entry & _GRID)  # type: ignore[no-any-return]
 
 
 @inline_step
@@ -59,22 +60,22 @@ def on_grid(threshold: float) -> float:
 
 
 @inline_step
-def is_felt(old: int, new: int, scale: float, floor: int) -> bool:
-    """For lists of 32 bits, a test that vectorises. If it fails, `defer` would note nothing."""
+def changes_list(old: int, new: int, scale: float, floor: int) -> bool:
+    """For lists of 32 bits, a test that vectorises. If it fails, there is no move to queue."""
     before = int32((np.float32(float32(old) * scale).view(np.int32) + _GRID) | _GRID)
     after = int32((np.float32(float32(new) * scale).view(np.int32) + _GRID) | _GRID)
     return bool((before != after) & (max(before, after) > int32(floor)))
 
 
 @inline_step
-def defer(
-    queues: Queues, moves: Array, count: int, row: int, neighbour: int,
-    strengths: tuple[int, int], scales: tuple[float, float],
+def queue_move(
+    lists: Lists, moves: Array, count: int, row: int, neighbour: int,
+    pair_values: tuple[int, int], scales: tuple[float, float],
 ) -> int:  # fmt: skip
     """Note a pair's change from old to new, if its list will feel it. Returns the new count."""
-    old = entry_of(queues, strengths[0], scales[0], neighbour)
-    new = entry_of(queues, strengths[1], scales[1], neighbour)
-    extent = queues.extents[row]
+    old = entry_of(lists, pair_values[0], scales[0], neighbour)
+    new = entry_of(lists, pair_values[1], scales[1], neighbour)
+    extent = lists.extents[row]
     if (old != new) & (max(old, new) > extent.floor):
         move = moves[uint64(count)]
         move.row, move.old, move.new = row, old, new
@@ -84,12 +85,12 @@ def defer(
 
 
 @step
-def carry_out(queues: Queues, moves: Array, count: int) -> None:
+def apply_moves(lists: Lists, moves: Array, count: int) -> None:
     """Make the noted changes.
 
     Their binary searches advance in lockstep, so that the cache misses overlap.
     """
-    entries, depth = queues.entries, queues.entries.shape[1]
+    entries, depth = lists.entries, lists.entries.shape[1]
     for first in range(0, count, 32):
         group, width = moves[first : min(first + 32, count)], depth
         while width > 1:
@@ -102,7 +103,7 @@ def carry_out(queues: Queues, moves: Array, count: int) -> None:
                 move.span -= half
         for at in range(len(group)):
             move = group[at]
-            _move(entries[move.row], queues.extents[move.row], move.old, move.new, move.place)
+            _move(entries[move.row], lists.extents[move.row], move.old, move.new, move.place)
 
 
 @inline_step
@@ -137,20 +138,20 @@ def _move(entries: Array, extent: Record, old: int, new: int, near: int) -> None
 
 
 @step
-def refill(queues: Queues, row: int, keys: Array, count: int) -> None:
+def refill(lists: Lists, row: int, keys: Array, count: int) -> None:
     """Make a list anew from all of its item's entries, which `keys` holds in any order."""
-    depth = queues.entries.shape[1]
+    depth = lists.entries.shape[1]
     partition(keys, 0, count, depth)
     size = min(count, depth)
     sort_descending(keys, size)
     for place in range(size):
-        queues.entries[row, place] = keys[place]
-    queues.extents[row].length = size
-    queues.extents[row].floor = keys[depth] if count > depth else 0
+        lists.entries[row, place] = keys[place]
+    lists.extents[row].length = size
+    lists.extents[row].floor = keys[depth] if count > depth else 0
 
 
 @inline_step
-def is_drained(queues: Queues, row: int, share: float) -> bool:
+def is_drained(lists: Lists, row: int, share: float) -> bool:
     """Whether a list is down to `share` of its depth, though there are more neighbours."""
-    extent = queues.extents[row]
-    return bool(extent.floor > 0 and extent.length < share * queues.entries.shape[1])
+    extent = lists.extents[row]
+    return bool(extent.floor > 0 and extent.length < share * lists.entries.shape[1])

@@ -72,12 +72,12 @@ class Memory:
             scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
             index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
         if items > len(index.items):
-            slots, scales = grown(index.head.slots, items), grown(index.head.item_scales, items)
+            slots, scales = grown(index.head.slots, items), grown(index.head.frozen_norms, items)
             slots[len(index.items) :], scales[len(index.items) :] = TAIL, 1
             index = index._replace(
                 raters=index.raters._replace(spans=grown(index.raters.spans, items)),
                 items=grown(index.items, items),
-                head=index.head._replace(slots=slots, item_scales=scales),
+                head=index.head._replace(slots=slots, frozen_norms=scales),
                 scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
             )
         if index.spellings is not self._items.spellings:
@@ -117,7 +117,13 @@ class Memory:
         """Of the arrays, as far as they are in use."""
         index, head = self.index, self.index.head
         cells = (index.profiles.end[0] + index.raters.end[0]) * 24
-        arrays = index.items, head.strengths, head.moments, head.near.entries, head.far.entries
+        arrays = (
+            index.items,
+            head.pair_values,
+            head.moments,
+            head.head_lists.entries,
+            head.tail_lists.entries,
+        )
         return int(cells + sum(array.nbytes for array in arrays))
 
     def _rows(self, start: int, stop: int, live: bool) -> Columns:
@@ -144,7 +150,7 @@ class Memory:
         after = held + arriving
         # Both in rough nanoseconds, as measured.
         one_by_one = 500 * len(rows.user) + 15 * arriving @ (held + arriving / 2)
-        at_once = 150 * after.sum() + after @ after / 2 + 8 * self.index.head.strengths.size
+        at_once = 150 * after.sum() + after @ after / 2 + 8 * self.index.head.pair_values.size
         return bool(at_once < one_by_one)
 
     def _has_outgrown_head(self) -> bool:

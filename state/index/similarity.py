@@ -57,7 +57,7 @@ def correlation(moments: Array, pair: int, shrinkage: float) -> float:
 
 
 @inline_step
-def strength_of(rules: Rules, sums: Array, pair: int) -> int:
+def pair_value(rules: Rules, sums: Array, pair: int) -> int:
     if rules.pearson:
         return math.ceil(correlation(sums, pair, rules.shrinkage) * PEARSON_UNIT)
     return int(sums[pair, 0])

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from operator import itemgetter
+from threading import Lock
 
 import numpy as np
 from sortedcontainers import SortedList
@@ -14,7 +15,7 @@ from toprecs.state.kernels.jit import Array
 _LEADERS = 2048
 
 Standing = tuple[float, int, str, int]
-"""Sorts hottest first, then most rated, then by id; it ends with the item's number."""
+"""Sorts hottest first, then most liked, then by id; it ends with the item's number."""
 
 
 def _numbers(standings: Iterable[Standing]) -> Array:
@@ -24,8 +25,8 @@ def _numbers(standings: Iterable[Standing]) -> Array:
 class Trending:
     """Holds exactly the items that stand before a floor.
 
-    All heat cools at one rate, so an item's standing changes only when its ratings do. Changes
-    are noted, and worked in when someone next asks.
+    All heat cools at one rate, so an item's standing changes only when its ratings do, or when
+    stragglers do. Changes are noted, and worked in when someone next asks.
     """
 
     def __init__(self, names: list[str]) -> None:
@@ -35,6 +36,7 @@ class Trending:
         self._in_order = _numbers([])
         self._floor: Standing | None = None
         self._changed: set[int] | None = None  # None: too many to follow, so start afresh
+        self._silences, self._lock = 0, Lock()
 
     def note(self, changed: Array) -> None:
         if self._changed is not None and len(self._changed) + len(changed) <= 4 * _LEADERS:
@@ -44,17 +46,20 @@ class Trending:
 
     def leaders(self, index: Index) -> Array:
         """The hottest few thousand, in order."""
-        if self._changed is None or (self._floor and len(self._leaders) < _LEADERS // 2):
-            hottest = self._best(index, np.arange(len(self._names)), _LEADERS + 1)
-            self._floor = hottest.pop() if len(hottest) > _LEADERS else None
-            self._leaders = SortedList(hottest)
-            self._standings = {standing[-1]: standing for standing in hottest}
-        elif self._changed:
-            self._follow(index, self._changed)
-        else:
+        with self._lock:
+            silences = index.totals["silences"][0]
+            drained = self._floor and len(self._leaders) < _LEADERS // 2
+            if self._changed is None or drained or silences != self._silences:
+                hottest = self._best(index, np.arange(len(self._names)), _LEADERS + 1)
+                self._floor = hottest.pop() if len(hottest) > _LEADERS else None
+                self._leaders = SortedList(hottest)
+                self._standings = {standing[-1]: standing for standing in hottest}
+            elif self._changed:
+                self._follow(index, self._changed)
+            else:
+                return self._in_order
+            self._changed, self._in_order, self._silences = set(), _numbers(self._leaders), silences
             return self._in_order
-        self._changed, self._in_order = set(), _numbers(self._leaders)
-        return self._in_order
 
     @property
     def is_whole(self) -> bool:
@@ -78,10 +83,11 @@ class Trending:
 
     def _best(self, index: Index, items: Array, count: int) -> list[Standing]:
         items = items[index.raters.spans["length"][items] > 0]
-        coldness = -np.log2(index.items["heat"][items]) - EPOCH * index.items["epoch"][items]
+        with np.errstate(divide="ignore"):  # An item that nobody likes comes last.
+            coldness = -np.log2(index.items["heat"][items]) - EPOCH * index.items["epoch"][items]
         if len(items) > count:
             contenders = coldness <= np.partition(coldness, count)[count]
             items, coldness = items[contenders], coldness[contenders]
-        numbers, rarity = items.tolist(), (-index.raters.spans["length"][items]).tolist()
+        numbers, rarity = items.tolist(), (-index.items["liking"][items]).tolist()
         names = map(self._names.__getitem__, numbers)
         return heapq.nsmallest(count, zip(coldness.tolist(), rarity, names, numbers, strict=True))

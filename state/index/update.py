@@ -5,21 +5,22 @@ import math
 from numba import int64, uint32, uint64
 
 from toprecs.state.index.arrays import TAIL, Head, Index, Rules, Scratch
-from toprecs.state.index.heat import follow
-from toprecs.state.index.levels import LOVED
-from toprecs.state.index.lists import carry_out, defer, entry_of, is_felt
+from toprecs.state.index.clock import add_time, remove_time
+from toprecs.state.index.heat import change_heat
+from toprecs.state.index.levels import LOVED, liking_in
+from toprecs.state.index.lists import apply_moves, changes_list, entry_of, queue_move
 from toprecs.state.index.similarity import (
     MOMENTS,
     add_moments,
     clear_row,
     pair_of,
-    strength_of,
+    pair_value,
     walk_row,
 )
-from toprecs.state.index.upkeep import admit, settle
+from toprecs.state.index.upkeep import admit, refresh_items
 from toprecs.state.kernels.intrinsics import Box, prefetch
 from toprecs.state.kernels.jit import Array, Record, inline_step, kernel, step
-from toprecs.state.kernels.rows import append, cells_of, copy_cell, find, has_room, write_cell
+from toprecs.state.kernels.rows import Rows, append, cells_of, copy_cell, find, has_room, write_cell
 from toprecs.state.kernels.selection import number_of
 
 ERASED = -math.inf
@@ -29,9 +30,14 @@ _AHEAD = 48  # pairs whose cache lines are on their way
 
 
 @inline_step
-def tally(rules: Rules, totals: Record, item: Record, level: int, rating: float, sign: int) -> None:
-    """Add a live rating to its item's sums, or take it out."""
-    share = (min(rating, rules.high) - rules.low) / (rules.high - rules.low)
+def tally(rules: Rules, raters: Rows, totals: Record, item: Record, cell: int, sign: int) -> None:
+    """Add a cell of `raters` to its item's sums and to the totals, or take it out."""
+    level, liking, fact = (
+        raters.links[cell].level,
+        liking_in(rules, raters, cell),
+        raters.facts[cell],
+    )
+    share = (min(fact.rating, rules.high) - rules.low) / (rules.high - rules.low)
     fixed = sign * int(share * RATING_UNIT + 0.5)
     item.rating_sum += fixed
     totals.rating_sum += fixed
@@ -39,8 +45,46 @@ def tally(rules: Rules, totals: Record, item: Record, level: int, rating: float,
     totals.supported -= item.supporters > 0
     item.supporters += sign * (level > 0)
     totals.supported += item.supporters > 0
-    item.level_sum += sign * level
     item.square_sum += 0 if rules.pearson else sign * level * level
+    totals.likes += sign * (liking > 0)
+    totals.liking += sign * liking
+    totals.liking_squares += liking * (liking + 2 * sign * item.liking)
+    item.liking += sign * liking
+    item.newest, totals.newest = max(item.newest, fact.time), max(totals.newest, fact.time)
+
+
+@inline_step
+def _add_rater(
+    index: Index, user: int, number: int, level: int, rating: float, time: float
+) -> None:
+    rules, raters, totals = index.rules, index.raters, index.totals[0]
+    cell = append(raters, number)
+    write_cell(raters, cell, user, level, rating, time)
+    tally(rules, raters, totals, index.items[number], cell, 1)
+    liking = liking_in(rules, raters, cell)
+    if liking:
+        add_time(index.like_times, totals, time)
+        change_heat(index, number, liking, time, 1)
+
+
+@inline_step
+def _remove_rater(index: Index, user: int, number: int) -> None:
+    rules, raters, totals, item = index.rules, index.raters, index.totals[0], index.items[number]
+    cell, span = find(raters, number, user), raters.spans[number]
+    liking, time = liking_in(rules, raters, cell), raters.facts[cell].time
+    tally(rules, raters, totals, item, cell, -1)
+    span.length -= 1
+    copy_cell(raters, span.start + span.length, cell)
+    if liking:
+        remove_time(index.like_times, totals, time)
+        change_heat(index, number, liking, time, -1)
+    if time == item.newest:
+        item.newest = 0.0
+        for other in cells_of(raters, number):
+            item.newest = max(item.newest, raters.facts[other].time)
+            if item.newest == time:
+                return
+        totals.newest_removed |= time == totals.newest
 
 
 @inline_step
@@ -58,19 +102,19 @@ def _move_in_lists(head: Head, scratch: Scratch, slot: int, count: int) -> None:
 
     A branch on whether a list feels a change would be mispredicted, so flags are set first.
     """
-    near, felt, moves, moved = head.near, scratch.touched, scratch.moves, 0
+    near, felt, moves, moved = head.head_lists, scratch.touched, scratch.moves, 0
     others, olds, news, scales, floors, flags = scratch.changes
-    own_scale, own_floor = head.scales[slot], near.extents[slot].floor
+    own_scale, own_floor = head.slot_norms[slot], near.extents[slot].floor
     for at in range(count):
-        here = is_felt(olds[at], news[at], scales[at], own_floor)
-        flags[at] = here + 2 * is_felt(olds[at], news[at], own_scale, floors[at])
+        here = changes_list(olds[at], news[at], scales[at], own_floor)
+        flags[at] = here + 2 * changes_list(olds[at], news[at], own_scale, floors[at])
     for at in felt[: _pick(flags, count, 1, felt)]:
         change, scale = (olds[at], news[at]), scales[at]
-        moved = defer(near, moves, moved, slot, others[at], change, (scale, scale))
+        moved = queue_move(near, moves, moved, slot, others[at], change, (scale, scale))
     for at in felt[: _pick(flags, count, 2, felt)]:
         change = olds[at], news[at]
-        moved = defer(near, moves, moved, others[at], slot, change, (own_scale, own_scale))
-    carry_out(near, moves, moved)
+        moved = queue_move(near, moves, moved, others[at], slot, change, (own_scale, own_scale))
+    apply_moves(near, moves, moved)
 
 
 @step
@@ -90,8 +134,8 @@ def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
     for at in range(-_AHEAD, count):
         if at + _AHEAD < count:
             soon = int64(number_of(partners[uint64(at + _AHEAD)]))
-            prefetch(head.strengths, slot * width + soon)
-            prefetch(head.strengths, soon * width + slot)
+            prefetch(head.pair_values, slot * width + soon)
+            prefetch(head.pair_values, soon * width + slot)
             if rules.pearson:
                 prefetch(head.moments, pair_of(slot, soon) * MOMENTS)
                 prefetch(head.moments, pair_of(slot, soon) * MOMENTS + MOMENTS - 1)
@@ -104,13 +148,13 @@ def _shift_head(index: Index, user: int, slot: int, old: int, new: int) -> bool:
                 if own:
                     x, y = (own, level) if here > there else (level, own)
                     add_moments(head.moments, pair, x, y, sign)
-            strength = strength_of(rules, head.moments, pair)
+            strength = pair_value(rules, head.moments, pair)
         else:
-            strength = head.strengths[here, there] + (new - old) * level
+            strength = head.pair_values[here, there] + (new - old) * level
         place = uint64(at)
-        others[place], olds[place], news[place] = there, head.strengths[here, there], strength
-        scales[place], floors[place] = head.scales[there], head.near.extents[there].floor
-        head.strengths[here, there] = head.strengths[there, here] = strength
+        others[place], olds[place], news[place] = there, head.pair_values[here, there], strength
+        scales[place], floors[place] = head.slot_norms[there], head.head_lists.extents[there].floor
+        head.pair_values[here, there] = head.pair_values[there, here] = strength
     _move_in_lists(head, scratch, slot, count)
     return has_tail
 
@@ -124,9 +168,9 @@ def _shift_tail_partners(index: Index, user: int, number: int, change: int) -> N
         link = index.profiles.links[cell]
         if link.level == 0 or head.slots[link.id] != TAIL:
             continue
-        scale = head.item_scales[link.id]
-        at_most = entry_of(head.far, LOVED * index.items[link.id].level_sum, scale, link.id)
-        if at_most <= head.far.extents[slot].floor:
+        scale = head.frozen_norms[link.id]
+        at_most = entry_of(head.tail_lists, LOVED * index.items[link.id].liking, scale, link.id)
+        if at_most <= head.tail_lists.extents[slot].floor:
             continue
         if not marked:
             marked = True
@@ -136,8 +180,8 @@ def _shift_tail_partners(index: Index, user: int, number: int, change: int) -> N
         for rater in cells_of(raters, link.id):
             dot += levels[raters.links[rater].id] * raters.links[rater].level
         dots = dot, dot + change * link.level
-        moved = defer(head.far, moves, moved, slot, link.id, dots, (scale, scale))
-    carry_out(head.far, moves, moved)
+        moved = queue_move(head.tail_lists, moves, moved, slot, link.id, dots, (scale, scale))
+    apply_moves(head.tail_lists, moves, moved)
     if marked:
         for rater in cells_of(raters, number):
             levels[raters.links[rater].id] = 0
@@ -146,15 +190,15 @@ def _shift_tail_partners(index: Index, user: int, number: int, change: int) -> N
 @step
 def _shift_tail_item(index: Index, user: int, number: int, change: int) -> None:
     """Move a tail item in the lists of a profile's head items."""
-    head, scale, moves, moved = index.head, index.head.item_scales[number], index.scratch.moves, 0
+    head, scale, moves, moved = index.head, index.head.frozen_norms[number], index.scratch.moves, 0
     touched = walk_row(index.rules.pearson, index.profiles, index.raters, index.scratch, number)
     for cell in cells_of(index.profiles, user):
         link = index.profiles.links[cell]
         if link.level and head.slots[link.id] != TAIL:
             slot, dot = head.slots[link.id], index.scratch.sums[link.id, 0]
             dots = dot, dot + change * link.level
-            moved = defer(head.far, moves, moved, slot, number, dots, (scale, scale))
-    carry_out(head.far, moves, moved)
+            moved = queue_move(head.tail_lists, moves, moved, slot, number, dots, (scale, scale))
+    apply_moves(head.tail_lists, moves, moved)
     clear_row(index.scratch, touched)
 
 
@@ -163,7 +207,7 @@ def _shift_pairs(index: Index, user: int, number: int, old: int, new: int) -> No
     """Update the pairs of an item with the rest of a profile, before `raters` changes."""
     rules, head, totals, item = index.rules, index.head, index.totals[0], index.items[number]
     if head.slots[number] == TAIL and item.supporters == 0:
-        head.item_scales[number] = 1 / math.sqrt(new * new + rules.damping)
+        head.frozen_norms[number] = 1 / math.sqrt(new * new + rules.damping)
         if totals.members < len(head.members):
             totals.members += 1
             admit(index, number, totals.members - 1)
@@ -177,8 +221,7 @@ def _shift_pairs(index: Index, user: int, number: int, old: int, new: int) -> No
 
 @step
 def _put(index: Index, user: int, number: int, level: int, rating: float, time: float) -> None:
-    rules, profiles, raters = index.rules, index.profiles, index.raters
-    totals, item, profile = index.totals[0], index.items[number], profiles.spans[user]
+    profiles, totals, profile = index.profiles, index.totals[0], index.profiles.spans[user]
 
     # 1. The latest time wins. Take the loser out of the profile.
     old_level, old_rating, old_time = 0, math.nan, math.nan
@@ -209,17 +252,10 @@ def _put(index: Index, user: int, number: int, level: int, rating: float, time: 
         totals.tombstones += math.isnan(rating)
 
     # 4. The item's raters, sums and heat.
-    was_live, is_live = old_rating > ERASED, rating > ERASED
-    if was_live:
-        span = raters.spans[number]
-        copy_cell(raters, span.start + span.length - 1, find(raters, number, user))
-        span.length -= 1
-        tally(rules, totals, item, old_level, old_rating, -1)
-    if is_live:
-        write_cell(raters, append(raters, number), user, level, rating, time)
-        tally(rules, totals, item, level, rating, 1)
-    gone, new = old_time if was_live else math.nan, time if is_live else math.nan
-    follow(rules, raters, totals, number, item, gone, new)
+    if old_rating > ERASED:
+        _remove_rater(index, user, number)
+    if rating > ERASED:
+        _add_rater(index, user, number, level, rating, time)
 
 
 @kernel
@@ -239,5 +275,5 @@ def apply_rows(
         for cell in range(soon.start, soon.start + min(soon.length, 256), 8):
             prefetch(index.profiles.links, cell)
         _put(index, user, item, int64(levels[row]), ratings[row], times[row])
-    settle(index, items)
+    refresh_items(index, items)
     return len(users)

@@ -12,6 +12,7 @@ SPAN = np.dtype(
     [("start", np.int64), ("length", np.int32), ("capacity", np.int32), ("unrates", np.int64)]
 )
 LINK = np.dtype([("id", np.uint32), ("level", np.int32)])
+LINKS_PER_LINE = 64 // LINK.itemsize  # of the cache
 FACT = np.dtype([("time", np.float64), ("rating", np.float64)])
 
 

@@ -270,7 +270,7 @@ def test_a_co_raters_unrates_take_no_working_space():
         like(rec, "bob", "AB")
         like(rec, "ann", "A")
         assert ids(rec.recommend("ann")) == ["B"]
-        assert rec.engine.search._work.run["nodes"] < 10
+        assert rec.engine.search.workspace().walk.state["nodes"] < 10
 
 
 def test_an_interrupted_update_leaves_memory_equal_to_the_store(rec, monkeypatch):
@@ -284,13 +284,13 @@ def test_an_interrupted_update_leaves_memory_equal_to_the_store(rec, monkeypatch
     rec.verify()
 
 
-@pytest.mark.parametrize("damage", ["strengths", "entries", "heat"])
+@pytest.mark.parametrize("damage", ["pair_values", "entries", "heat"])
 def test_verify_notices_a_difference(rec, damage):
     like(rec, "ann", "ABC")
     index = rec.engine.state.memory.index
     arrays = {
-        "strengths": index.head.strengths[0],
-        "entries": index.head.near.entries[0],
+        "pair_values": index.head.pair_values[0],
+        "entries": index.head.head_lists.entries[0],
         "heat": index.items["heat"],
     }
     arrays[damage][1] += 1

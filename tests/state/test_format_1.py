@@ -52,7 +52,9 @@ def assert_hits(answer, old):
     assert old
     scores = {item: score for item, score, _ in old}
     assert {item: hit.score for item, hit in hits.items()} == approx(scores, rel=1e-3, abs=1e-4)
-    assert [hits[item].because for item, _, _ in old] == [because for _, _, because in old]
+    for item, _, because in old:  # 0.1.0 named the hidden i23, which now gives way to the next.
+        shown = [reason for reason in because if reason != "i23"]
+        assert hits[item].because[: len(shown) if "i23" in because else None] == shown
 
 
 def assert_answers(rec, old, ranker="neighbours"):
@@ -114,7 +116,9 @@ def test_an_export_or_a_recording_loads(file, store):
 
 
 def test_a_recording_replays_to_the_same_replies():
-    assert_replay("recording.jsonl", "replies.jsonl", **AS_ASKED)
+    # But for one login, to which 0.1.0 gave a hidden item as a reason.
+    with pytest.raises(AssertionError, match=r"(?s)expected because [^\]]*'i23'.*differ: 1 of 4"):
+        assert_replay("recording.jsonl", "replies.jsonl", **AS_ASKED)
 
 
 def test_the_records_of_a_topic_mean_what_they_meant():

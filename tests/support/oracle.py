@@ -46,12 +46,7 @@ class Oracle:
         for (user, item), (time, rating) in self.latest.items():
             if rating is not None and time > self.forgotten.get(user, -1):
                 self.by_user[user][item] = self.by_item[item][user] = time, rating
-        newest = max((t for row in self.by_item.values() for t, _ in row.values()), default=0)
-        self.heat = {
-            item: math.fsum(0.5 ** ((newest - time) / self.half_life) for time, _ in row.values())
-            for item, row in self.by_item.items()
-        }
-        self.ratio = sum(self.heat.values()) / max(sum(map(len, self.by_item.values())), 1)
+        self._derive_heat()
         self.liked = {
             user: {item: w for item, (_, r) in row.items() if (w := self.weight(r))}
             for user, row in self.by_user.items()
@@ -61,6 +56,40 @@ class Oracle:
             for item, row in self.by_item.items()
         }
         self.rows = {}
+
+    def _derive_heat(self):
+        likes = {
+            item: [(time, self.weight(rating)) for time, rating in row.values()]
+            for item, row in self.by_item.items()
+        }
+        times = sorted(time for row in likes.values() for time, w in row if w)
+        present, most = max(times, default=0), min(len(times) // 100, 1000)
+        for at in range(len(times) - 1 - most, len(times) - 1):
+            if times[at + 1] - times[at] > max(self.half_life, times[at] - times[at - most]):
+                present = times[at]
+                break
+        tick = self.half_life / 16
+        self.stragglers = sum(time > present for time in times)
+
+        def age(time):
+            return present - (time if time <= present else math.floor(present / tick) * tick)
+
+        self.heat = {
+            item: math.fsum(w * 0.5 ** (age(time) / self.half_life) for time, w in row)
+            for item, row in likes.items()
+        }
+        self.liking = {
+            item: Fraction(sum(round(12 * w) for _, w in row), 12) for item, row in likes.items()
+        }
+        total = sum(self.liking.values())
+        self.ratio = sum(self.heat.values()) / (total or 1)
+        squares = sum(liking**2 for liking in self.liking.values())
+        self.thin = min(squares / total // 5, 10) if total >= 5000 else 0
+
+    def boost(self, item):
+        self._derive()
+        rise = (self.heat[item] + 1) / (self.ratio * self.liking[item] + 1)
+        return (min(rise, 1) if self.liking[item] <= self.thin else rise) ** self.trend
 
     def weight(self, rating):
         return round(max(0, (rating - self.low) / (self.high - self.low) - 0.4) / 0.6 * 12) / 12
@@ -99,7 +128,7 @@ class Oracle:
                 )
         return row
 
-    def scores(self, user=None, profile=None, item=None, **filters):
+    def scores(self, user=None, profile=None, item=None, repeats=False, **filters):
         """Every candidate that has a score."""
         rated = self._rated(user, profile, item)
         if item is not None:
@@ -108,7 +137,8 @@ class Oracle:
             scores = self._summed(rated)
         else:
             scores = self._averaged(rated)
-        return {j: s for j, s in scores.items() if j not in rated and self._passes(j, **filters)}
+        closed = () if repeats and item is None else rated
+        return {j: s for j, s in scores.items() if j not in closed and self._passes(j, **filters)}
 
     def _rated(self, user, profile, item):
         self._derive()
@@ -117,16 +147,23 @@ class Oracle:
             i: (math.inf, r) for i, r in visit.items() if i in self.by_item
         }
 
-    def _summed(self, rated):
-        contributions = defaultdict(list)
+    def weights(self, rated):
+        """Each liked item's liking, times its recency."""
+        weights = {}
         for item, (time, rating) in rated.items():
             later = sum(other > time for other, _ in rated.values())
             weight = self.weight(rating) * (0.5 ** (later / self.recency) if self.recency else 1)
-            for candidate, similarity in self.similarities(item).items() if weight else ():
+            if weight:
+                weights[item] = weight
+        return weights
+
+    def _summed(self, rated):
+        contributions = defaultdict(list)
+        for item, weight in self.weights(rated).items():
+            for candidate, similarity in self.similarities(item).items():
                 contributions[candidate].append(weight * similarity)
         return {
-            j: ((self.heat[j] + 1) / (self.ratio * len(self.by_item[j]) + 1)) ** self.trend
-            * sum(sorted(parts)[-self.neighbours :])
+            j: self.boost(j) * sum(sorted(parts)[-self.neighbours :])
             for j, parts in contributions.items()
         }
 
@@ -141,25 +178,50 @@ class Oracle:
             for j, found in nearest.items()
         }
 
+    def _is_hidden(self, item):
+        return self.fields.get((item, "hidden"), (0, False))[1]
+
+    def _check_reasons(self, candidate, because, rated, weights, averaged):
+        """They are the nearest neighbours that add most, but for the hidden ones."""
+        values = {i: w * self.similarities(i).get(candidate, 0) for i, w in weights.items()}
+        nth = sorted(values.values())[-self.neighbours :][0]
+        near = [i for i, value in values.items() if value >= max(nth * (1 - 1e-9), 1e-280)]
+        merits = {
+            i: values[i] * (rated[i][1] - self.low if averaged else 1)
+            for i in near
+            if not self._is_hidden(i)
+        }
+        given = [merits[i] for i in because if not 0 < values[i] < 1e-280]
+        best = sorted(merits.values(), reverse=True)[: min(3, self.neighbours)]
+        assert len(set(because)) == len(because)
+        # Rounding decides which of those that tie for the N-th place counts.
+        if len(near) <= self.neighbours or (len(merits) == len(near) and not averaged):
+            for merit, expected in zip(given, best, strict=True):
+                assert math.isclose(merit, expected, rel_tol=1e-6), (candidate, because, merits)
+
     def _passes(self, item, include=None, exclude=(), tags=None, without_tags=()):
         own = set(self.fields.get((item, "tags"), (0, ()))[1])
         return (
-            not self.fields.get((item, "hidden"), (0, False))[1]
+            not self._is_hidden(item)
             and (include is None or item in include)
             and item not in exclude
             and (not tags or bool(own & set(tags)))
             and not own & set(without_tags)
         )
 
-    def check(self, hits, user=None, k=10, offset=0, profile=None, item=None, **filters):
+    def check(
+        self, hits, user=None, k=10, offset=0, profile=None, item=None, repeats=False, **filters
+    ):
         """Assert that hits, as Hit objects or a reply's dicts, are the right answer."""
-        fields = "item", "score", "source"
+        fields = "item", "score", "source", "because"
         hits = [(itemgetter if isinstance(h, dict) else attrgetter)(*fields)(h) for h in hits]
-        scores, rated = (
-            self.scores(user, profile, item, **filters),
-            self._rated(user, profile, item),
-        )
-        others = [j for j in self.by_item if j not in scores and j not in rated]
+        reasons, hits = {hit[0]: hit[3] for hit in hits}, [hit[:3] for hit in hits]
+        scores = self.scores(user, profile, item, repeats, **filters)
+        rated = self._rated(user, profile, item)
+        closed = () if repeats and item is None else rated
+        averaged = self.objective == "rating" and item is None
+        weights = dict.fromkeys(rated, 1) if self.objective == "rating" else self.weights(rated)
+        others = [j for j in self.by_item if j not in scores and j not in closed]
         heats = {j: self.heat[j] for j in others if self._passes(j, **filters)}
         expected = [
             (value, source)
@@ -173,6 +235,10 @@ class Oracle:
             near = {"rel_tol": 1e-6, "abs_tol": 1e-9 if self.objective == "rating" else 1e-300}
             assert math.isclose(own, best, **near), (name, own, best)
             assert math.isclose(score, own, **near), (name, score, own)
+            if source == "neighbours":
+                self._check_reasons(name, reasons[name], rated, weights, averaged)
+            else:
+                assert not reasons[name]
             if source == "neighbours" and not offset:
                 tied = {j for j, value in scores.items() if value == own and j < name}
                 earlier = [other for other, _, _ in hits[: hits.index((name, score, source))]]

@@ -10,6 +10,7 @@ from oracle import Oracle
 from toprecs import Recommender
 from toprecs.state.index import build
 from toprecs.state.index import live as memory
+from toprecs.topk.query import Query
 from toprecs.topk.search import ALGORITHMS
 
 DAY = 86_400
@@ -64,9 +65,11 @@ def check_lists(rec, oracle):
     head, norms, pearson = index.head, index.items["norm"], index.rules.pearson
     for slot, item in enumerate(head.members[: state.memory.totals["members"]]):
         truth = oracle.similarities(names[item])
-        for queues, in_head in [(head.near, True)] + [(head.far, False)] * (not pearson):
-            floor, length = queues.extents[slot].item()
-            entries = np.append(queues.entries[slot, :length], floor)
+        for lists, in_head in [(head.head_lists, True)] + [(head.tail_lists, False)] * (
+            not pearson
+        ):
+            floor, length = lists.extents[slot].item()
+            entries = np.append(lists.entries[slot, :length], floor)
             assert (np.diff(entries) < 0).all()
             shift = 0 if in_head else 32
             *bounds, unlisted = (entries >> shift >> 19 << 19).astype(np.int32).view(np.float32)
@@ -76,7 +79,7 @@ def check_lists(rec, oracle):
                 other = state.items.index[name]
                 if (head.slots[other] >= 0) == in_head:
                     unit = 2.0**-30 if pearson else norms[item] * norms[other]
-                    key = similarity / unit * head.item_scales[other]
+                    key = similarity / unit * head.frozen_norms[other]
                     assert key <= listed.get(other, unlisted) * (1 + 1e-5)
                     assert listed.pop(other, key) <= key * 1.07
             assert not listed
@@ -117,8 +120,9 @@ def test_any_history_gives_the_oracles_answers(seed, tmp_path, monkeypatch):
         check_lists(rec, oracle)
         for _ in range(12):
             query = random_query(rng, oracle, users, items)
+            monkeypatch.setattr(Query, "repeats", rng.random() < 0.3)
             answer = rec.recommend(**query)
-            oracle.check(answer, **query)
+            oracle.check(answer, repeats=Query.repeats, **query)
             assert rec.recommend(algorithm=rng.choice(ALGORITHMS[1:]), **query) == answer
     rec.verify()
     rec.close()
@@ -148,8 +152,8 @@ def test_long_undated_profiles_with_a_few_recent_ratings(seed, monkeypatch):
         rec.apply(events)
         for user in range(60):
             answer = rec.recommend(f"u{user}")
-            run = rec.engine.search._work.run[0]
-            pruned += bool(run["recent"] and run["squared"])
+            probe = rec.engine.search.workspace().probe.state[0]
+            pruned += bool(probe["recent"] and probe["squared"])
             assert answer == rec.recommend(f"u{user}", algorithm="naive-1")
             if user % 10 == 0:
                 oracle.check(answer, user=f"u{user}")

@@ -1,0 +1,1 @@
+"""The `rating` objective, whose score is a mean of ratings, weighted by correlations."""
