@@ -64,6 +64,12 @@ class Service:
         running = self._compiled and not self._stopping.is_set()
         return running and (not self._kafka or self._kafka.ready)
 
+    @property
+    def readable(self) -> bool:
+        """Whether it is ready, or has only an outage of Kafka to blame."""
+        running = self._compiled and not self._stopping.is_set()
+        return running and (not self._kafka or self._kafka.readable)
+
     def start(self) -> None:
         """Begin in the background, and return at once."""
         self._main.start()

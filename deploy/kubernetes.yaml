@@ -55,8 +55,8 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          readinessProbe:
-            httpGet: { path: /ready, port: http }
+          readinessProbe: # Unlike /ready, it passes in an outage of Kafka, so reads go on.
+            httpGet: { path: /readable, port: http }
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:

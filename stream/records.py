@@ -13,7 +13,7 @@ CREATE_TIME, LOG_APPEND_TIME = 0, 1
 
 
 class Record(NamedTuple):
-    """The fields of kafka-python's record that the consumers read. `timestamp` is milliseconds."""
+    """A record of a topic. `timestamp` is milliseconds, and `headers` are as the batch has them."""
 
     topic: str
     partition: int
@@ -21,6 +21,8 @@ class Record(NamedTuple):
     timestamp: float
     value: bytes | None
     timestamp_type: int = LOG_APPEND_TIME
+    key: bytes | None = None
+    headers: bytes = b""
 
 
 class Rejection(Struct):

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match, Route
 from starlette.types import Scope
 
-PROBES = ("/health", "/ready")
+PROBES = ("/health", "/ready", "/readable")
 # Basic makes a browser ask for the token, so the dashboard needs no sign-in page and no cookie.
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="toprecs", charset="UTF-8", Bearer realm="toprecs"'}
 

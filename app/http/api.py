@@ -76,6 +76,7 @@ class Api:
             Operation("DELETE", "/users/{id}", self.forget, Receipt),
             Operation("GET", "/health", self.health, Health),
             Operation("GET", "/ready", self.ready, Health),
+            Operation("GET", "/readable", self.readable, Health),
             Operation("GET", "/status", self.status, Overview),
         ]
 
@@ -115,6 +116,12 @@ class Api:
         """Whether the service is compiled, connected and caught up."""
         if not self._service.ready:
             raise ToprecsError("not ready: starting, catching up or waiting for Kafka")
+        return reply(Health(ok=True))
+
+    async def readable(self, request: Request) -> Response:
+        """Whether the service is ready, or is cut off from Kafka and has data to answer from."""
+        if not self._service.readable:
+            raise ToprecsError("not readable: starting or catching up")
         return reply(Health(ok=True))
 
     async def metrics(self, request: Request) -> Response:

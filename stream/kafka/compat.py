@@ -17,6 +17,9 @@ from kafka.net.selector import NetworkSelector
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
 from kafka.protocol.metadata import MetadataRequest
 
+from toprecs.stream.kafka import batches
+from toprecs.stream.records import CREATE_TIME, Record
+
 READ_BYTES = 2**18
 RETRY_SECONDS = 0.25
 
@@ -180,40 +183,48 @@ def position(consumer: Any, partition: Any) -> tuple[int, int]:
     return offset, epoch
 
 
-class _Batches:
-    """A fetch's batches, remembering the one that is being unpacked."""
-
-    def __init__(self, records: Any) -> None:
-        self._records = records
-        self.current: Any = None
-
-    def next_batch(self) -> Any:
-        self.current = None
-        self.current = self._records.next_batch()
-        return self.current
-
-
 def mend_unpacking(consumer: Any, unreadable: Callable[[Any, Any, Exception], None]) -> None:
     """Pass over a batch that cannot be unpacked, unless `unreadable(partition, batch, why)` raises.
 
-    kafka-python cannot get past one. It also forgets the leader epoch at each empty fetch.
+    kafka-python cannot get past one. It also forgets the leader epoch at each empty fetch, fails on
+    a header name that is not UTF-8, and spends most of ingest's time on building its records.
     """
 
     class PartitionRecords(consumer._fetcher.PartitionRecords):  # type: ignore[misc]
-        def _unpack_records(self, partition: Any, records: Any, *_: Any) -> Iterator[Any]:
+        def _unpack_records(self, partition: Any, fetched: Any, *_: Any) -> Iterator[Record]:
             self.leader_epoch = position(consumer, partition)[1]
-            batches = _Batches(records)
-            while True:
+            for batch in fetched:
                 try:
-                    yield from super()._unpack_records(partition, batches, None, None)
-                    return
+                    for record in self._records_of(partition, batch):
+                        self.next_fetch_offset = record[2] + 1
+                        yield record
                 except (MemoryError, errors.UnsupportedCodecError):
                     raise  # This machine's fault, and not the batch's.
                 except Exception as error:  # Each codec has errors of its own.
-                    if getattr(batches.current, "magic", 0) < 2:
+                    if batch.magic < 2:
                         raise  # Where it ends is not known.
-                    unreadable(partition, batches.current, error)
-                    self.next_fetch_offset = batches.current.next_offset
+                    unreadable(partition, batch, error)
+                if batch.magic == 2:
+                    self.next_fetch_offset = batch.next_offset
+            self.drain()
+
+        def _records_of(self, partition: Any, batch: Any) -> Iterator[Record]:
+            topic, number = partition
+            if not batch.validate_crc():
+                raise errors.CorruptRecordError("it fails its checksum")
+            if batch.magic < 2:  # From before Kafka 0.11.
+                return (
+                    Record(topic, number, r.offset, r.timestamp or -1, r.value, CREATE_TIME, r.key)
+                    for r in batch
+                )
+            self.leader_epoch = batch.leader_epoch
+            self._consume_aborted_transactions_up_to(batch.last_offset)
+            if self._contains_abort_marker(batch):
+                self.aborted_producer_ids.discard(batch.producer_id)
+            if batch.is_control_batch or self._is_batch_aborted(batch):
+                return iter(())
+            batch._maybe_uncompress()
+            return batches.records(topic, number, batch, bytes(batch._buffer), batch._pos)
 
     consumer._fetcher.PartitionRecords = PartitionRecords
 

@@ -57,7 +57,7 @@ class Poller:
         topic, number = partition
         span = f"offsets {batch.base_offset} to {batch.last_offset}"
         # With a good checksum it is as its sender wrote it, so every instance fails alike.
-        if "failed crc check" in str(error) and not self._skip_damaged:
+        if isinstance(error, errors.CorruptRecordError) and not self._skip_damaged:
             raise KafkaUnavailable(
                 f"{span} of partition {number} of {topic} fail their checksum; make another "
                 "replica the leader, or give them up with --skip-damaged"

@@ -237,6 +237,8 @@ def test_the_broker_killed_and_down_at_start_up(broker, topics, start_instance, 
                     assert instance.http("health")[0] == 200
                     assert instance.http("events", {"user": "ann", "item": "alien"})[0] == 503
                     assert not json.loads(instance.http("users/u1/recommendations")[1])["fresh"]
+                assert running.http("readable")[0] == 200
+                assert late.http("readable")[0] == (200 if outage else 503)  # At first it is empty.
                 before, began = [cpu_seconds(running), cpu_seconds(late)], time.monotonic()
                 time.sleep(3)
                 used = np.subtract([cpu_seconds(running), cpu_seconds(late)], before)

@@ -358,12 +358,12 @@ def test_an_instance_that_was_cut_off_catches_up_first_unless_it_is_alone(
     try:
         cut.set()
         wait_for(lambda: not service.ready and topics.members() == [3])
-        assert service._kafka.readable
+        assert service.readable
         topics.rate(rating("ann", "alien"))
         cut.clear()
         wait_for(lambda: service.stats.lag == 1)
         assert not service.ready
-        assert not service._kafka.readable
+        assert not service.readable
         other.stop()
         assert topics.ask(user="ann")["fresh"] is False
         assert service.ready

@@ -49,12 +49,12 @@ def paths_not_refused(web, refusal, headers=None):
 
 
 def test_the_token_guards_everything_but_the_probes(guarded):
-    assert paths_not_refused(guarded, 401) == {"/health", "/ready"}
+    assert paths_not_refused(guarded, 401) == {"/health", "/ready", "/readable"}
 
 
 def test_the_read_token_gets_only_lists_and_metrics(guarded):
     lists = {"/users/ann/recommendations", "/items/ann/similar", "/recommendations"}
-    others = {"/metrics", "/openapi.json", "/health", "/ready"}
+    others = {"/metrics", "/openapi.json", "/health", "/ready", "/readable"}
     assert paths_not_refused(guarded, 403, READER) == lists | others
     assert guarded.post("/recommendations", json={"user": "ann"}, headers=READER).status_code == 200
     assert guarded.get("/metrics", auth=("", READ_TOKEN)).status_code == 200
@@ -80,7 +80,7 @@ def test_the_two_tokens_must_differ_and_are_never_shown():
     "name", ["Forwarded", "Via", "X-Forwarded-For", "x-forwarded-proto", "X-Real-IP"]
 )
 def test_a_request_through_a_proxy_needs_a_token(shared, guarded, name):
-    assert paths_not_refused(shared, 403, {name: ""}) == {"/health", "/ready"}
+    assert paths_not_refused(shared, 403, {name: ""}) == {"/health", "/ready", "/readable"}
     assert guarded.get("/status", headers={name: "192.0.2.1"}).status_code == 200
 
 

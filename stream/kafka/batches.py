@@ -1,0 +1,59 @@
+"""The records of a batch in Kafka's format 2, read in a third of kafka-python's time.
+
+A record is its length, an unused byte, a timestamp and an offset relative to the batch's, a key and
+a value that each follow their length, and its headers. All numbers are varints.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from toprecs.stream.records import LOG_APPEND_TIME, Record
+
+
+def varint(data: bytes, at: int) -> tuple[int, int]:
+    """A zigzag number with seven bits a byte, and where it ends."""
+    number, shift = data[at], 7
+    if number > 127:
+        number -= 128
+        while (byte := data[at + 1]) > 127 and shift < 63:
+            number, shift, at = number | (byte - 128) << shift, shift + 7, at + 1
+        number, at = number | byte << shift, at + 1
+    return (number >> 1) ^ -(number & 1), at + 1
+
+
+def records(topic: str, partition: int, batch: Any, data: bytes, at: int) -> Iterator[Record]:
+    """The records of a batch, which start `at` a place in its uncompressed `data`."""
+    base, first_stamp, stamp_type = batch.base_offset, batch.first_timestamp, batch.timestamp_type
+    appended = batch.max_timestamp if stamp_type == LOG_APPEND_TIME else None
+    for _ in range(batch.records_count):
+        size, at = varint(data, at)
+        end = at + size
+        later, at = varint(data, at + 1)
+        further, at = varint(data, at)
+        key = value = None
+        size, at = varint(data, at)
+        if size >= 0:
+            key, at = data[at : at + size], at + size
+        size, at = varint(data, at)
+        if size >= 0:
+            value, at = data[at : at + size], at + size
+        if not at < end <= len(data):
+            raise ValueError("a record's lengths do not add up")
+        stamp = first_stamp + later if appended is None else appended
+        fields = topic, partition, base + further, stamp, value, stamp_type, key, data[at:end]
+        yield tuple.__new__(Record, fields)  # Twice as fast as `Record(...)`.
+        at = end
+
+
+def header(headers: bytes, name: bytes) -> bytes | None:
+    """The value of a header. Until one is wanted they stay unread, so a bad one harms nothing."""
+    if name not in headers:
+        return None
+    count, at = varint(headers, 0)
+    for _ in range(count):
+        size, start = varint(headers, at)
+        length, at = varint(headers, start + size)
+        if headers[start : start + size] == name and length >= 0:
+            return headers[at : at + length]
+        at += max(length, 0)
+    return None
