@@ -12,10 +12,14 @@ from toprecs.ranking.evaluation.protocols import Row, rows_of
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER
 from toprecs.state.kernels.jit import Array
-from toprecs.stream.events import plain
 from toprecs.stream.logins import Login
 from toprecs.stream.ratings import Ratings
+from toprecs.stream.values import plain
 from toprecs.topk.query import NO_ITEMS
+
+
+def ratings_of(data: TrainingData) -> Ratings:
+    return Ratings(data.users, data.items, data.user, data.item, data.rating, data.time)
 
 
 class Neighbours:
@@ -51,8 +55,8 @@ class Learned(Neighbours):
         rankers = self._engine.rankers
         if not self._compiled and type(self._model).__module__.startswith("toprecs."):
             # Train on a few rows first, so that compilation does not pass for training time.
-            facts = self._engine.state.facts()
-            self._model.fit(TrainingData.of(facts.ratings.take(slice(200)), facts.scale))
+            data = rankers.training_data()
+            self._model.fit(TrainingData.of(ratings_of(data).take(slice(200)), data.scale))
             rankers.adopt(self.name, self._model)
             self._compiled = True
         started = perf_counter()

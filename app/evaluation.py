@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from toprecs.consumers.engine import Engine
-from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending
+from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending, ratings_of
 from toprecs.output import sentence
 from toprecs.ranking.evaluation.metrics import lowest_relevant
 from toprecs.ranking.evaluation.protocols import Contender, Trial
@@ -19,10 +19,11 @@ from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
 from toprecs.recommender import Recommender
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Describe, Trust, plain
+from toprecs.stream.events import Describe, Trust
 from toprecs.stream.files.sources import Source
 from toprecs.stream.logins import MAX_K
 from toprecs.stream.ratings import Ratings
+from toprecs.stream.values import plain
 
 DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
 _ALWAYS = {"popular": Popular, "trending": Trending, NO_RANKER: Neighbours}
@@ -62,7 +63,7 @@ def evaluate(
     entrants = _entrants(DEFAULT_RANKERS if rankers is None else rankers, plan.seed)
     if plan.split == "random":
         settings = {"recency": None, "trend": 0} | settings
-    settings.pop("data", None)  # Never the caller's store.
+    settings["data"] = settings["kafka"] = None  # Never the caller's store.
     settings["ranker"] = None
     with Recommender(**settings) as rec:
         engine = rec.engine
@@ -86,7 +87,7 @@ def evaluate(
         trial = Trial(ratings, contenders, feed, plan.k, plan.seed, least, plan.logins)
         streamed = plan.split == "test-then-train"
         results = trial.test_then_train(plan.refits) if streamed else trial.holdout(plan.split)
-        notes += [*engine.advice(), f"ratings of {least:g} or more are relevant"]
+        notes += [*engine.admin.advice(), f"ratings of {least:g} or more are relevant"]
     results.notes[:0] = map(sentence, notes)
     results.bad_rows, results.bad_count = list(map(str, source.bad_rows)), source.bad_count
     return results
@@ -158,10 +159,10 @@ def _read(
 
 def _outcome(recording: Source) -> tuple[Ratings, list[Describe | Trust]]:
     """What a recording leaves in a store: nothing that was unrated or forgotten."""
-    with Recommender(scale=recording.scale, memory=0, ranker=None) as rec:
+    with Recommender(data=None, scale=recording.scale, memory=0, ranker=None) as rec:
         rec.engine.load_source(recording)
         catalogue = [event for event in rec.export() if isinstance(event, Describe | Trust)]
-        return rec.engine.state.facts().ratings, catalogue
+        return ratings_of(rec.engine.rankers.training_data()), catalogue
 
 
 def _notes(source: Source) -> list[str]:

@@ -1,21 +1,22 @@
-"""The Python door."""
+"""The Python interface."""
 
 import logging
 import os
+import shutil
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import TYPE_CHECKING, Any, Self
 
-from toprecs.consumers.engine import Engine, Status
-from toprecs.settings import load_settings
+from toprecs.consumers.admin import Status
+from toprecs.consumers.engine import Engine
+from toprecs.settings import checked_settings, given_settings
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Scale
-from toprecs.stream.logins import Answer, Login, convert_login
+from toprecs.stream.logins import Answer, convert_login
 
 if TYPE_CHECKING:
     from toprecs.stream.files.rows import BadRow
@@ -41,7 +42,7 @@ class LoadReport:
 
 
 class Recommender:
-    """A store of ratings that answers with fresh, exact top-k lists. Threads may share it.
+    """A store of ratings and actions that answers with fresh top-k lists. Threads may share it.
 
     >>> with Recommender(scale=(1, 5)) as rec:
     ...     rec.apply({"user": "bob", "item": item, "rating": 5} for item in ("alien", "heat"))
@@ -58,12 +59,22 @@ class Recommender:
         config: Folder | None = None,
         **settings: Any,
     ) -> None:
-        """Open or create the store in `folder`; with none it is temporary."""
-        self.settings = load_settings(settings, Path(config) if config else None)
-        if folder is None and "data" in settings:
+        """Open or create the store in `folder`, or in the `data` setting's; else a temporary one.
+
+        `data=None` asks for a temporary one whatever a file or a variable says.
+        """
+        is_temporary = "data" in settings and settings["data"] is None
+        given = given_settings(
+            {name: value for name, value in settings.items() if name != "data" or not is_temporary},
+            Path(config) if config else None,
+        )
+        self.settings = checked_settings(given)
+        if folder is None and "data" in given and not is_temporary:
             folder = self.settings.data
         with ExitStack() as resources:
-            folder = resources.enter_context(TemporaryDirectory()) if folder is None else folder
+            if folder is None:
+                folder = mkdtemp(prefix="toprecs-")
+                resources.callback(_remove, folder, os.getpid())
             engine = Engine(Path(folder), self.settings, read_only=read_only)
             self.engine = resources.enter_context(engine)
             self._release = weakref.finalize(self, resources.pop_all().close)
@@ -91,7 +102,7 @@ class Recommender:
         """
         from toprecs.stream.files.sources import Source
 
-        engine = self.engine
+        engine = self._writable()
         read = Source(source, engine.scale if engine.scale_is_set else None, columns)
         if items is not None:
             read.add_items(items)
@@ -99,7 +110,7 @@ class Recommender:
             read.add_trust(trust)
         if read.total == 0 and read.bad_count:
             raise InvalidInput(f"no row could be taken; the first fault is {read.bad_rows[0]}")
-        taken, advice = engine.load_source(read), engine.advice()
+        taken, advice = engine.load_source(read), engine.admin.advice()
         report = LoadReport(
             events=taken,
             columns=read.columns,
@@ -116,14 +127,33 @@ class Recommender:
         """Take events in one durable write. A bad one raises, and none is applied."""
         if hasattr(events, "columns"):
             raise InvalidInput("`apply` takes events, such as dicts; give a table to `load`")
-        self.engine.submit([events] if isinstance(events, Mapping) else events)
+        self._writable().submit([events] if isinstance(events, Mapping) else events)
 
     def rate(self, user: Id, item: Id, rating: float | None = None, time: Moment = None) -> None:
-        """With no rating it is a click or a purchase, which counts as the top of the scale."""
+        """Set a rating. With none it is a click, which counts as the top of the scale."""
         event = {"user": user, "item": item, "time": time}
-        self.engine.submit([event if rating is None else event | {"rating": rating}])
+        self._writable().submit([event if rating is None else event | {"rating": rating}])
+
+    def track(
+        self,
+        user: Id,
+        item: Id,
+        action: str | None = None,
+        *,
+        session: Id | None = None,
+        quantity: float | None = None,
+        time: Moment = None,
+    ) -> None:
+        """Add an action, such as "view", "cart", "purchase", "refund" or "dislike"."""
+        details = {"action": action, "session": session, "quantity": quantity, "time": time}
+        self.apply([{"user": user, "item": item} | details])
+
+    def merge(self, user: Id, visitor: Id, time: Moment = None) -> None:
+        """Make a visitor's past and later events the user's."""
+        self.apply([{"type": "merge", "user": user, "from": visitor, "time": time}])
 
     def unrate(self, user: Id, item: Id, time: Moment = None) -> None:
+        """Clear the user's rating and actions on the item."""
         self.apply([{"type": "unrate", "user": user, "item": item, "time": time}])
 
     def forget(self, user: Id, time: Moment = None) -> None:
@@ -152,12 +182,11 @@ class Recommender:
     def recommend(
         self, user: Id | None = None, k: int = 10, *, algorithm: str = "two-phase", **options: Any
     ) -> Answer:
-        """The top k for a user, or for a visitor's `profile={item: rating}`.
+        """The top k for a user, or for a visitor's `profile`: {item: rating}, or clicks in order.
 
-        The other options are `include`, `exclude`, `tags`, `without_tags`, `offset` and `ranker`.
+        The other options are `include`, `exclude`, `tags`, `without_tags`, `offset`, `repeats`
+        and `ranker`.
         """
-        if options:
-            _check_options(options)
         options["user"], options["k"] = user, k
         return self.engine.answer(convert_login(options), algorithm)
 
@@ -175,34 +204,40 @@ class Recommender:
 
     def train(self, ranker: str, **options: Any) -> None:
         """Train a ranker on the ratings so far, and keep it in the store."""
-        self.engine.train(ranker, **options)
+        self.engine.rankers.train(ranker, **options)
 
     def export(self) -> Iterator[Event]:
         """The store as events with explicit times, which `apply` takes."""
-        return self.engine.export()
+        return self.engine.admin.export()
 
     def status(self) -> Status:
-        return self.engine.status()
+        return self.engine.admin.status()
 
     def verify(self) -> None:
         """Raise if live state differs from a fresh rebuild."""
-        self.engine.verify()
+        self.engine.admin.verify()
 
     def purge(self) -> None:
         """Erase forgotten users from the files and the learned models."""
-        self.engine.purge()
+        self.engine.admin.purge()
 
     def backup(self, folder: Folder) -> None:
         """Copy the store and its models into a new folder, which then opens as a store."""
-        self.engine.backup(Path(folder))
+        self.engine.admin.backup(Path(folder))
+
+    def _writable(self) -> Engine:
+        if self.settings.kafka.servers:
+            raise InvalidInput(
+                "`kafka` names brokers, but a Recommender writes only to its own folder, where no "
+                "instance would see it; send events to the topic or to `toprecs serve`, or give "
+                "`kafka=None`"
+            )
+        return self.engine
 
 
-def _check_options(options: Mapping[str, Any]) -> None:
-    """A login ignores unknown fields, but in a call one is a typing mistake."""
-    for name in options.keys() - Login.__struct_fields__:
-        close = get_close_matches(name, Login.__struct_fields__, n=1)
-        advice = f"; did you mean `{close[0]}`?" if close else ""
-        raise InvalidInput(f"`{name}` is not an option of a query{advice}")
+def _remove(folder: Folder, creator: int) -> None:
+    if os.getpid() == creator:  # A forked child leaves it to its parent.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _pair(user: Id, item: Id) -> tuple[str, str]:

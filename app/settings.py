@@ -4,7 +4,6 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -13,9 +12,9 @@ import msgspec
 from msgspec import Meta, Struct, inspect
 
 from toprecs.state.parameters import Parameters
-from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import plain
+from toprecs.stream.errors import InvalidInput, closest
 from toprecs.stream.kafka.settings import KafkaSettings
+from toprecs.stream.values import plain
 
 PREFIX = "TOPRECS_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
@@ -110,9 +109,20 @@ def _define(table: type[Struct], prefix: str) -> Iterator[Setting]:
 
 def load_settings(keywords: Mapping[str, Any], config: Path | None = None) -> Settings:
     """Keywords win over TOPRECS_* variables, which win over the file, which wins over defaults."""
+    return checked_settings(given_settings(keywords, config))
+
+
+def given_settings(keywords: Mapping[str, Any], config: Path | None) -> dict[str, Any]:
+    """The values that were given in any way, by name."""
     config = config or (Path(path) if (path := os.environ.get(CONFIG_VARIABLE)) else None)
     values = _from_file(Path(config)) if config else {}
-    values |= _from_environment() | _checked(plain(keywords), "")
+    for stronger in (_from_environment(), _checked(plain(keywords), "")):
+        actions = values.get("actions", {}) | stronger.get("actions", {})
+        values |= stronger | ({"actions": actions} if actions else {})
+    return values
+
+
+def checked_settings(values: Mapping[str, Any]) -> Settings:
     nested: dict[str, Any] = {}
     for name, value in values.items():
         table, _, key = name.rpartition(".")
@@ -164,9 +174,16 @@ def _unknown(name: str, names: list[str], prefix: str = "") -> str:
     bare = name.removeprefix(prefix)
     known = [own.removeprefix(prefix) for own in names]
     misplaced = [own for own in known if re.sub("(?i)^kafka[._]", "", own) == bare.split(".")[-1]]
-    close = misplaced or get_close_matches(bare, known, n=1, cutoff=0.7)
-    advice = f"did you mean `{prefix}{close[0]}`?" if close else f"there are {', '.join(names)}"
+    close = misplaced[0] if misplaced else closest(bare, known, 0.7)
+    advice = f"did you mean `{prefix}{close}`?" if close else f"there are {', '.join(names)}"
     return f"`{name}` is not a setting; {advice}"
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _convert(setting: Setting, value: Any, place: str) -> Any:
@@ -177,6 +194,9 @@ def _convert(setting: Setting, value: Any, place: str) -> Any:
         is_text = setting.takes(inspect.StrType) and setting.name != "ranker"
         if value.lower() == "none" and setting.takes(inspect.NoneType) and not is_text:
             value = None
+        elif setting.takes(inspect.DictType):
+            pairs = (pair.partition("=") for pair in value.split(",") if pair)
+            value = {name.strip(): _number_or_text(text.strip()) for name, _, text in pairs}
         elif setting.takes((inspect.TupleType, inspect.CollectionType)):
             value = [part.strip() for part in value.split(",")]
     try:

@@ -17,10 +17,11 @@ from toprecs.consumers.replay import Playback
 from toprecs.consumers.service import Service
 from toprecs.settings import Settings, load_settings
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import DEFAULT_SCALE, UNDECODABLE, Scale, undecodable
+from toprecs.stream.events import DEFAULT_SCALE, Scale
 from toprecs.stream.files.blocks import blocks
 from toprecs.stream.files.sources import Source
 from toprecs.stream.logins import Answer, Refusal
+from toprecs.stream.values import UNDECODABLE, undecodable
 
 __all__ = ["assert_replay", "replay"]
 

@@ -87,7 +87,7 @@ def ingest(settings, count, scale):
             while service.stats.snapshot().events < count:
                 service.wait(0.05)
             seconds = time.perf_counter() - started
-        assert recommender.engine.status().ratings == count
+        assert recommender.engine.admin.status().ratings == count
     return seconds
 
 

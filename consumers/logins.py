@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -14,11 +13,10 @@ from msgspec import Struct
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.metrics import Stats
 from toprecs.stream.errors import InvalidInput, ToprecsError
-from toprecs.stream.events import UNDECODABLE, Fault, Id
+from toprecs.stream.events import Fault, Id
 from toprecs.stream.logins import Answer, Login, Refusal, decode_login
 from toprecs.stream.records import Record, Rejection, rejections
-
-TOGETHER = 32  # Logins in one kernel call; ingest waits for that long.
+from toprecs.stream.values import UNDECODABLE
 
 log = logging.getLogger(__name__)
 
@@ -66,12 +64,8 @@ class QueryConsumer:
         fresh = True
         if self.wait_until_fresh and any(isinstance(login, Login) for login in logins):
             fresh = self.wait_until_fresh()
-        asked = [login for login in logins if isinstance(login, Login)]
-        parts = (asked[at : at + TOGETHER] for at in range(0, len(asked), TOGETHER))
-        plain = chain.from_iterable(map(self._answer_plain, parts))
         outcomes = [
-            self._answer(login, next(plain), fresh) if isinstance(login, Login) else login
-            for login in logins
+            self._answer(login, fresh) if isinstance(login, Login) else login for login in logins
         ]
         self.stats.replied(outcomes, time.perf_counter() - started)
         return outcomes
@@ -84,16 +78,13 @@ class QueryConsumer:
         except InvalidInput as error:
             return error
 
-    def _answer_plain(self, logins: list[Login]) -> list[Answer | None]:
-        with suppress(Exception):  # `_answer` then meets the fault, at the cost of one login.
-            return self.engine.answer_plain(logins)
-        return [None] * len(logins)
-
-    def _answer(self, login: Login, answer: Answer | None, fresh: bool) -> Answer | ToprecsError:
+    def _answer(self, login: Login, fresh: bool) -> Answer | ToprecsError:
         try:
-            answer = answer or self.engine.answer(login)
+            answer = self.engine.answer(login)
         except ToprecsError as error:
             return error
+        except MemoryError:
+            raise
         except Exception:
             # Left uncommitted, this login would bring down each instance that took it next.
             log.exception("a login could not be answered")

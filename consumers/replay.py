@@ -63,5 +63,5 @@ class Playback:
         from toprecs.ranking.registry import MODELS
 
         if ranker in MODELS and self._events > RETRAIN_GROWTH * self._trained_at.get(ranker, 0):
-            self.service.engine.train(ranker)
+            self.service.engine.rankers.train(ranker)
             self._trained_at[ranker] = self._events

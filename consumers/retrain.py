@@ -47,13 +47,13 @@ class Retrainer:
         model = engine.rankers.current(name)
         learned = model.trained_on if model else 0
         # Events are counted from opening. What came between training and then shows in the size.
-        seen = engine.state.events - abs(engine.status().ratings - learned)
+        seen = engine.events - abs(engine.admin.status().ratings - learned)
         del model
         pause, last = 0.0, time.monotonic()
         while not self._stopping.wait(pause):
-            pause, events, now = self._interval, engine.state.events, time.monotonic()
+            pause, events, now = self._interval, engine.events, time.monotonic()
             due = events - seen >= self._share * learned or now - last >= self._patience
-            if events > seen and due and (ratings := engine.status().ratings):
+            if events > seen and due and (ratings := engine.admin.status().ratings):
                 if self._train(name):
                     seen, learned = events, ratings
                 else:

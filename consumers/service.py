@@ -1,8 +1,8 @@
 """Runs the consumers around an engine, with Kafka or without."""
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -10,7 +10,7 @@ from toprecs.consumers.engine import Engine
 from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.logins import QueryConsumer
 from toprecs.consumers.metrics import Stats
-from toprecs.stream.errors import ToprecsError
+from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import Answer, Login
@@ -44,6 +44,11 @@ class Service:
             self._kafka = runtime.KafkaRuntime(self.ingest, self.queries, kafka)
             self.queries.wait_until_fresh = partial(
                 self._kafka.freshness.wait_until_fresh, fresh_wait
+            )
+        elif engine.position:
+            raise InvalidInput(
+                f"the store in {engine.folder} follows the topic {engine.position.topic}, so with "
+                "no broker its answers would never be fresh; add --kafka HOST:PORT"
             )
         self._compiled = False
         self._stopping = threading.Event()
@@ -97,19 +102,31 @@ class Service:
         if self._kafka:
             self._kafka.submit(events)
         else:
-            self.engine.apply(events)
+            with self._ending_without_memory():
+                self.engine.apply(events)
             self.stats.applied(len(events))
 
     def answer(self, login: Login) -> Answer:
         """The login's answer, after waiting at most `fresh_wait` for earlier ratings."""
-        [outcome] = self.queries.answer_all([login])
+        [outcome] = self.answer_all([login])
         if isinstance(outcome, ToprecsError):
             raise outcome
         return outcome
 
     def answer_all(self, logins: Sequence[Login]) -> list[Answer | ToprecsError]:
         """Each login's answer or error, after one such wait for them all."""
-        return self.queries.answer_all(logins)
+        with self._ending_without_memory():
+            return self.queries.answer_all(logins)
+
+    @contextmanager
+    def _ending_without_memory(self) -> Iterator[None]:
+        """Else it would stay ready, and fail every request."""
+        try:
+            yield
+        except MemoryError as error:
+            self._error = self._error or error
+            self._stopping.set()
+            raise
 
     def _run(self) -> None:
         self.engine.warm_up()
@@ -125,7 +142,8 @@ class Service:
                 undo.callback(retrainer.stop)
             if self._kafka:
                 undo.enter_context(self._kafka.running(self._thread))
-            self._stopping.wait()
+            while not self._stopping.wait(1):
+                self.engine.admin.require_sound()
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:

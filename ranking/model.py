@@ -14,7 +14,8 @@ from toprecs.ranking.data import Profile, TrainingData
 from toprecs.state.index.levels import liking
 from toprecs.state.kernels.jit import Array
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Scale, plain
+from toprecs.stream.events import Scale
+from toprecs.stream.values import plain
 
 Candidates = Annotated[int, Meta(ge=1, le=2000)]
 Factors = Annotated[int, Meta(ge=1, le=2048)]

@@ -1,5 +1,7 @@
 """One model on the live state: from a login's query to its list."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from toprecs.ranking.data import Profile
@@ -9,14 +11,14 @@ from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.state import State
 from toprecs.stream.logins import MAX_K
 from toprecs.topk.query import NO_ITEMS, Query
-from toprecs.topk.search import Found, Search
+from toprecs.topk.search import Found, Row, Search
 
 
 class Served:
     """Candidates are ordered a block at a time, so that a later page agrees with an earlier one."""
 
-    def __init__(self, model: Model, state: State, search: Search) -> None:
-        self.model, self._state, self._search = model, state, search
+    def __init__(self, name: str, model: Model, state: State, search: Search) -> None:
+        self.name, self.model, self._state, self._search = name, model, state, search
         self._block = model.options.candidates
         # The model's number for each of the state's items; the last -1 stands for all newer ones.
         numbers = [model.item_index.get(name, -1) for name in state.items.names[:]]
@@ -30,24 +32,26 @@ class Served:
 
     def profile(self, query: Query) -> Profile:
         """The live profile. What the model learned about a forgotten user is not used for them."""
-        state, user = self._state, query.user
-        trusted = state.trusted(user) if user else None
-        if user and state.forgotten_at(user) is not None:
+        state, user = self._state, query.owner
+        trusted = state.dataset.trust.trusted(user) if user else None
+        if user and state.dataset.tombstones.of(user):
             user = None
         items = self._numbers.take(query.items, mode="clip")
         weights = query.weights if self.model.follows_trends else None
         return self.model.profile(items, query.ratings, query.times, user, trusted, weights)
 
-    def rank(self, query: Query, count: int) -> Found:
-        """The best of explore's candidates, in the model's order."""
-        found = self._search.top(query, self._depth(count))
+    def retrieve(self, query: Query, count: int) -> Found:
+        """Probe and explore's best, in whole blocks."""
+        return self._search.top(query, self._depth(count))
+
+    def rank(self, query: Query, found: Found, count: int) -> Iterable[Row]:
         numbers, profile = self._numbers.take(found.items, mode="clip"), self.profile(query)
         scores = np.empty(len(numbers))
         for start in range(0, len(numbers), self._block):
             block = slice(start, start + self._block)
             scores[block] = self._scores(profile, numbers[block])
         order, scores = _order(self._trended(scores, found.items), self._block, count)
-        return Found(found.items[order], scores, found.because.take(order, axis=0))
+        return Found(found.items[order], scores, found.because.take(order, axis=0)).rows()
 
     def _scores(self, profile: Profile, numbers: Array) -> Array:
         """NaN for the items that the model lacks."""
@@ -75,8 +79,8 @@ class ServedHead(Served):
 
     model: ItemModel
 
-    def __init__(self, model: Model, state: State, search: Search) -> None:
-        super().__init__(model, state, search)
+    def __init__(self, name: str, model: Model, state: State, search: Search) -> None:
+        super().__init__(name, model, state, search)
         self._places = np.append(self.model.places, np.int32(-1))[self._numbers]
         # The state's number for each place in the head, or -1; the last one answers to place -1.
         self._head = np.full(self.model.head_size + 1, -1, np.int32)
@@ -86,22 +90,24 @@ class ServedHead(Served):
         _best(np.zeros(1, np.float32), 1)
         self.model.reasons(self.model.profile(NO_ITEMS, np.zeros(0), np.zeros(0)), NO_ITEMS)
 
-    def rank(self, query: Query, count: int) -> Found:
+    def retrieve(self, query: Query, count: int) -> Found:
+        """The model's own best. Finding them has scored them, so they are in order."""
         profile = self.profile(query)
         items, scores = self._nominate(
             query, self.model.scan(profile, query.repeats), self._depth(count)
         )
         order, scores = _order(self._trended(scores, items), self._block, count)
         items = items[order]
-        because = self._reasons(profile, items)
-        own = Found(items, scores, because)
-        if len(items) == count and self._holds_every_liked_item():
-            return own
+        return Found(items, scores, self._reasons(profile, items))
+
+    def rank(self, query: Query, own: Found, count: int) -> Iterable[Row]:
+        if len(own.items) == count and self._holds_every_liked_item():
+            return own.rows()
         explored = self._search.top(query, count)
         lacking = (self._places.take(explored.items, mode="clip") < 0).nonzero()[0]
-        if len(lacking) or len(items) < len(explored.items):
-            return _merged(own, explored, lacking, count)
-        return own
+        if len(lacking) or len(own.items) < len(explored.items):
+            return _merged(own, explored, lacking, count).rows()
+        return own.rows()
 
     def _holds_every_liked_item(self) -> bool:
         """Then explore has none to add."""

@@ -15,12 +15,14 @@ from toprecs.ranking.model import Model
 from toprecs.ranking.models.item_model import ItemModel
 from toprecs.ranking.registry import MODELS, NO_RANKER, check_name, model_type
 from toprecs.ranking.served import Served, ServedHead
+from toprecs.state.index.live import joined
 from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput, StoreError
+from toprecs.stream.ratings import Ratings
 from toprecs.topk.query import Query
-from toprecs.topk.search import Found, Search
+from toprecs.topk.search import Search
 
 _log = logging.getLogger("toprecs")
 
@@ -28,9 +30,8 @@ _log = logging.getLogger("toprecs")
 class Rankers:
     """The store's trained models. Methods that take a query are called under the state's lock."""
 
-    def __init__(self, folder: Path, state: State, search: Search, read_only: bool) -> None:
-        self._folder, self._state, self._search = folder / "models", state, search
-        self._read_only = read_only
+    def __init__(self, state: State, search: Search) -> None:
+        self._folder, self._state, self._search = state.store.folder / "models", state, search
         self._served: dict[str, Served] = {}
         self._training = RLock()
         self._warned = False
@@ -38,17 +39,15 @@ class Rankers:
         if self.default:
             check_name(self.default)
 
-    def choose(self, asked: str | None) -> str | None:
+    def choose(self, asked: str | None) -> Served | None:
         """The ranker for a login, or None for the neighbours.
 
         They stand in for the `ranker` setting until that has a sound model, so that no login fails.
         """
         name = asked or self.default
-        if name is None or name == NO_RANKER:
+        if name is None or name.lower() in (NO_RANKER, "none"):
             return None
-        if name != self.default:
-            self._serving(name)
-        elif name not in self._served:
+        if name == self.default and name not in self._served:
             if self._warned:
                 return None
             try:
@@ -57,11 +56,7 @@ class Rankers:
                 self._warned = True
                 _log.warning("%s; until then the neighbours answer", error)
                 return None
-        return name
-
-    def rank(self, name: str, query: Query, count: int) -> Found:
-        """The top items for a login, by the named ranker."""
-        return self._serving(name).rank(query, count)
+        return self._serving(name)
 
     def predict(self, name: str, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""
@@ -101,10 +96,9 @@ class Rankers:
     def train(self, name: str, /, **options: Any) -> None:
         """Train, save, and only then swap the model in. Logins go on meanwhile."""
         model = model_type(name)(**options)
-        if self._read_only:
-            raise StoreError(f"the store in {self._folder.parent} is open only for reading")
+        self._state.store.require_writable()
         with self._training:
-            ready = self._ready(model.fit(self.training_data()))
+            ready = self._ready(name, model.fit(self.training_data()))
             storage.save(model, name, self._path(name))
             self._served[name] = ready
 
@@ -116,13 +110,17 @@ class Rankers:
 
     def adopt(self, name: str, model: Model) -> None:
         """Serve any fitted model under a name, without saving it."""
-        self._served[name] = self._ready(model)
+        self._served[name] = self._ready(name, model)
 
     def training_data(self) -> TrainingData:
         """A copy of the facts."""
-        with self._state.lock:
-            facts = self._state.facts()
-        data = TrainingData.of(by_id(facts.ratings), facts.scale, facts.tags, sorted(facts.trust))
+        state = self._state
+        with state.reading():
+            rows = joined(list(state.memory.all_rows(live=True)))
+            ratings = Ratings(state.users.names, state.items.names, *rows).take(slice(None))
+            scale, tags, edges = state.scale, state.catalogue.tags(), state.dataset.trust.events()
+            trust = sorted((edge.user, edge.trusted, edge.weight) for edge in edges if edge.weight)
+        data = TrainingData.of(by_id(ratings), scale, tags, trust)
         return replace(data, memory=size_in_bytes(self._state.parameters.memory))
 
     def purge(self) -> None:
@@ -143,9 +141,9 @@ class Rankers:
         for name in self.trained():
             self.current(name)
 
-    def _ready(self, model: Model) -> Served:
+    def _ready(self, name: str, model: Model) -> Served:
         kind = ServedHead if isinstance(model, ItemModel) else Served
-        return kind(model, self._state, self._search)
+        return kind(name, model, self._state, self._search)
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.npz"
@@ -155,6 +153,6 @@ class Rankers:
             check_name(name)
             if not self._path(name).is_file():
                 raise InvalidInput(f"the ranker `{name}` has no model yet: train it first")
-            loaded = self._ready(storage.load(name, self._path(name)))
+            loaded = self._ready(name, storage.load(name, self._path(name)))
             self._served.setdefault(name, loaded)
         return self._served[name]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from toprecs.state.ids import Ids
 from toprecs.stream.events import Describe, Trust
@@ -28,7 +28,7 @@ class Catalogue:
 
     def apply(self, event: Describe) -> None:
         """Take an event whose item is numbered already."""
-        item, time = self._items.index[str(event.item)], cast(float, event.time)
+        item, time = self._items.index[event.item], event.time or 0.0
         for field in _FIELDS:
             value = getattr(event, field)
             old_time, old = self._fields[item].get(field, (time, None))
@@ -42,6 +42,10 @@ class Catalogue:
         if fields is None:
             return None
         return Describe(item, **{field: value for field, (_, value) in fields.items()})
+
+    def times(self, item: str) -> list[float]:
+        """When each of an item's fields was set."""
+        return [time for time, _ in self._fields.get(self._items.index.get(item, -1), {}).values()]
 
     def events(self) -> Iterator[Describe]:
         """Events that give this catalogue: one for each time that an item's fields hold."""
@@ -77,20 +81,21 @@ class TrustGraph:
         self.size = 0
 
     def apply(self, event: Trust) -> None:
-        user, trusted = str(event.user), str(event.trusted)
-        if cast(float, event.time) >= cast(float, self._edges[user].get(trusted, event).time):
+        user, trusted = event.user, event.trusted
+        if (event.time or 0.0) >= (self._edges[user].get(trusted, event).time or 0.0):
             self.size += trusted not in self._edges[user]
             self._edges[user][trusted] = event
             self._trusters[trusted].add(user)
 
-    def forget(self, user: str, time: float) -> None:
-        """Drop the edges from and to a user, up to and at a time."""
-        pairs = [(user, trusted) for trusted in self._edges.get(user, ())]
-        for source, target in {*pairs, *((other, user) for other in self._trusters.get(user, ()))}:
-            if cast(float, self._edges[source][target].time) <= time:
-                del self._edges[source][target]
-                self._trusters[target].remove(source)
-                self.size -= 1
+    def edges(self, user: str) -> list[Trust]:
+        """Those from and to a user."""
+        trusters = (other for other in self._trusters.get(user, ()) if other != user)
+        return [*self._edges.get(user, {}).values(), *(self._edges[o][user] for o in trusters)]
+
+    def drop(self, edge: Trust) -> None:
+        del self._edges[edge.user][edge.trusted]
+        self._trusters[edge.trusted].remove(edge.user)
+        self.size -= 1
 
     def trusted(self, user: str) -> dict[str, float]:
         edges = self._edges.get(user, {})

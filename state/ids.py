@@ -1,5 +1,6 @@
 """The callers' ids, and the dense numbers that kernels know them by."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,9 +27,10 @@ def grown(array: Array, size: int) -> Array:
 class Ids:
     """Numbers ids in order of arrival. A number never changes its meaning."""
 
-    def __init__(self) -> None:
+    def __init__(self, names: Sequence[str] = ()) -> None:
         self.names: list[str] = []
         self.index: dict[str, int] = {}
+        self._add(list(names))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -46,16 +48,16 @@ class Ids:
         return np.array([n for n in map(self.index.get, ids) if n is not None], np.int32)
 
     def _add(self, new: list[str]) -> None:
-        self.index.update(zip(new, range(len(self), len(self) + len(new)), strict=True))
-        self.names += new
+        self.names += new  # In one step, so that `names` is whole wherever this is interrupted.
+        self.index.update(zip(new, range(len(self) - len(new), len(self)), strict=True))
 
 
 class SpelledIds(Ids):
     """Ids that kernels can also compare, since equal scores are ordered by id."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, names: Sequence[str] = ()) -> None:
         self.spellings = Spellings(np.zeros(0, np.uint8), np.zeros(1, np.int64))
+        super().__init__(names)
 
     def _add(self, new: list[str]) -> None:
         encoded = [name.encode() for name in new]

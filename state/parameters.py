@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Text
 
 DAY = 86_400.0
 
@@ -39,6 +41,17 @@ class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     half_life: Annotated[
         float, Meta(ge=1e-6, le=1e9, description="days after which a rating's heat has halved")
     ] = 7.0
+    actions: Annotated[
+        dict[Text, float | Text],
+        Meta(description="each action's weight from -1 to 1, as view=0.3,purchase=1"),
+    ] = {}
+    repeats: Annotated[
+        bool, Meta(description="whether items that the user has acted on may be recommended")
+    ] = False
+    retention: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        Meta(description="days for which ratings and actions are kept; none keeps them all"),
+    ] = None
     scale: Annotated[
         tuple[float, float] | None,
         Meta(description="the lowest and highest rating; stored with the data"),
@@ -55,6 +68,7 @@ class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         if self.scale and not -math.inf < self.scale[0] < self.scale[1] < math.inf:
             raise InvalidInput("`scale` must be a lowest and a higher rating, such as 1,5")
         size_in_bytes(self.memory)
+        Actions(self.actions)
 
 
 def size_in_bytes(size: str | int) -> int:

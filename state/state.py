@@ -1,253 +1,309 @@
-"""The store and the memory derived from it. A batch is written first, and only then applied."""
+"""The store, and all that memory holds of it. `commit` holds the order of a write."""
 
-import hashlib
+import logging
 import math
-from collections.abc import Iterator, Sequence
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import RLock
-from typing import NamedTuple, cast
+from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
-from toprecs.state.catalogue import Catalogue, TrustGraph
+from toprecs.state.catalogue import Catalogue
+from toprecs.state.dataset import Dataset
+from toprecs.state.history.history import History, Occurrences
 from toprecs.state.ids import Ids, SpelledIds
-from toprecs.state.index.arrays import Rules
-from toprecs.state.index.build import Columns
+from toprecs.state.index.arrays import Rules as KernelRules
 from toprecs.state.index.levels import LOVED
-from toprecs.state.index.live import Memory, joined
-from toprecs.state.index.update import ERASED
-from toprecs.state.kernels.jit import Array
+from toprecs.state.index.live import Memory
+from toprecs.state.intake import Arrival, admitted
 from toprecs.state.parameters import DAY, Parameters, size_in_bytes
-from toprecs.state.store.log import Batch, Position, Store
+from toprecs.state.scales import check_scale, learned_from, weighing_scale
+from toprecs.state.store.codec import Batch
+from toprecs.state.store.log import Meta, Position, Store
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput, StoreError
-from toprecs.stream.events import (
-    DEFAULT_SCALE,
-    Describe,
-    Event,
-    Forget,
-    Rate,
-    Scale,
-    Trust,
-    Unrate,
-    off_scale,
-)
-from toprecs.stream.ratings import Ratings
+from toprecs.stream.events import CLOCK_SKEW, DEFAULT_SCALE, Forgotten, Rules, Scale
 
-_ROWS = Rate, Unrate
 MAX_USERS = 2**31 // LOVED**2  # More could overflow a pair's dot product.
 
+Listener = Callable[[Occurrences | None], None]
+"""Told each batch's changes under the lock; or None, when memory has been built anew."""
 
-class Facts(NamedTuple):
-    """What rankers train on: live ratings by user, oldest first, with clicks as the top."""
-
-    ratings: Ratings
-    scale: Scale
-    tags: dict[str, list[str]]
-    trust: list[tuple[str, str, float]]
+_log = logging.getLogger("toprecs")
 
 
 class State:
-    """One thread may write at a time. It holds `lock` while memory changes; so must readers."""
+    """Threads may share it. They read inside `reading()`, and wait only while memory changes.
+
+    A write that is cut short, at whatever line, leaves a mark. The next reader or writer then
+    builds memory anew from the store, so that each call is whole or absent.
+    """
+
+    users: Ids
+    items: SpelledIds
+    dataset: Dataset
+    memory: Memory
+    scale: Scale  # that ratings are weighed on
 
     def __init__(self, store: Store, parameters: Parameters, like: "State | None" = None) -> None:
-        """Rebuild memory from the store; given `like`, with that state's numbers for ids."""
+        """Build memory from the store; given `like`, with that state's numbers for ids."""
         self.store, self.parameters = store, parameters
-        self.scale: Scale = parameters.scale or store.scale or DEFAULT_SCALE
-        self.users: Ids = like.users if like else Ids()
-        self.items: SpelledIds = like.items if like else SpelledIds()
-        self.lock, self.events = RLock(), 0
-        if store.position and store.scale and self.scale != store.scale:
+        self.rules = Rules(
+            parameters.scale or store.scale or DEFAULT_SCALE, Actions(parameters.actions)
+        )
+        self.users, self.items = (like.users, like.items) if like else (Ids(), SpelledIds())
+        self.events = 0
+        """How many have been applied since opening."""
+        self.listeners: list[Listener] = []
+        self.lock, self._write_lock = RLock(), RLock()
+        self._is_writing = self._is_torn = self._is_closed = False
+        self._rewrite_after = 0
+        if store.position and store.scale and self.rules.scale != store.scale:
             raise InvalidInput(
                 f"the store follows {store.position.topic} on the scale {store.scale[0]:g} to "
                 f"{store.scale[1]:g}, which decided what it rejected; another needs an empty folder"
             )
-        self._read_store()
-        if parameters.scale not in (None, store.scale) and not store.read_only:
-            store.set_scale(self.scale)
+        self._rebuild()
+        if parameters.scale not in (None, store.scale):
+            check_scale(self.dataset.ratings(), self.rules.scale)
+        if not store.read_only and not like:
+            actions = store.meta.actions | parameters.actions
+            if (parameters.scale or store.scale, actions) != (store.scale, store.meta.actions):
+                store.append(Batch(), scale=parameters.scale or store.scale, actions=actions)
+            self._tidy_log(patience=0.0)
+        _states.add(self)
 
-    def apply(self, events: Sequence[Event], position: Position | None) -> None:
-        """Store checked events in one atomic write, then apply them."""
-        ratings = [event for event in events if isinstance(event, _ROWS)]
-        others = events if len(ratings) < len(events) else ()
-        forgets = [event for event in others if isinstance(event, Forget)]
-        notes = [event for event in others if isinstance(event, Describe | Trust)]
-        self._commit(Ratings.of(ratings), forgets, notes, position)
+    def commit(self, arrival: Arrival, position: Position | None, clock: float) -> None:
+        """Make a batch durable, and then visible. With no `position` it is a local write.
 
-    def load(self, ratings: Ratings, notes: list[Describe | Trust]) -> None:
-        self._commit(ratings, [], notes, None)
+        `clock` is kept, so that local events stay in order across a restart.
+        """
+        with self.writing():
+            self.store.require_writable()
+            meta, rows = self.store.meta, arrival.batch.ratings
+            if position is None and meta.position:
+                raise StoreError(
+                    f"the store in {self.store.folder} follows the topic {meta.position.topic}, so "
+                    "send it there: a local write would make this instance differ from the others"
+                )
+            if len(self.users) + len(rows.users) > MAX_USERS:
+                self._check_room(rows.users)
+
+            # 1. Leave out what is forgotten, so that a replay cannot put a purged id back on disk.
+            changes = self._changes(arrival, meta)
+            batch, forgotten = admitted(arrival, self.dataset, meta.salt)
+
+            # 2. One synced write for the events and the position that they reach, so that a crash
+            #    neither loses nor repeats any. If it fails, memory has not changed.
+            self._is_writing = True
+            try:
+                self.store.append(batch, position, clock=max(clock, meta.clock), **changes)
+            except StoreError:
+                self._is_writing = False  # Logins go on. The next write finds out what was stored.
+                raise
+
+            # 3. Memory, last, so that no answer shows what a crash could take back.
+            with self.lock:
+                self._is_torn = True
+                self.events += len(batch)
+                try:
+                    self._update(batch, forgotten)
+                except Exception:
+                    _log.exception("a stored batch could not be applied; building memory anew")
+                    self._rebuild()
+                self._is_torn = self._is_writing = False
+
+            # 4. Keep the log, and so the time to open it, in proportion to what it holds.
+            self._tidy_log(patience=DAY)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self.lock:
+            if self._is_closed:
+                raise StoreError(f"the store in {self.store.folder} is closed")
+            if self._is_torn:
+                self._rebuild()
+            elif self._is_writing and self._write_lock.acquire(blocking=False):
+                try:
+                    self._catch_up()
+                finally:
+                    self._write_lock.release()
+            yield
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keeps other writers out, and not readers."""
+        with self._write_lock:
+            self._catch_up()
+            yield
 
     def set_scale(self, scale: Scale) -> None:
         """Change the scale to one that holds every stored rating."""
-        for rows in self.memory.all_rows():
-            _check_scale(rows.rating, scale)
-        self.store.set_scale(scale)
-        if scale != self.scale:
+        with self.writing(), self.lock:
+            check_scale(self.dataset.ratings(), scale)
+            self._is_torn = scale != self.scale
+            self.store.append(Batch(), scale=scale)
+            if self._is_torn:
+                self._rebuild()
+            self.rules = self.rules._replace(scale=scale)
+
+    def purge(self) -> None:
+        """Erase from the store's files all that is forgotten, superseded or expired."""
+        with self.writing():
+            self._rewrite()
+            self.store.scrub()
+            self.dataset.oldest_expired = math.inf
+
+    def mark_purged(self, asked: tuple[float, float] | None) -> None:
+        """Note that the requests made until `asked` are erased. Later ones still wait."""
+        with self.writing():
+            if asked and self.store.meta.requests == asked:
+                self.store.append(Batch(), requests=None)
+
+    def warm_up(self) -> None:
+        self.history.warm_up()
+        self.memory.warm_up()
+
+    def close(self) -> None:
+        with self._write_lock, self.lock:
+            self._is_closed = True
+            self.store.close()
+
+    @property
+    def history(self) -> History:
+        return self.dataset.history
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.dataset.catalogue
+
+    @property
+    def horizon(self) -> float | None:
+        """With `retention`, the time before which events have expired."""
+        if self.parameters.retention is None:
+            return None
+        return min(self.store.meta.newest, time.time()) - self.parameters.retention * DAY
+
+    def _changes(self, arrival: Arrival, meta: Meta) -> dict[str, Any]:
+        """What a batch changes in the store's `meta`."""
+        rows, arrived = arrival.batch.ratings, arrival.batch.arrived
+        changes: dict[str, Any] = {}
+        if len(rows):
+            is_wrong = meta.newest > time.time() + CLOCK_SKEW  # The clock was once far ahead.
+            newest = float(np.minimum(rows.time, arrived).max())
+            changes["newest"] = newest if is_wrong else max(meta.newest, newest)
+            if meta.scale is None:
+                changes |= learned_from(rows.rating, meta)
+        if arrival.requests or any(isinstance(e, Forgotten) for e in arrival.batch.others):
+            changes["requests"] = (meta.requests or [time.time()])[0], time.time()
+        return changes
+
+    def _update(self, batch: Batch, forgotten: set[str]) -> None:
+        if self.scale != weighing_scale(self.parameters.scale, self.store.meta):
+            return self._rebuild()
+        history = self.dataset.history
+        self.memory.apply(self.dataset.apply(batch, forgotten, self.horizon))
+        if self.listeners:
+            changes = history.changes()
+            for listener in self.listeners:
+                listener(changes)
+        history.compact_if_due()
+        self._applied = self.store.meta.end
+
+    def _catch_up(self) -> None:
+        """Holding the write lock: mend whatever an earlier write left unfinished."""
+        if self._is_torn or self._is_writing or not self.store.is_sure:
             with self.lock:
-                self.scale = scale
-                self._read_store()
+                self.store.refresh()
+                if self._is_torn or self._applied != self.store.meta.end:
+                    self._rebuild()
+                self._is_writing = False
 
-    def forgotten_at(self, user: str) -> float | None:
-        return self._forgotten.get(self._hashed(user)) if self._forgotten else None
-
-    def trusted(self, user: str) -> dict[str, float]:
-        return self.trust.trusted(user)
-
-    def facts(self) -> Facts:
-        rows = joined(list(self.memory.all_rows(live=True)))
-        rows = rows._replace(rating=np.minimum(rows.rating, self.scale[1]))
-        trust = [(str(e.user), str(e.trusted), e.weight) for e in self.trust.events() if e.weight]
-        ratings = self.named(rows).take(slice(None))
-        return Facts(ratings, self.scale, self.catalogue.tags(), trust)
-
-    def named(self, rows: Columns) -> Ratings:
-        return Ratings(self.users.names, self.items.names, *rows)
-
-    def snapshot(self) -> Iterator[Batch]:
-        """The shortest log that gives this state. It names no user who has nothing left."""
-        notes: list[Describe | Trust] = [*self.catalogue.events(), *self.trust.events()]
-        yield Batch(forgets=list(self._forgotten.items()), notes=notes)
-        for rows in self.memory.all_rows():
-            yield Batch(self.named(rows).take(slice(None)))
-
-    def _commit(
-        self,
-        ratings: Ratings,
-        forgets: list[Forget],
-        notes: list[Describe | Trust],
-        position: Position | None,
-    ) -> None:
-        if position is None and self.store.position:
-            raise StoreError(
-                f"the store in {self.store.folder} follows the topic {self.store.position.topic}, "
-                "and a local write would part it from the other instances; send it to the topic"
-            )
-
-        # 1. Leave out what is forgotten, so that a replay cannot put a purged id back on disk.
-        newly: dict[bytes, float] = {}
-        for forget in forgets:
-            _keep_latest(newly, self._hashed(str(forget.user)), cast(float, forget.time))
-        if self._forgotten or newly:
-            remembered = ratings.time > self._horizons(ratings.users, newly)[ratings.user]
-            ratings = ratings if remembered.all() else ratings.take(remembered)
-            notes = [note for note in notes if self._is_remembered(note, newly)]
-        if len(self.users) + len(ratings.users) > MAX_USERS:
-            self._check_room(ratings.users)
-
-        # 2. One durable write. If it fails, nothing has changed.
-        self._compact_if_due()
-        scale = self.scale if len(ratings) else self.store.scale
-        batch = Batch(ratings, list(newly.items()), notes)
-        self.store.append(batch, position, scale)
-
-        # 3. Memory. If that is interrupted, it starts again from the store.
-        with self.lock:
-            self.events += len(batch)
-            try:
-                for hashed, time in newly.items():
-                    _keep_latest(self._forgotten, hashed, time)
-                erased = [
-                    self._forget(str(event.user), cast(float, event.time)) for event in forgets
-                ]
-                self._note(notes)
-                self.memory.apply(joined([*erased, self._numbered(ratings)]))
-            except BaseException:
-                self._read_store()
-                raise
-
-    def _read_store(self) -> None:
-        self.catalogue, self.trust = Catalogue(self.items), TrustGraph()
-        self._forgotten: dict[bytes, float] = {}
-        parts, notes = [], []
-        for batch in self.store.batches():
-            parts.append(self._numbered(batch.ratings))
-            notes += batch.notes
-            for hashed, time in batch.forgets:
-                _keep_latest(self._forgotten, hashed, time)
-        rows = joined(parts)
-        del parts
-        noted = (cast(float, note.time) for note in notes)
-        self.latest_at_start = max(rows.time.max(initial=0), *self._forgotten.values(), *noted, 0.0)
-        if self._forgotten:
-            remembered = rows.time > self._horizons(self.users.names, {})[rows.user]
-            rows = Columns(*(column[remembered] for column in rows))
-            notes = [note for note in notes if self._is_remembered(note, {})]
-        self._note(notes)
-        budget = size_in_bytes(self.parameters.memory)
-        self.memory = Memory(self._rules(), budget, self.users, self.items, rows)
-        if self.scale != self.store.scale:
-            for rows in self.memory.all_rows():
-                _check_scale(rows.rating, self.scale)
-
-    def _rules(self) -> Rules:
-        given = self.parameters
-        return Rules(
-            pearson=given.objective == "rating",
-            neighbours=given.neighbours,
-            shrinkage=float(given.shrinkage),
-            damping=float(given.damping * LOVED**2),
-            decay=0.5 ** (1 / given.recency) if given.recency else 1.0,
-            trend=float(given.trend),
-            half_life=given.half_life * DAY,
-            low=float(self.scale[0]),
-            high=float(self.scale[1]),
+    def _rebuild(self) -> None:
+        self._is_torn = True
+        # Ids keep their numbers, which rankers rely on; their tables may have been left half-made.
+        self.users, self.items = Ids(self.users.names), SpelledIds(self.items.names)
+        for part in ("dataset", "memory"):  # Old and new might not fit together.
+            vars(self).pop(part, None)
+        self.store.refresh()
+        meta, given = self.store.meta, self.parameters
+        self.rules = self.rules._replace(scale=given.scale or meta.scale or DEFAULT_SCALE)
+        actions, self.scale = (
+            Actions(meta.actions | given.actions),
+            weighing_scale(given.scale, meta),
         )
+        self.dataset = Dataset(self.users, self.items, actions, self.scale, meta.salt)
+        rows = self.dataset.read(self.store.batches(), self.horizon)
+        rules, budget = _kernel_rules(given, self.scale), size_in_bytes(given.memory)
+        self.memory = Memory(rules, budget, self.users, self.items, rows)
+        for listener in self.listeners:
+            listener(None)
+        self._applied, self._is_torn = meta.end, False
 
-    def _numbered(self, ratings: Ratings) -> Columns:
-        user, item = self.users.number(ratings.users), self.items.number(ratings.items)
-        # A read-only or strided column would have the kernels compiled a second time.
-        rating, time = (
-            np.require(column, float, ["C", "W"]) for column in (ratings.rating, ratings.time)
-        )
-        return Columns(user[ratings.user], item[ratings.item], rating, time)
+    def _tidy_log(self, patience: float) -> None:
+        """Expired events may stay on disk for `patience` seconds, so that rewrites are rare."""
+        meta, horizon = self.store.meta, self.horizon
+        batches = meta.end - meta.first
+        is_overdue = horizon is not None and self.dataset.oldest_expired < horizon - patience
+        if meta.end < self._rewrite_after or not (
+            is_overdue or batches > 1000 or meta.rows > 10**5
+        ):
+            return
+        held = len(self.dataset)
+        try:
+            if is_overdue:
+                self.purge()
+            elif batches > 1000 + held // 200 or meta.rows > 2 * held + 10**5:
+                self._rewrite()
+        except StoreError as error:  # The write itself is durable, so its caller is not told.
+            _log.warning("the log could not be rewritten, and grows for now: %s", error)
+            self._rewrite_after = meta.end + max(batches, 1000)
 
-    def _note(self, notes: list[Describe | Trust]) -> None:
-        if notes:
-            self.items.number([str(note.item) for note in notes if isinstance(note, Describe)])
-        for note in notes:
-            if isinstance(note, Describe):
-                self.catalogue.apply(note)
-            else:
-                self.trust.apply(note)
-
-    def _forget(self, user: str, time: float) -> Columns:
-        """Drop a user's trust, and return the rows that erase their ratings."""
-        self.trust.forget(user, time)
-        rows = self.memory.profile(self.users.index.get(user, len(self.users)), live=False)
-        # Newest first, so that no erasure has to close a gap in the profile.
-        old = Columns(*(column[rows.time <= time][::-1].copy() for column in rows))
-        return old._replace(rating=np.full(len(old.user), ERASED))
-
-    def _hashed(self, user: str) -> bytes:
-        return hashlib.blake2b(user.encode(), digest_size=16, key=self.store.salt).digest()
-
-    def _horizons(self, users: list[str], newly: dict[bytes, float]) -> Array:
-        """The time up to which each user is forgotten."""
-        hashes = map(self._hashed, users)
-        times = [max(self._forgotten.get(key, -1.0), newly.get(key, -1.0)) for key in hashes]
-        return np.array(times)
-
-    def _is_remembered(self, note: Describe | Trust, newly: dict[bytes, float]) -> bool:
-        if isinstance(note, Describe):
-            return True
-        return bool(note.time > self._horizons([str(note.user), str(note.trusted)], newly).max())
+    def _rewrite(self) -> None:
+        self.store.rewrite(self.dataset.snapshot())
+        self._applied = self.store.meta.end
 
     def _check_room(self, users: list[str]) -> None:
         if len(self.users) + sum(user not in self.users.index for user in users) > MAX_USERS:
             raise InvalidInput(f"one store holds at most {MAX_USERS:,} users")
 
-    def _compact_if_due(self) -> None:
-        """Keep the log, and so the time to open it, in proportion to what it holds."""
-        store, totals = self.store, self.memory.totals
-        held = int(totals["ratings"] + totals["tombstones"])
-        held += len(self._forgotten) + self.catalogue.size + self.trust.size
-        if store.batch_count > 1000 + held // 200 or store.row_count > 2 * held + 10**5:
-            store.rewrite(self.snapshot())
+
+def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:
+    return KernelRules(
+        pearson=given.objective == "rating",
+        neighbours=given.neighbours,
+        shrinkage=float(given.shrinkage),
+        damping=float(given.damping * LOVED**2),
+        decay=0.5 ** (1 / given.recency) if given.recency else 1.0,
+        trend=float(given.trend),
+        half_life=given.half_life * DAY,
+        low=float(scale[0]),
+        high=float(scale[1]),
+    )
 
 
-def _keep_latest(times: dict[bytes, float], key: bytes, time: float) -> None:
-    times[key] = max(time, times.get(key, -math.inf))
+# A forked child gets a copy of memory, so no other thread may be halfway through changing it.
+_states: WeakSet[State] = WeakSet()
+_held_locks: list[RLock] = []
 
 
-def _check_scale(ratings: Array, scale: Scale) -> None:
-    outside = ratings[np.isfinite(ratings) & ((ratings < scale[0]) | (ratings > scale[1]))]
-    if len(outside):
-        raise InvalidInput(f"the stored {off_scale(outside[0], scale)}")
+def _before_fork() -> None:
+    for state in list(_states):
+        for lock in (state._write_lock, state.lock):
+            lock.acquire()
+            _held_locks.append(lock)
+
+
+def _after_fork() -> None:
+    while _held_locks:
+        _held_locks.pop().release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -25,7 +25,8 @@ def verify(live: State) -> None:
     fresh = State(live.store, headless, like=live)
     ours, theirs, items = live.memory.index, fresh.memory.index, len(live.items)
     _expect(_sorted_rows(live) == _sorted_rows(fresh), "the ratings")
-    _expect(_notes(live) == _notes(fresh), "the catalogue or the trust graph")
+    _expect(_occurrences(live) == _occurrences(fresh), "the actions")
+    _expect(_others(live) == _others(fresh), "the catalogue, merges, trust or forgotten users")
     for field in _ITEM_SUMS:
         same = np.array_equal(ours.items[field][:items], theirs.items[field][:items])
         _expect(same, f"an item's {field}")
@@ -50,8 +51,14 @@ def _sorted_rows(state: State) -> list[bytes]:
     return [hashlib.sha256(column[order].data).digest() for column in rows]
 
 
-def _notes(state: State) -> list[bytes]:
-    return sorted(map(msgspec.json.encode, [*state.catalogue.events(), *state.trust.events()]))
+def _occurrences(state: State) -> list[bytes]:
+    columns = state.history.occurrences()[:4]
+    order = np.lexsort(columns)
+    return [hashlib.sha256(column[order].data).digest() for column in columns]
+
+
+def _others(state: State) -> list[bytes]:
+    return sorted(map(msgspec.json.encode, state.dataset.others()))
 
 
 @step

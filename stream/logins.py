@@ -2,47 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar, overload
 
 import msgspec
 from msgspec import Meta, Struct
 
-from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import (
-    MAX_RECORD_BYTES,
-    UNCONVERTIBLE,
-    UNDECODABLE,
-    Id,
-    Tags,
-    Text,
-    id_text,
-    plain,
-    undecodable,
-)
+from toprecs.stream.errors import InvalidInput, advice, closest
+from toprecs.stream.events import MAX_RECORD_BYTES, Id, Tags, Text
+from toprecs.stream.values import UNCONVERTIBLE, UNDECODABLE, id_text, plain, undecodable
 
 MAX_K = 10_000
 MAX_LIST_LENGTH = 1_000_000
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)]
-Profile = Annotated[dict[Text, float], Meta(max_length=MAX_LIST_LENGTH)]
-Row = TypeVar("Row", bound=Struct)
+ItemRatings = Annotated[dict[Text, float], Meta(max_length=MAX_LIST_LENGTH)]
+Kind = TypeVar("Kind", bound=Struct)
 
 
-def frame_row(kind: type[Row]) -> type[Row]:
+def frame_row(kind: type[Kind]) -> type[Kind]:
     """Declare a struct a dataclass too, so that pandas and polars take it for a row."""
     return dataclass(kind, init=False, repr=False, eq=False, match_args=False)
 
 
-class Login(Struct, omit_defaults=True, kw_only=True):
+class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     """Asks for the top k of a `user`, of a visitor's `profile`, or for an `item`'s most similar.
 
-    A `profile` beside a `user` counts as that user's newest ratings, for this answer only.
+    A `profile` is items with their ratings, or a list of clicked items, oldest first. Beside a
+    `user` it counts as that user's newest events, for this answer only.
     `tags` keeps the items that have any of them, `without_tags` those that have none.
     """
 
     id: Id | None = None
     user: Id | None = None
-    profile: Profile | None = None
+    profile: ItemRatings | Ids | None = None
     item: Id | None = None
     k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
     offset: Annotated[int, Meta(ge=0, le=MAX_K)] = 0
@@ -51,6 +44,7 @@ class Login(Struct, omit_defaults=True, kw_only=True):
     tags: Tags | None = None
     without_tags: Tags | None = None
     ranker: Text | None = None
+    repeats: bool | None = None
 
     def __post_init__(self) -> None:
         if (self.user is None and self.profile is None) == (self.item is None):
@@ -59,6 +53,8 @@ class Login(Struct, omit_defaults=True, kw_only=True):
             self.user = id_text(self.user)
         if self.item is not None:
             self.item = id_text(self.item)
+        if isinstance(self.profile, list):
+            self.profile = [id_text(item) for item in self.profile]
         if self.include:
             self.include = [id_text(item) for item in self.include]
         if self.exclude:
@@ -115,7 +111,14 @@ class Refusal(Struct):
     error: str
 
 
-_LISTS = "include", "exclude", "tags", "without_tags"
+_LISTS = "include", "exclude", "tags", "without_tags", "profile"
+_OPTIONS = Login.__struct_fields__
+# What other recommenders call our options.
+_SYNONYMS = dict.fromkeys(("n", "limit", "count", "num", "top_k", "size"), "k") | {
+    **dict.fromkeys(("blacklist", "blocklist", "filter_items", "exclude_items"), "exclude"),
+    **dict.fromkeys(("whitelist", "allowlist", "include_items", "candidates"), "include"),
+    **dict.fromkeys(("category", "categories"), "tags"),
+}
 
 
 def convert_login(fields: dict[str, Any]) -> Login:
@@ -124,8 +127,10 @@ def convert_login(fields: dict[str, Any]) -> Login:
         return _login(fields)
     except UNCONVERTIBLE:
         pass  # Values that JSON has no type for, or a fault.
+    for name in fields.keys() - _OPTIONS:
+        raise _unknown(name)
     try:
-        lists = {name: _listed(fields[name]) for name in _LISTS if fields.get(name) is not None}
+        lists = {name: _listed(name, fields[name]) for name in _LISTS if name in fields}
         fields = plain(fields | lists)
         if isinstance(profile := fields.get("profile"), dict):
             fields["profile"] = {id_text(item): rating for item, rating in profile.items()}
@@ -134,9 +139,11 @@ def convert_login(fields: dict[str, Any]) -> Login:
         raise InvalidInput(undecodable(error)) from None
 
 
-def _listed(values: Any) -> Any:
-    """One value is a list of one. A pandas Series would pass for a mapping."""
-    values = plain(list(values) if hasattr(values, "iloc") else values)
+def _listed(name: str, values: Any) -> Any:
+    """One value is a list of one. A pandas Series is its values, or for a profile its ratings."""
+    if hasattr(values, "iloc") and not (name == "profile" and values.dtype.kind in "fi"):
+        values = list(values)
+    values = plain(values)
     return [values] if isinstance(values, str | int) else values
 
 
@@ -148,13 +155,32 @@ def _login(fields: dict[str, Any]) -> Login:
 
 _encode = msgspec.json.Encoder().encode
 _decode_login = msgspec.json.Decoder(Login).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def decode_login(record: bytes | None) -> Login:
-    """A checked login from JSON."""
-    if len(record or b"") > MAX_RECORD_BYTES:
+def decode_login(record: bytes | msgspec.Raw | None) -> Login:
+    """A checked login from JSON. A sender's own fields are ignored, but not a mistyped option."""
+    record = record or b""
+    if len(record) > MAX_RECORD_BYTES:
         raise InvalidInput(f"the record is larger than {MAX_RECORD_BYTES} bytes")
     try:
-        return _decode_login(record or b"")
+        try:
+            return _decode_login(record)
+        except msgspec.ValidationError:
+            fields = _decode_fields(record)
+        for name in [*fields.keys() - _OPTIONS][:100]:
+            if _is_mistyped(name[:100]):
+                raise _unknown(name)
+        return _decode_login(_encode({name: fields[name] for name in _OPTIONS if name in fields}))
     except UNDECODABLE as error:
         raise InvalidInput(undecodable(error)) from None
+
+
+@lru_cache(maxsize=256)
+def _is_mistyped(name: str) -> bool:
+    return name in _SYNONYMS or (name != "time" and bool(closest(name, _OPTIONS, 0.75)))
+
+
+def _unknown(name: str) -> InvalidInput:
+    meant = advice(_SYNONYMS.get(name, name), _OPTIONS)
+    return InvalidInput(f"`{name[:100]}` is not an option of a login; {meant}")

@@ -1,11 +1,11 @@
-"""Many ratings as columns: what files are read into, the store holds and rankers train on."""
+"""Many ratings and actions as columns, as files are read and the store holds them."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
-from typing import Any, Self
+from itertools import count, repeat
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import UNSET
@@ -14,21 +14,61 @@ from numpy.typing import NDArray
 from toprecs.stream.events import Rate, Unrate
 
 CLICK = math.inf
-"""The `rating` of an event that gave none. It counts as the top of the scale."""
+"""The `rating` of an event that gave none. With no action either, it has full weight."""
 UNRATED = math.nan
 """The `rating` of an unrate."""
+
+Codes = NDArray[np.int32]
+Floats = NDArray[np.float64]
+
+
+class Labels(NamedTuple):
+    """A column of text: row r holds `names[codes[r]]`, or nothing where the code is -1."""
+
+    names: list[str]
+    codes: Codes
+
+    @classmethod
+    def of(cls, texts: Sequence[str | None]) -> Self:
+        numbers: dict[Any, int] = defaultdict(count().__next__, {None: -1})
+        codes = np.fromiter(map(numbers.__getitem__, texts), np.int32, len(texts))
+        return cls(list(numbers)[1:], codes)
+
+    def take(self, rows: NDArray[Any] | slice) -> "Labels":
+        """The chosen rows, holding only the names that they use."""
+        codes = self.codes[rows]
+        if 8 * len(codes) < len(self.names):  # Then the cost follows the rows, not the names.
+            kept: NDArray[Any] = np.unique(codes[codes >= 0])
+            codes = np.where(codes < 0, -1, np.searchsorted(kept, codes)).astype(np.int32)
+        else:
+            used = np.zeros(len(self.names) + 1, np.bool_)
+            used[codes] = True
+            renumbered = np.cumsum(used, dtype=np.int32) - np.int32(1)
+            renumbered[-1] = -1
+            kept, codes = np.flatnonzero(used[:-1]), renumbered[codes]
+        return Labels([self.names[code] for code in kept.tolist()], codes)
+
+    def texts(self, rows: slice) -> Iterable[str | None]:
+        return (self.names[code] if code >= 0 else None for code in self.codes[rows].tolist())
 
 
 @dataclass(frozen=True, slots=True)
 class Ratings:
-    """Checked ratings in order of arrival: row r is by `users[user[r]]` on `items[item[r]]`."""
+    """Checked events in order of arrival: row r is by `users[user[r]]` on `items[item[r]]`.
+
+    A row may have a rating, an action, or both. A column that no row uses is None. A `time` or a
+    `quantity` that a row lacks is NaN.
+    """
 
     users: list[str]
     items: list[str]
-    user: NDArray[np.int32]
-    item: NDArray[np.int32]
-    rating: NDArray[np.float64]
-    time: NDArray[np.float64]
+    user: Codes
+    item: Codes
+    rating: Floats
+    time: Floats
+    action: Labels | None = None
+    session: Labels | None = None
+    quantity: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.user)
@@ -36,45 +76,52 @@ class Ratings:
     @classmethod
     def of(cls, events: Sequence[Rate | Unrate]) -> Self:
         """The columns of checked events."""
-        users, user = _numbered([event.user for event in events])
-        items, item = _numbered([event.item for event in events])
-        given = [getattr(event, "rating", UNRATED) for event in events]
-        return cls(
-            users,
-            items,
-            user,
-            item,
-            np.array([CLICK if rating is UNSET else rating for rating in given], np.float64),
-            np.array([event.time for event in events], np.float64),
+        users, user = Labels.of([event.user for event in events])
+        items, item = Labels.of([event.item for event in events])
+        time = np.array([event.time for event in events], np.float64)
+        rates = [_UNRATE if isinstance(event, Unrate) else event for event in events]
+        rating = np.array([CLICK if e.rating is UNSET else e.rating for e in rates], np.float64)
+        if not [e for e in rates if e.action or e.session or e.quantity is not None]:
+            return cls(users, items, user, item, rating, time)
+        action, session = (
+            Labels.of([e.action for e in rates]),
+            Labels.of([e.session for e in rates]),
         )
+        quantity = np.array([event.quantity for event in rates], np.float64)
+        return cls(users, items, user, item, rating, time, action, session, quantity)
 
     def take(self, rows: NDArray[Any] | slice) -> "Ratings":
         """The chosen rows, holding only the ids that they use."""
-        users, user = _used(self.users, self.user[rows])
-        items, item = _used(self.items, self.item[rows])
-        return Ratings(users, items, user, item, self.rating[rows], self.time[rows])
+        users, user = Labels(self.users, self.user).take(rows)
+        items, item = Labels(self.items, self.item).take(rows)
+        action, session = (labels and labels.take(rows) for labels in (self.action, self.session))
+        quantity = None if self.quantity is None else self.quantity[rows]
+        columns = user, item, self.rating[rows], self.time[rows], action, session, quantity
+        return Ratings(users, items, *columns)
 
     def events(self) -> Iterator[Rate | Unrate]:
-        """Each row as an event with an explicit time."""
+        """Each row as an event."""
         for start in range(0, len(self), 2**16):
-            columns = (self.user, self.item, self.rating, self.time)
-            rows = zip(*(column[start : start + 2**16].tolist() for column in columns), strict=True)
-            for user, item, rating, time in rows:
-                ids = self.users[user], self.items[item]
+            rows = slice(start, start + 2**16)
+            for user, item, rating, time, action, session, quantity in zip(
+                map(self.users.__getitem__, self.user[rows].tolist()),
+                map(self.items.__getitem__, self.item[rows].tolist()),
+                self.rating[rows].tolist(),
+                _or_none(self.time[rows]),
+                self.action.texts(rows) if self.action else repeat(None),
+                self.session.texts(rows) if self.session else repeat(None),
+                repeat(None) if self.quantity is None else _or_none(self.quantity[rows]),
+                strict=False,
+            ):
                 if math.isnan(rating):
-                    yield Unrate(*ids, time=time)
+                    yield Unrate(user, item, time=time)
                 else:
-                    yield Rate(*ids, UNSET if rating == CLICK else rating, time=time)
+                    given = UNSET if rating == CLICK else rating
+                    yield Rate(user, item, given, action, session, quantity, time=time)
 
 
-def _numbered(ids: list[Any]) -> tuple[list[str], NDArray[np.int32]]:
-    numbers: dict[str, int] = defaultdict(count().__next__)
-    column = np.fromiter(map(numbers.__getitem__, ids), np.int32, len(ids))
-    return list(numbers), column
+_UNRATE = Rate("", "", UNRATED)
 
 
-def _used(ids: list[str], column: NDArray[np.int32]) -> tuple[list[str], NDArray[np.int32]]:
-    used = np.zeros(len(ids), np.bool_)
-    used[column] = True
-    renumbered = np.cumsum(used, dtype=np.int32) - np.int32(1)
-    return [ids[index] for index in np.flatnonzero(used).tolist()], renumbered[column]
+def _or_none(column: Floats) -> Iterable[float | None]:
+    return (value if value == value else None for value in column.tolist())

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from toprecs.stream.events import MAX_RECORD_BYTES, MAX_VALUES, UNDECODABLE, Fault, elements
+from toprecs.stream.events import MAX_RECORD_BYTES, MAX_VALUES, Fault
+from toprecs.stream.values import UNDECODABLE, elements
 
 MAX_QUOTED = 65_536
 CREATE_TIME, LOG_APPEND_TIME = 0, 1

@@ -13,10 +13,12 @@ from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import off_scale
 from toprecs.stream.logins import Login
+from toprecs.stream.ratings import CLICK
 from toprecs.topk.workspace import RECOMMEND, SIMILAR, VISITOR
 
 NO_ITEMS = np.zeros(0, np.int32)
 _REMEMBERED_BYTES = 2**26
+_VISIT_STEP = 1e-3  # seconds
 
 
 class Allowed(NamedTuple):
@@ -43,7 +45,7 @@ class Filters:
             allowed = self._by_catalogue(login.tags or [], login.without_tags or [])
         if login.include is None:
             return allowed
-        items = self._state.items.known(list(dict.fromkeys(login.include)))  # type: ignore[arg-type]
+        items = self._state.items.known(list(dict.fromkeys(login.include)))
         items = items[allowed.mask[items]] if len(allowed.mask) else items
         mask = self._blank()
         mask[items] = True
@@ -74,27 +76,60 @@ class Filters:
 
 
 class Query:
-    """Good only while the state's lock is held."""
+    """Good only while the state's lock is held.
 
-    repeats = False  # whether the profile's items are candidates too, unless `excluded`
+    `owner` is the user after merges, and `account` their number in the history, or `VISITOR`.
+    `number` is their row of the index; it is `VISITOR` too where the kernels must read `rows`.
+    `visit` holds the login's own `profile` or `item`, oldest first, as far as the items are known.
+    """
 
     def __init__(self, state: State, login: Login, allowed: Allowed) -> None:
-        self._state, self.allowed = state, allowed
-        self.user: str | None = login.user  # type: ignore[assignment]
-        self.excluded = state.items.known(login.exclude) if login.exclude else NO_ITEMS  # type: ignore[arg-type]
+        self._state, self.login, self.allowed = state, login, allowed
         self.mode = RECOMMEND if login.item is None else SIMILAR
-        self.number = state.users.index.get(self.user, VISITOR)  # type: ignore[arg-type]
-        if login.item is not None:
-            self.rows = self._visit({str(login.item): state.scale[1]})
-        elif login.profile:
-            self.rows = self._visit(login.profile)
+        repeats = state.parameters.repeats if login.repeats is None else login.repeats
+        self.repeats = repeats and self.mode == RECOMMEND
+        self.owner = None if login.user is None else state.dataset.owner(login.user)
+        self.account = state.users.index.get(self.owner or "", VISITOR)
+        is_visit = login.item is not None or login.profile
+        self.visit = self._visit() if is_visit else NO_ROWS
+        self.number = (
+            VISITOR if is_visit or state.history.is_crawler(self.account) else self.account
+        )
+
+    @cached_property
+    def excluded(self) -> Array:
+        """The items that the login excludes; with `repeats`, the rated and disliked ones too."""
+        state, exclude = self._state, self.login.exclude
+        excluded = state.items.known(exclude) if exclude else NO_ITEMS
+        if not self.repeats:
+            return excluded
+        rated = self.visit.item[self.visit.rating != CLICK]
+        return np.concatenate([excluded, state.history.judged_by(self.account), rated])
 
     @cached_property
     def rows(self) -> Columns:
-        """The live profile, oldest first."""
-        if self.number == VISITOR:
-            return NO_ROWS
-        return self._state.memory.profile(self.number, live=True)
+        """The profile, oldest first: one row an item, with the visit as the newest."""
+        state, visit = self._state, self.visit
+        if self.account == VISITOR:
+            stored = NO_ROWS
+        elif state.history.is_crawler(self.account):
+            stored = state.history.profile(self.account)
+        else:
+            stored = state.memory.profile(self.account, live=True)
+        if not len(visit.item):
+            return stored
+        counts = state.memory.index.raters.spans["length"]
+        last = {item: row for row, item in enumerate(visit.item.tolist()) if counts[item]}
+        if len(stored.item) and isinstance(self.login.profile, list):  # A rating outranks a click.
+            for item in state.history.judged_by(self.account).tolist():
+                last.pop(item, None)
+        if len(last) < len(visit.item):
+            latest = np.array(sorted(last.values()), np.intp)
+            visit = Columns(*(column[latest] for column in visit))
+        if not len(stored.item):
+            return visit
+        kept = ~np.isin(stored.item, visit.item)
+        return joined([Columns(*(column[kept] for column in stored)), visit])
 
     @property
     def items(self) -> Array:
@@ -116,26 +151,23 @@ class Query:
         _weigh(self.rows.rating, self.times, rules.low, rules.high, rules.decay, weights)
         return weights
 
-    def _visit(self, profile: dict[str, float]) -> Columns:
-        """Put a visitor's ratings, all at one time, after the user's own; of rated items only."""
-        state, stored = self._state, self.rows
-        for item, rating in profile.items():
-            if not state.scale[0] <= rating <= state.scale[1]:
-                raise InvalidInput(f"profile item {item!r}: {off_scale(rating, state.scale)}")
-        numbers, counts = state.items.index, state.memory.index.raters.spans["length"]
-        known = [item for item in profile if item in numbers and counts[numbers[item]]]
-        given = [
-            [profile[item] for item in known],
-            [state.memory.totals["newest"] + 1e-3] * len(known),
-        ]
-        visit = Columns(
-            np.zeros(len(known), np.int32), state.items.known(known), *np.array(given, float)
+    def _visit(self) -> Columns:
+        """Ratings all come at one time, and a list's clicks one after another."""
+        state, login = self._state, self.login
+        given = login.profile if login.item is None else {login.item: state.scale[1]}
+        names, scale = (
+            [name for name in given or () if name in state.items.index],
+            state.rules.scale,
         )
-        self.number = VISITOR
-        if not len(stored.item):
-            return visit
-        kept = ~np.isin(stored.item, visit.item)
-        return joined([Columns(*(column[kept] for column in stored)), visit])
+        start = state.store.meta.newest + _VISIT_STEP
+        if isinstance(given, dict):
+            for item, rating in given.items():
+                if not scale[0] <= rating <= scale[1]:
+                    raise InvalidInput(f"profile item {item!r}: {off_scale(rating, scale)}")
+            ratings, times = np.array([given[n] for n in names], float), np.full(len(names), start)
+        else:
+            ratings, times = np.full(len(names), CLICK), start + _VISIT_STEP * np.arange(len(names))
+        return Columns(np.zeros(len(names), np.int32), state.items.known(names), ratings, times)
 
 
 @kernel

@@ -12,8 +12,10 @@ from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.cli.queries import listed
 from toprecs.output import counted, note, report_bad_rows, say, sentence
 from toprecs.settings import Settings
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput, StoreError
-from toprecs.stream.events import Scale, convert_events
+from toprecs.stream.events import Rules, Scale
+from toprecs.stream.parse import convert_events
 
 _IMPORT = "`toprecs replay FILE --kafka HOST:PORT`"
 _time_option = click.option("--time", help="When it happened, in Unix time or ISO 8601; or now.")
@@ -41,7 +43,7 @@ def load(settings: Settings, **given: Any) -> int:
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
         engine.load_source(source)
-        held, remarks = engine.status(), engine.advice()
+        held, remarks = engine.admin.status(), engine.admin.advice()
     say(
         f"Loaded {counted(held.events, 'row')}. {settings.data} now holds "
         f"{counted(held.ratings, 'rating')} by {counted(held.users, 'user')} of "
@@ -58,11 +60,32 @@ def load(settings: Settings, **given: Any) -> int:
 @click.argument("rating", type=float, required=False)
 @_time_option
 def rate(settings: Settings, **fields: Any) -> None:
-    """Rate an item. With no RATING it is a click or a purchase.
+    """Rate an item. With no RATING it is a click.
 
     Put -- before the arguments if one begins with a dash: toprecs rate -- ann heat -1
     """
     _submit(settings, {"type": "rate", **fields})
+
+
+@command("data", *KAFKA, "actions")
+@click.argument("user")
+@click.argument("item")
+@click.argument("action")
+@click.option("--session", help="The visit or the order that it belongs to.")
+@click.option("--quantity", type=float, help="How many were bought, added or returned.")
+@_time_option
+def track(settings: Settings, **fields: Any) -> None:
+    """Add an action, such as view, cart, purchase, refund or dislike."""
+    _submit(settings, {"type": "rate", **fields})
+
+
+@command("data", *KAFKA)
+@click.argument("user")
+@click.argument("visitor")
+@_time_option
+def merge(settings: Settings, visitor: str, **fields: Any) -> None:
+    """Make a visitor's past and later events the user's."""
+    _submit(settings, {"type": "merge", "from": visitor, **fields})
 
 
 @command("data", *KAFKA)
@@ -70,7 +93,7 @@ def rate(settings: Settings, **fields: Any) -> None:
 @click.argument("item")
 @_time_option
 def unrate(settings: Settings, **fields: Any) -> None:
-    """Take a rating back."""
+    """Clear a user's rating and actions on an item."""
     _submit(settings, {"type": "unrate", **fields})
 
 
@@ -113,9 +136,9 @@ def _submit(settings: Settings, *events: dict[str, Any]) -> int:
     from toprecs.consumers.engine import Engine
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
-        before = engine.status().ratings
+        before = engine.admin.status().ratings
         engine.submit(given)
-        return engine.status().ratings - before
+        return engine.admin.status().ratings - before
 
 
 def _require_topic(settings: Settings) -> None:
@@ -131,16 +154,14 @@ def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
     from toprecs.cli.kafka import send, service_scale
     from toprecs.stream.files.recording import ANY_SCALE
 
-    events = convert_events(given, service_scale(settings) or ANY_SCALE, time.time)
-    for event, fields in zip(events, given, strict=True):
-        if "time" not in fields:
-            event.time = None  # The broker's clock orders it among the others, not this machine's.
-    send(settings, [events])
+    rules = Rules(service_scale(settings) or ANY_SCALE, Actions(settings.actions))
+    send(settings, [convert_events(given, rules, time.time())])
 
 
 def _local_scale(settings: Settings, if_in_use: str, if_following: str) -> Scale | None:
     """The scale that is given or stored, once the store is known to take a local write."""
-    from toprecs.state.store.log import DATABASE, Store
+    from toprecs.state.store.log import Store
+    from toprecs.state.store.rocks import DATABASE
 
     if not Path(settings.data, DATABASE).exists() and not Path(settings.data).is_file():
         return settings.scale
@@ -148,6 +169,6 @@ def _local_scale(settings: Settings, if_in_use: str, if_following: str) -> Scale
         if store.position:
             raise StoreError(
                 f"the store in {settings.data} follows the topic {store.position.topic}, and a "
-                f"local write would part it from the other instances; {if_following}"
+                f"local write would make this instance differ from the others; {if_following}"
             )
         return settings.scale or store.scale

@@ -12,8 +12,9 @@ import click
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.output import SHOWN_BAD_ROWS, counted, note, report_bad_rows, say_json_lines
 from toprecs.settings import Settings
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Event, Scale
+from toprecs.stream.events import Event, Rules, Scale
 from toprecs.stream.logins import Login
 
 SERVICE = ("kafka.group", "host", "port", "fresh_wait", "login_ttl", "log_level", "log_format")
@@ -40,7 +41,7 @@ def serve(settings: Settings, purge: bool) -> None:
             engine, settings.kafka, fresh_wait=settings.fresh_wait, login_ttl=settings.login_ttl
         )
         if purge:
-            engine.purge()
+            engine.admin.purge()
         server.serve(service, settings)
         if not service.wait(0):
             os._exit(0)  # Closing the engine would wait for the compiler, which cannot be stopped.
@@ -54,7 +55,8 @@ def record(settings: Settings) -> int:
     from toprecs.stream.progress import progress
     from toprecs.stream.records import Rejection
 
-    entries = capture(settings.kafka, service_scale(settings) or ANY_SCALE)
+    rules = Rules(service_scale(settings) or ANY_SCALE, Actions(settings.actions))
+    entries = capture(settings.kafka, rules)
     bad: list[Rejection] = []
     bad_count = good_count = 0
     with progress("Recording") as bar:

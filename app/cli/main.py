@@ -7,18 +7,17 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from importlib import import_module
 
 import click
 
 from toprecs.output import FAILED, INTERRUPTED, PIPE_CLOSED, note
-from toprecs.stream.errors import ToprecsError
+from toprecs.stream.errors import ToprecsError, closest
 
 # Each command is the function of its name in a module of `toprecs.cli`.
 MODULES = {
     "demo": ["demo"],
-    "changes": ["load", "rate", "unrate", "describe", "forget"],
+    "changes": ["load", "rate", "track", "merge", "unrate", "describe", "forget"],
     "ranking": ["evaluate", "train"],
     "queries": ["recommend", "similar", "predict"],
     "kafka": ["serve", "record"],
@@ -26,7 +25,7 @@ MODULES = {
     "operations": ["status", "export", "verify", "backup", "restore", "purge"],
 }
 _HOMES = {name: module for module, names in MODULES.items() for name in names}
-_SWITCHES = "--json", "--help", "--dashboard", "--purge"
+_SWITCHES = "--json", "--help", "--dashboard", "--purge", "--repeats", "--no-repeats"
 
 
 class _Commands(click.Group):
@@ -49,8 +48,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in _HOMES:
-            close = get_close_matches(cmd_name, _HOMES, n=1)
-            advice = f" Did you mean '{close[0]}'?" if close else ""
+            close = closest(cmd_name, _HOMES)
+            advice = f" Did you mean '{close}'?" if close else ""
             ctx.fail(f"No such command '{cmd_name}'.{advice}")
         module = import_module(f"toprecs.cli.{_HOMES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name)

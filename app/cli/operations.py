@@ -19,10 +19,10 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 def status(settings: Settings, as_json: bool) -> None:
     """Show what the store holds, and how far it has read its topic."""
     with reading(settings) as engine:
-        held, remarks = engine.status(), engine.advice()
+        held, remarks = engine.admin.status(), engine.admin.advice()
     folder = Path(settings.data)
     disk = sum(map(_size, folder.rglob("*")))
-    rankers = sorted(model.stem for model in folder.glob("models/*.npz"))
+    rankers = sorted(model.stem for model in folder.glob("models/[!.]*.npz"))
     if as_json:
         fields = msgspec.to_builtins(held) | {"disk_bytes": disk, "rankers": rankers}
         del fields["events"]  # Counted since opening, so always 0 here.
@@ -31,7 +31,9 @@ def status(settings: Settings, as_json: bool) -> None:
     rows = {
         "store": f"{folder} (format {held.format})",
         "ratings": f"{held.ratings:,}",
+        "actions": f"{held.actions:,}",
         "users": f"{held.users:,}",
+        "crawlers": f"{held.crawlers:,}",
         "items": f"{held.items:,}",
         "scale": f"{held.scale[0]:g} to {held.scale[1]:g}",
         "newest rating": f"{newest:%Y-%m-%d %H:%M:%S} UTC" if newest else "none with a time",
@@ -57,7 +59,7 @@ def _size(path: Path) -> int:
 
 
 @command("data")
-@click.option("--user", help="Only the events that name this user.")
+@click.option("--user", help="Only the events that name this user, or an id merged with them.")
 def export(settings: Settings, user: str | None) -> None:
     """Print the store as JSON Lines, which `load` and `replay` take."""
     from toprecs.stream.files.recording import encode_lines
@@ -65,9 +67,7 @@ def export(settings: Settings, user: str | None) -> None:
     from toprecs.stream.progress import progress
 
     with reading(settings) as engine:
-        events, (low, high) = engine.export(), engine.scale
-    if user is not None:
-        events = (e for e in events if user in (getattr(e, "user", 0), getattr(e, "trusted", 0)))
+        events, (low, high) = engine.admin.export(user), engine.scale
     count = 0
     with progress("exporting") as bar:
         for batch in batched(events, 10_000):
@@ -81,9 +81,9 @@ def export(settings: Settings, user: str | None) -> None:
 def verify(settings: Settings) -> None:
     """Check every stored byte, and all that is derived from them."""
     with reading(settings) as engine:
-        engine.verify()
-        ratings = engine.status().ratings
-    models = sorted(Path(settings.data).glob("models/*.npz"))
+        engine.admin.verify()
+        ratings = engine.admin.status().ratings
+    models = sorted(Path(settings.data).glob("models/[!.]*.npz"))
     for model in models:
         from toprecs.ranking.storage import load
 
@@ -118,7 +118,7 @@ def restore(settings: Settings, folder: Path) -> None:
 def purge(settings: Settings) -> None:
     """Erase forgotten users from the store's files and models."""
     with writing(settings, "stop it first, or restart it as `toprecs serve --purge`") as engine:
-        engine.purge()
+        engine.admin.purge()
         position = engine.position
     say(f"Purged {settings.data}.")
     topic = f", other instances and the topic {position.topic}" if position else ""

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+import msgspec
 from msgspec import inspect
 
+from toprecs.output import sentence
 from toprecs.settings import Setting, definitions, load_settings
 from toprecs.state.parameters import Parameters
 
@@ -14,6 +16,7 @@ ENGINE = Parameters.__struct_fields__
 KAFKA = ("kafka.servers", "kafka.prefix")
 
 _METAVARS = {"data": "DIR", "kafka.servers": "HOST:PORT", "scale": "LOW,HIGH", "memory": "SIZE"}
+_METAVARS["actions"] = "NAME=WEIGHT,..."
 
 
 def flag(setting: Setting) -> str:
@@ -26,17 +29,18 @@ def _option(setting: Setting, shown: bool) -> click.Option:
     choices = [kind.values for kind in setting.kinds if isinstance(kind, inspect.LiteralType)]
     number = setting.takes((inspect.IntType, inspect.FloatType))
     metavar = "|".join(map(str, choices[0])) if choices else "N" if number else "TEXT"
+    if setting.takes(inspect.BoolType):
+        names = [f"{flag(setting)}/--no-{flag(setting)[2:]}", setting.variable.lower()]
+        return click.Option(
+            names, default=None, help=sentence(setting.description), hidden=not shown
+        )
     default = (
-        ""
-        if setting.default is None or setting.default is False
-        else f"  [default: {setting.default}]"
+        "" if setting.default in (None, msgspec.NODEFAULT) else f"  [default: {setting.default}]"
     )
     return click.Option(
         [flag(setting), setting.variable.lower()],
-        is_flag=setting.takes(inspect.BoolType) or None,
-        default=None,
         metavar=_METAVARS.get(setting.name, metavar),
-        help=f"{setting.description[:1].upper()}{setting.description[1:]}.{default}",
+        help=sentence(setting.description) + default,
         hidden=not shown,
     )
 

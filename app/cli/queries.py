@@ -25,11 +25,14 @@ def listed(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> lis
 
 
 def _profile(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
-    pairs = [value.rpartition("=") for value in listed(context, parameter, given) or []]
+    values = listed(context, parameter, given)
+    if not any("=" in value for value in values or ()):
+        return values
     try:
-        return {item: float(rating) for item, _, rating in pairs} if given else None
+        pairs = (value.rpartition("=") for value in values or ())
+        return {item: float(rating) for item, _, rating in pairs}
     except ValueError:
-        raise click.BadParameter("write it as alien=5,heat=3.") from None
+        raise click.BadParameter("write it as alien=5,heat=3, or as clicks: alien,heat.") from None
 
 
 def _list_option(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
@@ -68,8 +71,8 @@ def _query_options(function: Callable[..., None]) -> Callable[..., None]:
     "--profile",
     multiple=True,
     callback=_profile,
-    metavar="ITEM=RATING,...",
-    help="A visitor's ratings, or USER's newest ones; they are not stored.",
+    metavar="ITEM[=RATING],...",
+    help="A visitor's ratings or clicks, oldest first; or USER's newest. They are not stored.",
 )
 @_query_options
 def recommend(settings: Settings, **query: Any) -> None:
@@ -114,7 +117,7 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
             return say_json(answer)
         if answer:
             click.echo(_table(answer, login.offset, engine))
-        if login.user and not login.profile and not engine.profile(str(login.user)):
+        if login.user and not login.profile and not engine.lookup.profile(str(login.user)):
             note(f"User {login.user!r} has no ratings, so trending items stand in.")
         elif not answer:
             note("No item qualifies.")
@@ -126,7 +129,7 @@ def _table(answer: Answer, offset: int, engine: "Engine") -> str:
     """The hits as columns; titles get one only if there are any."""
 
     def name(item: str) -> str:
-        described = engine.item(item)
+        described = engine.lookup.item(item)
         return (described and described.title) or item
 
     titled = any(hit.title for hit in answer)

@@ -122,7 +122,7 @@ def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> No
     advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
     with writing(settings, advice) as engine:
         started = time.perf_counter()
-        engine.train(name, **options)
+        engine.rankers.train(name, **options)
         ratings = counted(engine.rankers.model(name).trained_on, "rating")
         say(f"Trained {name} on {ratings} in {time.perf_counter() - started:.1f} s.")
 

@@ -7,7 +7,7 @@ import webbrowser
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import count, cycle, islice
-from typing import Protocol, cast
+from typing import Protocol
 from urllib.parse import quote
 
 import click
@@ -53,12 +53,12 @@ class Stage:
             for batch in batched(events, 50_000):
                 self._playback.tell(batch)
                 bar.update(len(batch))
-        held = self._engine.status()
+        held = self._engine.admin.status()
         say(
             f"A temporary store now holds {counted(held.ratings, 'rating')} "
             f"by {counted(held.users, 'user')} of {counted(held.items, 'item')}."
         )
-        for remark in self._engine.advice():
+        for remark in self._engine.admin.advice():
             note(f"Note: {remark}.")
 
     def step(self, caption: str, events: Iterable[Event] = ()) -> Answer:
@@ -89,12 +89,12 @@ class Stage:
 
     def name(self, item: str | int) -> str:
         """An item's title, or else its id."""
-        described = self._engine.item(str(item))
+        described = self._engine.lookup.item(str(item))
         name = (described and described.title) or str(item)
         return name if len(name) <= 36 else f"{name[:33]}..."
 
     def _genre(self, item: str) -> str:
-        described = self._engine.item(item)
+        described = self._engine.lookup.item(item)
         return described.tags[0][:16] if described and described.tags else ""
 
     def _movement(self, item: str, rank: int) -> str:
@@ -126,7 +126,7 @@ class FilmStory:
         films, now = self._sample.films, time.time()
         clock = count(now - 60)
 
-        def loves(item: str | int, user: str = self.user) -> Rate:
+        def loves(item: str, user: str = self.user) -> Rate:
             return Rate(user, item, 5.0, time=next(clock))
 
         say("The films and viewers are generated. A viewer favours one or two of six genres.")
@@ -240,7 +240,7 @@ def _feed(playback: Playback, story: Story, stopping: threading.Event) -> None:
     for tick in count():
         batch = list(islice(ratings, draw.randint(RATINGS_A_TICK // 2, RATINGS_A_TICK)))
         service.ingest.handle(records("ratings", batch))
-        logins = [Login(user=cast(str, rate.user)) for rate in batch[:LOGINS_A_TICK]]
+        logins = [Login(user=rate.user) for rate in batch[:LOGINS_A_TICK]]
         service.queries.handle(records("logins", logins))
         if tick % 150 == 0:
             wrong = {"user": "demo", "item": "wrong-on-purpose", "rating": "five"}

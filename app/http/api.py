@@ -17,7 +17,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from toprecs.consumers.engine import Status
+from toprecs.consumers.admin import Status
 from toprecs.consumers.metrics import Snapshot
 from toprecs.consumers.service import Service
 from toprecs.http import openapi
@@ -28,8 +28,9 @@ from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
 from toprecs.http.metrics import Metrics
 from toprecs.http.openapi import Operation
 from toprecs.stream.errors import InvalidInput, ToprecsError
-from toprecs.stream.events import UNDECODABLE, Event, Fault, convert_events, decode_events
+from toprecs.stream.events import Event, Fault
 from toprecs.stream.logins import Answer, Login, decode_login
+from toprecs.stream.parse import all_or_none, decode_events
 from toprecs.stream.records import Record, rejections
 
 OPTIONS = QueryString(Login, without={"id", "user", "profile", "item"})
@@ -151,18 +152,12 @@ class Api:
 
     def _bad_part(self, body: bytes) -> str | None:
         """The first bad event of a refused body, quoted as on the `rejected` topic."""
-        _, faults = decode_events(body, self._service.engine.scale, time.time())
+        _, faults = decode_events(body, self._service.engine.rules, time.time())
         [rejection] = rejections(Record("", 0, 0, 0, body), faults[:1] or [Fault(0, "")])
         return rejection.record
 
     def _events_in(self, body: bytes) -> list[Event]:
-        try:
-            document = msgspec.json.decode(body)
-        except UNDECODABLE as error:
-            raise InvalidInput(str(error)) from None
-        engine = self._service.engine
-        values = document if isinstance(document, list) else [document]
-        return convert_events(values, engine.scale, engine.clock)
+        return all_or_none(*decode_events(body, self._service.engine.rules, time.time()))
 
 
 def application(service: Service, token: str | None, read_token: str | None) -> Starlette:

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from toprecs.consumers.engine import Distribution, Engine
+from toprecs.consumers.engine import Engine
+from toprecs.consumers.lookup import Distribution
 from toprecs.http.batching import Batcher, call_each
 from toprecs.http.exchange import QueryString, reply
 from toprecs.http.openapi import Operation
@@ -70,13 +71,13 @@ class Dashboard:
 
     async def distribution(self, request: Request) -> Response:
         """A histogram of similarities, and the latest login's threshold."""
-        return reply(await self._aside(self._engine.distribution))
+        return reply(await self._aside(self._engine.lookup.distribution))
 
     async def search(self, request: Request) -> Response:
         """A few users whose id, and items whose id or title, has the words of `q`."""
         text = SEARCH.read(request).q
-        users = await self._aside(lambda: self._engine.find_users(text, MATCHES))
-        items = await self._aside(lambda: self._engine.find_items(text, MATCHES))
+        users = await self._aside(lambda: self._engine.lookup.find_users(text, MATCHES))
+        items = await self._aside(lambda: self._engine.lookup.find_items(text, MATCHES))
         return reply(Matches(users, items))
 
     async def profile(self, request: Request) -> Response:
@@ -87,10 +88,12 @@ class Dashboard:
     async def items(self, request: Request) -> Response:
         """The titles and tags of those of these items that are known."""
         ids = WANTED.read(request).id
-        return reply(await self._aside(lambda: list(filter(None, map(self._engine.item, ids)))))
+        return reply(
+            await self._aside(lambda: list(filter(None, map(self._engine.lookup.item, ids))))
+        )
 
     def _history(self, subject: Subject) -> HistoryPage:
-        events = self._engine.profile(subject.user) if subject.user else []
+        events = self._engine.lookup.profile(subject.user) if subject.user else []
         items = list(dict.fromkeys(event.item for event in events))
         offset = min(subject.offset, max(len(items) - 1, 0) // PAGE * PAGE)
         newest, asked = (

@@ -6,7 +6,7 @@ from prometheus_client import Counter, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from toprecs.consumers.engine import Status
+from toprecs.consumers.admin import Status
 from toprecs.consumers.service import Service
 
 PATIENCE = 0.5
@@ -15,7 +15,7 @@ PATIENCE = 0.5
 class Metrics(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._status = service.engine.status()
+        self._status = service.engine.admin.status()
         self.refusals = Counter(
             "toprecs_http_refusals", "HTTP replies of 400 and above", ["status"], registry=None
         )
@@ -24,12 +24,7 @@ class Metrics(Collector):
 
     def status(self) -> Status:
         """The engine's status, or its last one while it is busy for long, as when it compiles."""
-        engine = self._service.engine
-        if engine.state.lock.acquire(timeout=PATIENCE):
-            try:
-                self._status = engine.status()
-            finally:
-                engine.state.lock.release()
+        self._status = self._service.engine.admin.status_within(PATIENCE) or self._status
         return self._status
 
     def text(self) -> bytes:
@@ -42,6 +37,8 @@ class Metrics(Collector):
         for name, meaning, value in [
             ("ready", "1 if /ready passes", self._service.ready),
             ("ratings", "Live ratings", status.ratings),
+            ("actions", "Actions kept", status.actions),
+            ("crawlers", "Accounts that have no say in others' lists", status.crawlers),
             ("users", "Users with a rating", status.users),
             ("items", "Items with a rating", status.items),
             ("memory_bytes", "Memory held by the engine's arrays", status.memory_bytes),

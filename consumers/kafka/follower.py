@@ -84,6 +84,7 @@ class Follower:
         positions = [self._agreement.start(cluster, t, stored.get(t.name)) for t in topics]
         self._check(cluster, topics, positions)
         reader.seek(offsets_of(positions), epochs_of(positions))
+        self._ingest.rewind()
         self._freshness.advance(offsets_of(positions))
         self._lagging, self._lagging_since = set(), 0.0
         # A source that has left the settings keeps its place, in case it returns.

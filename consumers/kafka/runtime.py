@@ -16,7 +16,7 @@ from toprecs.consumers.kafka.freshness import OUTAGE_SECONDS, Freshness
 from toprecs.consumers.kafka.responder import respond
 from toprecs.consumers.kafka.watcher import Watcher
 from toprecs.consumers.logins import QueryConsumer
-from toprecs.stream.events import Event, Forget
+from toprecs.stream.events import Event
 from toprecs.stream.kafka.sender import Sender, pack
 from toprecs.stream.kafka.settings import KafkaSettings, KafkaUnavailable
 
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 REMINDER_SECONDS = 60.0
-MILLISECOND = 0.001
 KAFKA_DEFAULT_BYTES = 2**20
 
 Loop = Callable[[Callable[[], None]], None]
@@ -94,12 +93,9 @@ class KafkaRuntime:
                 raise KafkaUnavailable("Kafka is out of reach, so nothing was written")
             limit = int(self._watcher.configuration.get("max.message.bytes", KAFKA_DEFAULT_BYTES))
             # All is packed first, so that an event that is too large stops its whole call.
-            for records, newest in [(pack(run, limit), _newest(run)) for run in _runs(events)]:
-                # Ingest clamps times to the record's, which has only whole milliseconds.
-                time.sleep(MILLISECOND + min(max(0, newest - time.time()), 0.1))
-                for key, value in records:
-                    self._sender.send(self._settings.ratings, key, value)
-                self._sender.flush()
+            for key, value in pack(events, limit):
+                self._sender.send(self._settings.ratings, key, value)
+            self._sender.flush()
 
     def _takes_logins(self) -> bool:
         # Joining the group any sooner would take logins from instances that can answer them.
@@ -134,19 +130,3 @@ class KafkaRuntime:
                     remind_at = time.monotonic() + REMINDER_SECONDS
                 self._stopping.wait(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
-
-
-def _runs(events: list[Event]) -> Iterator[list[Event]]:
-    """Cut where a forgotten user returns: in one record, a slow broker clock would tie the two."""
-    start, forgotten = 0, set[object]()
-    for place, event in enumerate(events):
-        if isinstance(event, Forget):
-            forgotten.add(event.user)
-        elif forgotten and getattr(event, "user", None) in forgotten:
-            yield events[start:place]
-            start, forgotten = place, set()
-    yield events[start:]
-
-
-def _newest(events: list[Event]) -> float:
-    return max((event.time for event in events if isinstance(event.time, float)), default=0.0)

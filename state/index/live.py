@@ -40,7 +40,10 @@ class Memory:
     def apply(self, rows: Columns) -> None:
         """Apply rows whose ids are numbered already."""
         if self._is_cheaper_to_rebuild(rows):
-            rows = joined([*self.all_rows(), rows])
+            held = joined(list(self.all_rows()))
+            pairs = (part.user.astype(np.int64) << 32 | part.item for part in (held, rows))
+            kept = ~np.isin(*pairs)
+            rows = joined([Columns(*(column[kept] for column in held)), rows])
             del self.index, self.box
             self._build(*build_rows(self._rules, rows, len(self._users), len(self._items)))
             return

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from operator import itemgetter
-from threading import Lock
+from threading import RLock
 
 import numpy as np
 from sortedcontainers import SortedList
@@ -36,7 +36,7 @@ class Trending:
         self._in_order = _numbers([])
         self._floor: Standing | None = None
         self._changed: set[int] | None = None  # None: too many to follow, so start afresh
-        self._silences, self._lock = 0, Lock()
+        self._silences, self._lock = 0, RLock()
 
     def note(self, changed: Array) -> None:
         if self._changed is not None and len(self._changed) + len(changed) <= 4 * _LEADERS:
@@ -49,14 +49,16 @@ class Trending:
         with self._lock:
             silences = index.totals["silences"][0]
             drained = self._floor and len(self._leaders) < _LEADERS // 2
-            if self._changed is None or drained or silences != self._silences:
+            changed, self._changed = self._changed, None  # If this is interrupted, start afresh.
+            if changed is None or drained or silences != self._silences:
                 hottest = self._best(index, np.arange(len(self._names)), _LEADERS + 1)
                 self._floor = hottest.pop() if len(hottest) > _LEADERS else None
                 self._leaders = SortedList(hottest)
                 self._standings = {standing[-1]: standing for standing in hottest}
-            elif self._changed:
-                self._follow(index, self._changed)
+            elif changed:
+                self._follow(index, changed)
             else:
+                self._changed = changed
                 return self._in_order
             self._changed, self._in_order, self._silences = set(), _numbers(self._leaders), silences
             return self._in_order

@@ -223,14 +223,11 @@ def _shift_pairs(index: Index, user: int, number: int, old: int, new: int) -> No
 def _put(index: Index, user: int, number: int, level: int, rating: float, time: float) -> None:
     profiles, totals, profile = index.profiles, index.totals[0], index.profiles.spans[user]
 
-    # 1. The latest time wins. Take the loser out of the profile.
-    old_level, old_rating, old_time = 0, math.nan, math.nan
+    # 1. Take the pair's old row out of the profile.
+    old_level, old_rating = 0, math.nan
     cell = find(profiles, user, number)
     if cell >= 0:
         old_level, old_rating = profiles.links[cell].level, profiles.facts[cell].rating
-        old_time = profiles.facts[cell].time
-        if old_time > time:
-            return
         profile.length -= 1
         for later in range(cell, profile.start + profile.length):
             copy_cell(profiles, later + 1, later)

@@ -35,7 +35,7 @@ def copy_folder(source: Path, values: Iterable[tuple[bytes, bytes]], target: Pat
 
 
 def _copy_models(source: Path, target: Path) -> None:
-    for model in source.glob("*.npz"):
+    for model in source.glob("[!.]*.npz"):
         target.mkdir(exist_ok=True)
         _sync(Path(shutil.copyfile(model, target / model.name)))
 

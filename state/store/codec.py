@@ -8,32 +8,39 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from toprecs.stream.events import Describe, Trust
-from toprecs.stream.ratings import Ratings
+from toprecs.stream.events import Describe, Forgotten, Merge, Trust
+from toprecs.stream.ratings import Floats, Labels, Ratings
 
-# For user, item, rating and time: the types that may hold the column, its type in memory last.
-_KINDS = (("<u2", "<i4"), ("<u2", "<i4"), ("u1", "<f4", "<f8"), ("u1", "<u4", "<f8"))
+Other = Forgotten | Merge | Describe | Trust
+Column = tuple[Literal["u1", "<u2", "<u4", "<i4", "<f4", "<f8"], memoryview]
+
+# The types that may hold a column, its type in memory last.
+CODES, NUMBERS, TIMES = ("u1", "<u2", "<i4"), ("u1", "<f4", "<f8"), ("u1", "<u4", "<f8")
 _WORTH_NARROWING = 4096
 
 
 @dataclass(slots=True)
 class Batch:
-    """Ratings (an unrate is a NaN row), forgotten users as (hashed id, time), and other events."""
+    """Dated events. A row's `time` is as its sender stated it, so it may be after `arrived`."""
 
     ratings: Ratings = field(default_factory=lambda: Ratings.of([]))
-    forgets: list[tuple[bytes, float]] = field(default_factory=list)
-    notes: list[Describe | Trust] = field(default_factory=list)
+    arrived: Floats = field(default_factory=lambda: np.zeros(0))
+    others: list[Other] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.ratings) + len(self.forgets) + len(self.notes)
+        return len(self.ratings) + len(self.others)
 
 
 class _Packed(Struct, array_like=True, gc=False):
-    users: list[str]
-    items: list[str]
-    columns: list[tuple[Literal["u1", "<u2", "<u4", "<i4", "<f4", "<f8"], memoryview]]
-    forgets: list[tuple[bytes, float]]
-    notes: list[Describe | Trust]
+    users: tuple[list[str], Column]
+    items: tuple[list[str], Column]
+    rating: Column
+    time: Column
+    arrived: Column  # one value, if all rows share it
+    actions: tuple[list[str], Column] | None
+    sessions: tuple[list[str], Column] | None
+    quantity: Column | None
+    others: list[Other]
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -42,28 +49,50 @@ _decode = msgspec.msgpack.Decoder(_Packed).decode
 
 def pack(batch: Batch) -> bytes:
     """MessagePack that needs no other batch to be understood; columns are raw bytes."""
-    rows = batch.ratings
-    columns: list[NDArray[Any]] = [rows.user, rows.item, rows.rating, rows.time]
-    raw = list(map(_raw, columns, _KINDS))
-    return _encode(_Packed(rows.users, rows.items, raw, batch.forgets, batch.notes))
+    rows, arrived = batch.ratings, batch.arrived
+    is_shared = len(arrived) > 1 and (arrived == arrived[0]).all()
+    return _encode(
+        _Packed(
+            (rows.users, _raw(rows.user, CODES)),
+            (rows.items, _raw(rows.item, CODES)),
+            _raw(rows.rating, NUMBERS),
+            _raw(rows.time, TIMES),
+            _raw(arrived[:1] if is_shared else arrived, TIMES),
+            rows.action and (rows.action.names, _raw(rows.action.codes, CODES)),
+            rows.session and (rows.session.names, _raw(rows.session.codes, CODES)),
+            None if rows.quantity is None else _raw(rows.quantity, NUMBERS),
+            batch.others,
+        )
+    )
 
 
-def _raw(column: NDArray[Any], kinds: tuple[str, ...]) -> tuple[Any, memoryview]:
+def unpack(value: bytes) -> Batch:
+    packed = _decode(value)
+    users, items, actions, sessions = (
+        labels and Labels(labels[0], array_of(labels[1], CODES))
+        for labels in (packed.users, packed.items, packed.actions, packed.sessions)
+    )
+    assert users and items
+    rating, time = array_of(packed.rating, NUMBERS), array_of(packed.time, TIMES)
+    quantity = None if packed.quantity is None else array_of(packed.quantity, NUMBERS)
+    columns = users.codes, items.codes, rating, time, actions, sessions, quantity
+    arrived = np.broadcast_to(array_of(packed.arrived, TIMES), len(time))
+    return Batch(Ratings(users.names, items.names, *columns), arrived, packed.others)
+
+
+def _raw(column: NDArray[Any], kinds: tuple[str, ...]) -> Any:
     """The column in the narrowest type that changes no value; this often halves a bulk write."""
     for kind in kinds[:-1] if len(column) >= _WORTH_NARROWING else ():
         with np.errstate(invalid="ignore", over="ignore"):
+            is_hopeless = column[:100].astype(kind) != column[:100]
+            if (is_hopeless & (column[:100] == column[:100])).any():
+                continue
             narrow = column.astype(kind)
         if np.array_equal(narrow, column, equal_nan=kind == "<f4"):
             return kind, narrow.data
     return kinds[-1], np.ascontiguousarray(column, kinds[-1]).data
 
 
-def unpack(value: bytes) -> Batch:
-    """The batch, with aligned and writable columns as the kernels are compiled for."""
-    packed = _decode(value)
-    user, item, rating, time = (
-        np.frombuffer(raw, kind).astype(kinds[-1])
-        for (kind, raw), kinds in zip(packed.columns, _KINDS, strict=True)
-    )
-    ratings = Ratings(packed.users, packed.items, user, item, rating, time)
-    return Batch(ratings, packed.forgets, packed.notes)
+def array_of(column: Column, kinds: tuple[str, ...]) -> NDArray[Any]:
+    """An aligned and writable array, as the kernels are compiled for."""
+    return np.frombuffer(column[1], column[0]).astype(kinds[-1])

@@ -2,30 +2,30 @@
 
 import secrets
 import struct
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
-from weakref import WeakSet
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from rocksdict import BottommostLevelCompaction, CompactOptions, Rdict, WriteBatch
+from rocksdict import WriteBatch
 
-from toprecs.state.store import rocks as database
+from toprecs.state.store import format_1
 from toprecs.state.store.backup import PARTIAL, copy_folder
 from toprecs.state.store.codec import Batch, pack, unpack
-from toprecs.state.store.rocks import DATABASE, FORMAT, damaged, explained
+from toprecs.state.store.database import Database
+from toprecs.state.store.rocks import DATABASE, FORMAT, damaged
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
-
-__all__ = ["DATABASE", "FORMAT", "Batch", "Position", "Store", "restore"]
 
 PART_BYTES = 2**20
 _META = b"meta"
 _LOG_KEY = struct.Struct(">3sQI")  # "log", the batch's number, the part's number
+_DRAFT = 2**32  # A snapshot is written this far past the log's end, where no append reaches.
+_LAST = 2**64 - 1
 
 
 class Position(Struct, omit_defaults=True):
@@ -40,18 +40,26 @@ class Position(Struct, omit_defaults=True):
     """Where the store began to read, if not at 0."""
     sources: "list[Position]" = []
     """The same for the other topics that it reads."""
+    clocks: dict[int, float] = {}
+    """When each partition's last event arrived, so that every instance dates the next alike."""
 
 
-class _Meta(Struct, frozen=True):
+class Meta(Struct, frozen=True):
     """Written with every batch. The log holds exactly the batches numbered `first` to `end` - 1."""
 
-    salt: bytes
+    salt: bytes  # for hashing forgotten ids
+    format: int = 1
     scale: Scale | None = None
-    position: Position | None = None
-    local_writes: bool = False
+    thumbs: tuple[int, int] = (0, 0)  # with no scale: how many ratings were under 1, and were 1
+    actions: dict[str, float | str] = {}  # the settings' own, for events whose setting has gone
+    position: Position | None = None  # where the last batch from Kafka ended
+    local_writes: bool = False  # whether any batch came from elsewhere
+    newest: float = 0.0  # the latest time that any rating or action has had
+    requests: tuple[float, float] | None = None  # when the first and last unpurged `forget` came
+    clock: float = 0.0  # the latest time at which a local event has arrived
     first: int = 0
     end: int = 0
-    rows: int = 0
+    rows: int = 0  # events in the log, superseded ones included
 
 
 def _key(number: int, part: int = 0) -> bytes:
@@ -62,26 +70,25 @@ class Store:
     """A data folder's log. Every write is atomic and synced. One thread may write at a time."""
 
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        self.folder = Path(folder)
-        self.read_only = read_only
-        self._path = self.folder / DATABASE
-        self._database: Rdict | None = None
-        self._failed = False
-        self._scans: WeakSet[Generator[Any, None, None]] = WeakSet()
+        self.folder, self.read_only = Path(folder), read_only
         if self.folder.is_file():
             raise StoreError(f"{self.folder} is a file, and a store is a folder")
-        with explained(self._path):
-            if (self.folder / PARTIAL).exists():
-                raise StoreError(f"{self.folder} holds an unfinished backup or restore; redo it")
-            self._open()
-            self._writes = database.count_writes(self._opened())
-            stored = self._opened().get(_META)
-        if stored:
-            self._meta = msgspec.msgpack.decode(stored, type=_Meta)
-        else:
-            self._meta = _Meta(salt=secrets.token_bytes(16))
-            if not read_only:
-                self._write(self._meta)
+        if (self.folder / PARTIAL).exists():
+            raise StoreError(f"{self.folder} holds an unfinished backup or restore; redo it")
+        self._database = Database(self.folder / DATABASE, read_only)
+        self.meta = Meta(secrets.token_bytes(16), FORMAT)
+        self.is_sure = False
+        """Whether `meta` is known to be the disk's."""
+        self._may_hold_draft = True
+        try:
+            self.refresh()
+            if self.meta.format < FORMAT and not read_only:
+                self.rewrite(self.batches())
+            elif not self._database.writes and not read_only:
+                self.append(Batch())
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -91,162 +98,111 @@ class Store:
 
     @property
     def position(self) -> Position | None:
-        """Where the last batch from Kafka ended."""
-        return self._meta.position
-
-    @property
-    def local_writes(self) -> bool:
-        """Whether any batch came from elsewhere than Kafka."""
-        return self._meta.local_writes
+        return self.meta.position
 
     @property
     def scale(self) -> Scale | None:
-        """The scale stored with the data."""
-        return self._meta.scale
+        return self.meta.scale
 
-    @property
-    def salt(self) -> bytes:
-        """This store's key for hashing forgotten ids."""
-        return self._meta.salt
+    def refresh(self) -> None:
+        """After a write that failed or was interrupted, learn whether it happened."""
+        if not self.is_sure:
+            if stored := self._database.read_afresh(_META):
+                self.meta = msgspec.msgpack.decode(stored, type=Meta)
+            if self.meta.format == 1:  # It kept neither of these.
+                newest = format_1.newest(self._read(format_1.unpack))
+                self.meta = replace(self.meta, newest=newest[0], clock=max(newest))
+            self.is_sure = True
 
-    @property
-    def batch_count(self) -> int:
-        """The batches in the log."""
-        return self._meta.end - self._meta.first
+    def require_writable(self) -> None:
+        self._database.require_writable()
 
-    @property
-    def row_count(self) -> int:
-        """The events in the log, superseded ones included."""
-        return self._meta.rows
+    def append(self, batch: Batch, position: Position | None = None, **changes: Any) -> None:
+        """Store a batch, the position that it reaches, and changes to `meta`.
 
-    def set_scale(self, scale: Scale) -> None:
-        """Store the scale."""
-        self._write(replace(self._meta, scale=scale))
-
-    def append(self, batch: Batch, position: Position | None, scale: Scale | None) -> None:
-        """Store a batch with the position that it reaches. With no position it is a local write."""
-        meta = replace(self._meta, scale=scale or self.scale)
-        if position is not None:
-            meta = replace(meta, position=replace(position, offsets=dict(position.offsets)))
-        elif batch:
-            meta = replace(meta, local_writes=True)
-        self._write(meta, batch)
+        With no position it is a local write.
+        """
+        self.refresh()
+        writes, meta = WriteBatch(raw_mode=True), self.meta
+        if position:
+            changes["position"] = replace(
+                position, offsets=dict(position.offsets), clocks=dict(position.clocks)
+            )
+        if size := len(batch):
+            _put(writes, meta.end, batch)
+            changes["end"], changes["rows"] = meta.end + 1, meta.rows + size
+            changes["local_writes"] = meta.local_writes or not position
+        if self._may_hold_draft:
+            writes.delete_range(_key(meta.end + 1), _key(_LAST))
+        self._write(writes, replace(meta, **changes))
+        self._may_hold_draft = False
 
     def batches(self) -> Iterator[Batch]:
         """The log in order. Raises, rather than ending early, if any of it cannot be read."""
-        meta, count, rows = self._meta, 0, 0
-        values = self._scan(_key(meta.first), _key(meta.end))
-        for _, parts in groupby(values, lambda value: value[0][:-4]):
-            try:
-                batch = unpack(b"".join([part for _, part in parts]))
-            except ValueError as error:
-                raise damaged(self._path, error) from None
-            count, rows = count + 1, rows + len(batch)
-            yield batch
-        self._opened()  # Closing ends a scan early too, and that is no damage.
-        if (count, rows) != (meta.end - meta.first, meta.rows):
-            raise damaged(self._path, f"it holds {rows} of {meta.rows} events")
+        self.refresh()
+        if self.meta.format == 1:
+            return format_1.upgraded(self._read(format_1.unpack), self.meta.salt)
+        return self._read(unpack)
 
     def rewrite(self, batches: Iterable[Batch]) -> None:
-        """Replace the log by a snapshot. Replay is idempotent, so a crash may leave both."""
-        old = self._meta
-        for batch in batches:
-            self._write(self._meta, batch)
-        self._write(replace(self._meta, first=old.end, rows=self._meta.rows - old.rows))
+        """Replace the log by a snapshot. Until the last write, the old log stands alone."""
+        self.append(Batch())  # Clears an earlier draft.
+        self._may_hold_draft = True
+        first = end = self.meta.end + _DRAFT
+        rows = 0
+        try:
+            for batch in filter(len, batches):
+                _put(writes := WriteBatch(raw_mode=True), end, batch)
+                self._write(writes, self.meta)
+                end, rows = end + 1, rows + len(batch)
+        except StoreError:
+            with suppress(StoreError):  # Give the draft's room back, if the disk allows even that.
+                self.append(Batch())
+                self._database.compact(_key(first), _key(_LAST))
+            raise
+        writes = WriteBatch(raw_mode=True)
+        writes.delete_range(_key(0), _key(first))
+        self._write(writes, replace(self.meta, format=FORMAT, first=first, end=end, rows=rows))
+        self._may_hold_draft = False
 
     def scrub(self) -> None:
         """Erase from every file what `rewrite` dropped."""
-        everything = CompactOptions()
-        everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
-        with explained(self._path):
-            live = self._writable()
-            self._failed = True
-            live.flush()  # Retires the write-ahead log.
-            live.compact_range(None, None, everything)
-            # `compact_range` hides its errors, so count what the files still hold.
-            held = sum(file["num_entries"] for file in live.live_files())
-            if held != sum(1 for _ in database.scan(live)):
-                raise StoreError(f"could not rewrite the files in {self.folder}; is the disk full?")
-            self._reopen()  # Waits until the replaced files are deleted.
+        self._database.scrub()
 
     def backup(self, folder: Path) -> None:
         """Copy the store and its models into a new or empty folder."""
-        copy_folder(self.folder, self._scan(), Path(folder))
+        copy_folder(self.folder, self._database.scan(), Path(folder))
 
     def close(self) -> None:
         """Release the folder."""
-        closing, self._database = self._database, None
-        self._failed = False
-        for scan in list(self._scans):  # A cursor left open would keep the lock.
-            scan.close()
-        if closing is not None and not self.read_only:
-            self._receipt.close()
-            with suppress(Exception):  # Only a flush can fail, and the synced log holds its data.
-                closing.close()
+        self._database.close()
 
-    def _scan(self, *bounds: bytes) -> Iterator[tuple[bytes, bytes]]:
-        def values() -> Generator[tuple[bytes, bytes], None, None]:
-            with explained(self._path):
-                yield from database.scan(opened, *bounds)
+    def _read(self, decode: Callable[[bytes], Any]) -> Iterator[Any]:
+        meta, count, rows = self.meta, 0, 0
+        values = self._database.scan(_key(meta.first), _key(meta.end))
+        for _, parts in groupby(values, lambda value: value[0][:-4]):
+            try:
+                batch = decode(b"".join([part for _, part in parts]))
+            except ValueError as error:
+                raise damaged(self.folder / DATABASE, error) from None
+            count, rows = count + 1, rows + len(batch)
+            yield batch
+        self._database.require_open()  # Closing ends a scan early too, and that is no damage.
+        if (count, rows) != (meta.end - meta.first, meta.rows):
+            raise damaged(self.folder / DATABASE, f"it holds {rows} of {meta.rows} events")
 
-        with explained(self._path):
-            opened = self._opened()
-        self._scans.add(scan := values())
-        return scan
-
-    def _open(self) -> None:
-        if self.read_only:
-            self._database = database.open_reader(self._path)
-        else:
-            self._path.mkdir(parents=True, exist_ok=True)
-            opened = database.open_writer(self._path)
-            self._receipt = (self._path / database.RECEIPT).open("r+b", buffering=0)
-            self._database = opened
-
-    def _opened(self) -> Rdict:
-        if self._failed:
-            self._reopen()
-        if self._database is None:
-            raise StoreError(f"the store in {self.folder} is closed")
-        return self._database
-
-    def _writable(self) -> Rdict:
-        if self.read_only:
-            raise StoreError(f"the store in {self.folder} is open for reading only")
-        return self._opened()
-
-    def _reopen(self) -> None:
-        """After a failed write RocksDB refuses all others until it is opened again."""
-        self.close()
-        self._failed = True
-        self._open()
-        self._failed = False
-        if database.count_writes(self._opened()) != self._writes:
-            self.close()
-            raise StoreError(f"the store in {self.folder} changed during a fault; open it again")
-
-    def _write(self, meta: _Meta, batch: Batch | None = None) -> None:
-        changes = WriteBatch(raw_mode=True)
-        if batch:
-            _put_parts(changes, meta.end, pack(batch))
-            meta = replace(meta, end=meta.end + 1, rows=meta.rows + len(batch))
-        if meta.first > self._meta.first:
-            changes.delete_range(_key(0), _key(meta.first))
-        changes.put(_META, msgspec.msgpack.encode(meta))
-        changes.put(database.WRITES, (self._writes + 1).to_bytes(8))
-        with explained(self._path):
-            live = self._writable()
-            self._failed = True  # Until the end, so that Ctrl-C in between is noticed too.
-            live.write(changes)
-            live.flush_wal(True)  # Unlike a synced `write`, this lets other threads run.
-            self._receipt.seek(0)
-            self._receipt.write(database.receipt(self._writes + 1))
-            self._meta, self._writes, self._failed = meta, self._writes + 1, False
+    def _write(self, writes: WriteBatch, meta: Meta) -> None:
+        writes.put(_META, msgspec.msgpack.encode(meta))
+        self.is_sure = False
+        self._database.write(writes)
+        self.meta = meta
+        self.is_sure = True
 
 
-def _put_parts(changes: WriteBatch, number: int, value: bytes) -> None:
+def _put(writes: WriteBatch, number: int, batch: Batch) -> None:
+    value = pack(batch)
     for part, start in enumerate(range(0, len(value), PART_BYTES)):
-        changes.put(_key(number, part), value[start : start + PART_BYTES])
+        writes.put(_key(number, part), value[start : start + PART_BYTES])
 
 
 def restore(backup: Path, folder: Path) -> None:

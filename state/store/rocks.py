@@ -16,7 +16,7 @@ from rocksdict import AccessType, DBCompressionType, DBRecoveryMode, Options, Rd
 
 from toprecs.stream.errors import StoreError, ToprecsError
 
-FORMAT = 1
+FORMAT = 2
 DATABASE = "rocksdb"
 RECEIPT = "RECEIPT"
 WRITES = b"writes"
@@ -55,9 +55,9 @@ def explained(path: Path) -> Iterator[None]:
         raise StoreError(f"cannot use the store in {folder}: {cause}") from None
 
 
-def receipt(writes: int) -> bytes:
+def receipt(writes: int, version: int = FORMAT) -> bytes:
     """The receipt's text. It has one length, so that it is overwritten in place."""
-    return b"toprecs store, format %d, %020d writes\n" % (FORMAT, writes)
+    return b"toprecs store, format %d, %020d writes\n" % (version, writes)
 
 
 def acknowledged(path: Path) -> int | None:
@@ -69,10 +69,10 @@ def acknowledged(path: Path) -> int | None:
     if version and int(version[1]) > FORMAT:
         raise StoreError(
             f"the store in {path.parent} has format {int(version[1])}, and this version of "
-            f"toprecs reads format {FORMAT}; upgrade toprecs"
+            f"toprecs reads up to format {FORMAT}; upgrade toprecs"
         )
     count = re.search(rb"(\d{20}) writes", text)
-    if not count or text != receipt(int(count[1])):
+    if not (count and version) or text != receipt(int(count[1]), int(version[1])):
         raise damaged(path, f"{RECEIPT} is unreadable")
     return int(count[1])
 

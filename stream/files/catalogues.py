@@ -11,19 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import (
-    MAX_ID_LENGTH,
-    MAX_TAGS,
-    MAX_TITLE_LENGTH,
-    UNDECODABLE,
-    Describe,
-    Trust,
-    decode_json,
-)
+from toprecs.stream.events import MAX_ID_LENGTH, MAX_TAGS, MAX_TITLE_LENGTH, Describe, Trust
 from toprecs.stream.files import cells
 from toprecs.stream.files.columns import ITEMS, TAGS, TRUST, Given, Kind, Roles, simplified
 from toprecs.stream.files.rows import MAX_BAD_ROWS, MISFIT, BadRow, Rows, shown
 from toprecs.stream.files.tables import read_table
+from toprecs.stream.values import UNDECODABLE, decode_json
 
 Note = TypeVar("Note", Describe, Trust)
 

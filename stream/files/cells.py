@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from toprecs.stream.events import MAX_ID_LENGTH, UNCONVERTIBLE, plain
+from toprecs.stream.events import MAX_ID_LENGTH
 from toprecs.stream.files.rows import MISFIT, Floats, Mask, Rows
+from toprecs.stream.values import UNCONVERTIBLE, plain
 
 DECIMAL = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 FLAGS = {"true": True, "yes": True, "false": False, "no": False}

@@ -12,21 +12,12 @@ from typing import Any
 import msgspec
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import (
-    UNDECODABLE,
-    Event,
-    Rate,
-    Scale,
-    Time,
-    check,
-    decode_json,
-    elements,
-    seconds,
-    undecodable,
-)
+from toprecs.stream.events import Event, Rate, Rules, Scale, Time
 from toprecs.stream.files.blocks import blocks
 from toprecs.stream.files.rows import BadRow
 from toprecs.stream.logins import Login
+from toprecs.stream.parse import check, seconds
+from toprecs.stream.values import UNDECODABLE, decode_json, elements, undecodable
 
 ANY_SCALE = (-1e300, 1e300)
 """For ratings that are only passed on: whoever stores them holds them to its own scale."""
@@ -67,11 +58,8 @@ def read_recording(path: Path, scale: Scale, *, clamp: bool = True) -> Iterator[
             entry = _decode(record)
             if entry.time is None:
                 entry.time = 0.0 if isinstance(entry, Rate) else latest
-            moment = seconds(entry.time, now)
-            if not clamp:
-                moment = seconds(entry.time, math.inf)
-            entry.time = moment
-            yield entry if isinstance(entry, Login) else check(entry, scale, math.inf)
+            entry.time = moment = seconds(entry.time, now)
+            yield entry if isinstance(entry, Login) else check(entry, Rules(scale, None), math.inf)
             latest = max(latest, moment)
         except (*UNDECODABLE, InvalidInput) as error:
             yield BadRow(str(path), line, None, undecodable(error))
@@ -99,5 +87,6 @@ def _decode(record: bytes) -> Entry:
         if not isinstance(fields, dict) or "type" in fields:
             raise
         kind: Any = RecordedLogin if is_login(fields) else Rate
-        entry = msgspec.convert(fields, kind)
+        known = {key: fields[key] for key in kind.__struct_fields__ if key in fields}
+        entry = msgspec.convert(known, kind)
     return entry

@@ -14,7 +14,6 @@ import numpy as np
 import pyarrow as pa
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import UNDECODABLE, decode_json, elements, undecodable
 from toprecs.stream.files.blocks import MAX_WHOLE_BYTES, PARQUET, Block, blocks
 from toprecs.stream.files.cells import column_of, whole
 from toprecs.stream.files.columns import COMMANDS
@@ -22,6 +21,7 @@ from toprecs.stream.files.delimited import MAX_COLUMNS, Recognise, read_delimite
 from toprecs.stream.files.recording import is_login
 from toprecs.stream.files.rows import Faults, Pending, Rows, numbered, shown
 from toprecs.stream.logins import Login
+from toprecs.stream.values import UNDECODABLE, decode_json, elements, undecodable
 
 _BATCH_ROWS = 2**17
 _THREADS = min(4, os.cpu_count() or 1)

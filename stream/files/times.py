@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from toprecs.stream.events import CLOCK_SKEW, MILLISECONDS_FROM
+from toprecs.stream.events import CLOCK_SKEW
 from toprecs.stream.files.cells import DECIMAL, each_distinct, floats, mask, number, texts
 from toprecs.stream.files.rows import MISFIT, Floats
+from toprecs.stream.times import MILLISECONDS_FROM
 
 DAY = 86_400
 _SPREADSHEET_EPOCH = 25_569  # 1 January 1970, as spreadsheets count days.

@@ -2,28 +2,34 @@
 
 import heapq
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 
+from toprecs.stream.clock import RECORD_SKEW, Clock
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Fault, Scale, decode_events
+from toprecs.stream.events import Fault, Rules
 from toprecs.stream.files.recording import Entry, recorded
 from toprecs.stream.kafka.cluster import Partition, open_cluster
 from toprecs.stream.kafka.reader import open_reader
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import decode_login
+from toprecs.stream.parse import decode_events
 from toprecs.stream.records import Record, Rejection, rejections
 
 log = logging.getLogger(__name__)
 
 
-def capture(settings: KafkaSettings, scale: Scale) -> Iterator[Entry | Rejection]:
+def capture(settings: KafkaSettings, rules: Rules) -> Iterator[Entry | Rejection]:
     """What the topics hold now, merged by the records' times, with ratings first on ties."""
     spans = _spans(settings)
+    clocks: dict[int, Clock] = defaultdict(lambda: Clock(0.0, RECORD_SKEW))
     with open_reader(settings, max_partition_fetch_bytes=2**18) as reader:
         streams = [reader.span(partition, *span) for partition, span in spans.items()]
         for record in heapq.merge(*streams, key=lambda record: record.timestamp):
             is_rating = record.topic == settings.ratings
-            yield from _events(record, scale) if is_rating else _login(record)
+            yield from (
+                _events(record, rules, clocks[record.partition]) if is_rating else _login(record)
+            )
         yield from reader.take_set_aside()
 
 
@@ -44,9 +50,13 @@ def _spans(settings: KafkaSettings) -> dict[Partition, tuple[int, int]]:
     return {partition: (starts[partition], end) for partition, end in ends.items()}
 
 
-def _events(record: Record, scale: Scale) -> Iterator[Entry | Rejection]:
-    events, faults = decode_events(record.value, scale, record.timestamp / 1000)
-    yield from events
+def _events(record: Record, rules: Rules, clock: Clock) -> Iterator[Entry | Rejection]:
+    """Dated as the service dates them."""
+    now = record.timestamp / 1000
+    events, faults = decode_events(record.value, rules, now)
+    for event, arrival in zip(events, clock.arrivals(now, len(events)), strict=True):
+        event.time = arrival if event.time is None else min(event.time, arrival)
+        yield event
     if faults:
         yield from rejections(record, faults)
 

@@ -9,7 +9,7 @@ import msgspec
 from kafka import KafkaProducer, errors
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Describe, Event
+from toprecs.stream.events import Describe, Event, Forgotten
 from toprecs.stream.kafka.clients import REQUEST_MS, connect, explained
 from toprecs.stream.kafka.cluster import MAX_MESSAGE_BYTES
 from toprecs.stream.kafka.compat import close_producer
@@ -132,9 +132,15 @@ def pack(events: Iterable[Event], limit: int = MAX_MESSAGE_BYTES) -> list[tuple[
     """Keys and values for a topic with that limit. One key's events share records, in order."""
     by_key: dict[Any, list[Event]] = defaultdict(list)
     for event in events:
-        by_key[event.item if isinstance(event, Describe) else event.user].append(event)
+        by_key[_key_of(event)].append(event)
     room = min(limit, MAX_MESSAGE_BYTES) - _OVERHEAD_BYTES
     return [(key, value) for key, group in by_key.items() for value in _values(group, room)]
+
+
+def _key_of(event: Event) -> str:
+    if isinstance(event, Forgotten):
+        return event.hash.hex()
+    return event.item if isinstance(event, Describe) else event.user
 
 
 def _values(events: Sequence[Event], room: int) -> Iterator[bytes]:

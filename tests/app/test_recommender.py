@@ -12,7 +12,6 @@ import pytest
 
 from toprecs import InvalidInput, Recommender, StoreError, recommender
 from toprecs.state.store.log import Position
-from toprecs.stream.logins import Login
 
 
 @pytest.fixture
@@ -77,6 +76,7 @@ def test_late_events_cannot_undo_an_unrate_or_a_forget(tmp_path):
 def test_a_clock_set_back_over_a_restart_loses_no_rating(tmp_path, monkeypatch):
     with Recommender(tmp_path) as rec:
         rec.forget("ann")
+        rec.rate("ann", "A", 2)
     monkeypatch.setattr("time.time", lambda: 1e9)
     with Recommender(tmp_path) as rec:
         rec.rate("ann", "A", 5)
@@ -246,20 +246,20 @@ def test_many_small_writes_are_compacted(tmp_path):
         for step in range(1100):
             rec.rate(step % 7, step % 11, step % 5, time=step)
         before = stored(rec)
-        assert rec.engine.state.store.batch_count < 200
+        assert rec.engine.state.store.meta.rows < 200
     with Recommender(tmp_path) as rec:
         assert stored(rec) == before
 
 
 def test_a_store_that_follows_a_topic_takes_no_local_write(rec):
-    rec.engine.apply([], Position("toprecs.ratings", None, {0: 0}))
+    rec.engine.apply([], [], Position("toprecs.ratings", None, {0: 0}))
     with pytest.raises(StoreError, match="follows the topic"):
         rec.rate("ann", "A", 5)
 
 
 def test_a_store_that_follows_a_topic_keeps_its_scale(tmp_path):
     with Recommender(tmp_path, scale=(1, 5)) as rec:
-        rec.engine.apply([], Position("toprecs.ratings", None, {0: 0}))
+        rec.engine.apply([], [], Position("toprecs.ratings", None, {0: 0}))
     with pytest.raises(InvalidInput, match="empty folder"):
         Recommender(tmp_path, scale=(0, 10))
 
@@ -324,13 +324,3 @@ def test_a_closed_recommender_says_so():
     for call in lambda: rec.rate("ann", "A"), lambda: rec.recommend("ann"):
         with pytest.raises(StoreError, match="closed"):
             call()
-
-
-def test_logins_answered_together_get_the_answers_that_they_would_alone(rec):
-    rng = np.random.default_rng(0)
-    for user in range(30):
-        like(rec, user, rng.choice(40, 8).tolist())
-    rec.describe(3, hidden=True)
-    logins = [Login(id=user, user=user, k=5) for user in range(32)] + [Login(user=1, k=5, offset=1)]
-    together = rec.engine.answer_plain(logins)
-    assert together == [*map(rec.engine.answer, logins[:30]), None, None, None]

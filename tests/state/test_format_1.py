@@ -20,6 +20,7 @@ with tarfile.open(ARCHIVE) as archive:
 LOCAL, FOLLOWER = ANSWERS["local"], ANSWERS["follower"]
 EXPORTS = {"local": "export.jsonl", "follower": "follower.jsonl"}
 FORGOTTEN = {"purged", "unpurged", "returned"}
+REREAD = 0.01  # Read anew from a topic, one rating outranks its later click, and moves the mean.
 AS_ASKED = {"trend": 0, "scale": (1, 5)}
 
 
@@ -44,7 +45,7 @@ def assert_holds(folder, store):
             added.append(event)
     assert old == []
     # A later version may export deletions, and keep both a rating and a click of one item.
-    assert [e for e in added if e["type"] != "forget" and e.get("user") != "both"] == []
+    assert [e for e in added if e["type"] != "forgotten" and e.get("user") != "both"] == []
 
 
 def assert_hits(answer, old):
@@ -57,12 +58,12 @@ def assert_hits(answer, old):
         assert hits[item].because[: len(shown) if "i23" in because else None] == shown
 
 
-def assert_answers(rec, old, ranker="neighbours"):
+def assert_answers(rec, old, ranker="neighbours", rel=1e-3):
     for user, hits in old["rankers"][ranker]["lists"].items():
         assert_hits(rec.recommend(user, 30, ranker=ranker), hits)
     for user, ratings in old["rankers"][ranker]["predictions"].items():
         predicted = {item: rec.predict(user, item, ranker=ranker) for item in ratings}
-        assert predicted == approx(ratings, rel=1e-3)
+        assert predicted == approx(ratings, rel=rel)
 
 
 @pytest.mark.parametrize("read_only", [True, False], ids=["read", "written"])
@@ -111,7 +112,7 @@ def test_forgotten_users_stay_forgotten_and_a_purge_erases_them():
 def test_an_export_or_a_recording_loads(file, store):
     with Recommender("new", **AS_ASKED) as rec:
         assert rec.load(file).bad_count == 0
-        assert_answers(rec, ANSWERS[store])
+        assert_answers(rec, ANSWERS[store], rel=REREAD if store == "follower" else 1e-3)
     assert_holds("new", store)
 
 
@@ -133,5 +134,5 @@ def test_the_records_of_a_topic_mean_what_they_meant():
         rec.apply(good)
         with pytest.raises(InvalidInput, match="scale"):
             rec.apply(bad)
-        assert_answers(rec, FOLLOWER)
+        assert_answers(rec, FOLLOWER, rel=REREAD)
     assert_holds("new", "follower")

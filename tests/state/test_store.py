@@ -23,7 +23,7 @@ SCALE = (1.0, 5.0)
 
 
 def one(user):
-    return Batch(Ratings.of([Rate(str(user), "alien", 4.0, time=1.0)]))
+    return Batch(Ratings.of([Rate(str(user), "alien", 4.0, time=1.0)]), np.ones(1))
 
 
 def many(rows, ratings=(1.0, 2.0), times=(0.0,)):
@@ -31,7 +31,7 @@ def many(rows, ratings=(1.0, 2.0), times=(0.0,)):
     user, item = (rng.integers(size, size=rows, dtype=np.int32) for size in (70_000, 3))
     ids = list(map(str, range(70_000)))
     columns = rng.choice(ratings, rows), rng.choice(times, rows)
-    return Batch(Ratings(ids, ids[:3], user, item, *columns))
+    return Batch(Ratings(ids, ids[:3], user, item, *columns), np.ones(rows))
 
 
 def at(offset):
@@ -48,7 +48,7 @@ def crashed(tmp_path):
     for start in (0, 20):
         with Store(tmp_path / "live") as store:
             for user in range(start, start + 20):
-                store.append(one(user), at(user + 1), SCALE)
+                store.append(one(user), at(user + 1), scale=SCALE)
             if start:
                 return shutil.copytree(tmp_path / "live", tmp_path / "crashed")
 
@@ -56,15 +56,15 @@ def crashed(tmp_path):
 def test_everything_written_is_read_back_after_reopening(tmp_path):
     notes = [Describe("heat", "Heat", ["crime"], False, time=2.0), Trust("a", "b", 0.5, time=3.0)]
     with Store(tmp_path) as store:
-        assert (store.position, store.scale, store.local_writes) == (None, None, False)
-        store.append(Batch(one("ann").ratings, [(b"hash", 9.0)], notes), at(7), SCALE)
-        salt = store.salt
+        assert (store.position, store.scale, store.meta.local_writes) == (None, None, False)
+        store.append(Batch(one("ann").ratings, np.ones(1), notes), at(7), scale=SCALE)
+        salt = store.meta.salt
     with Store(tmp_path) as store:
         [batch] = store.batches()
         assert list(batch.ratings.events()) == [Rate("ann", "alien", 4.0, time=1.0)]
-        assert (batch.forgets, batch.notes) == ([(b"hash", 9.0)], notes)
-        assert (store.position, store.scale, store.salt) == (at(7), SCALE, salt)
-        assert (store.batch_count, store.row_count, store.local_writes) == (1, 4, False)
+        assert batch.others == notes
+        assert (store.position, store.scale, store.meta.salt) == (at(7), SCALE, salt)
+        assert (store.meta.end, store.meta.rows, store.meta.local_writes) == (1, 3, False)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +79,8 @@ def test_everything_written_is_read_back_after_reopening(tmp_path):
 def test_a_batch_of_many_parts_keeps_every_value(tmp_path, ratings, times):
     batch = many(200_000, ratings, times)
     with Store(tmp_path) as store:
-        store.append(batch, None, SCALE)
-        store.append(one("ann"), None, SCALE)
+        store.append(batch, None, scale=SCALE)
+        store.append(one("ann"), None, scale=SCALE)
         read, last = store.batches()
     for name in ("user", "item", "rating", "time"):
         column = getattr(read.ratings, name)
@@ -92,27 +92,31 @@ def test_a_batch_of_many_parts_keeps_every_value(tmp_path, ratings, times):
 def test_an_empty_batch_only_moves_the_position(tmp_path):
     with Store(tmp_path) as store:
         position = at(5)
-        store.append(Batch(), position, SCALE)
+        store.append(Batch(), position, scale=SCALE)
         position.offsets[0] = 99
-        store.append(Batch(), None, SCALE)
-        assert (store.position, store.batch_count, store.local_writes) == (at(5), 0, False)
-        store.append(one("ann"), None, SCALE)
-        assert (store.position, store.local_writes) == (at(5), True)
+        store.append(Batch(), None, scale=SCALE)
+        assert (store.position, store.meta.end, store.meta.local_writes) == (at(5), 0, False)
+        store.append(one("ann"), None, scale=SCALE)
+        assert (store.position, store.meta.local_writes) == (at(5), True)
 
 
 def test_rewrite_and_scrub_erase_what_was_dropped(tmp_path):
     for _ in range(2):
         with Store(tmp_path) as store:
-            store.append(one("secret-user"), at(1), SCALE)
+            store.append(one("secret-user"), at(1), scale=SCALE)
     with Store(tmp_path) as store:
-        store.append(one("secret-user"), at(2), SCALE)
+        store.append(one("secret-user"), at(2), scale=SCALE)
         store.rewrite([one("kept")])
         assert b"secret-user" in contents(tmp_path)
         store.scrub()
         assert b"secret-user" not in contents(tmp_path)
-        store.append(one("later"), at(3), SCALE)
+        store.append(one("later"), at(3), scale=SCALE)
     with Store(tmp_path) as store:
-        assert (users(store), store.row_count, store.local_writes) == (["kept", "later"], 2, False)
+        assert (users(store), store.meta.rows, store.meta.local_writes) == (
+            ["kept", "later"],
+            2,
+            False,
+        )
 
 
 def test_an_interrupted_rewrite_drops_nothing(tmp_path):
@@ -121,12 +125,15 @@ def test_an_interrupted_rewrite_drops_nothing(tmp_path):
         raise KeyboardInterrupt
 
     with Store(tmp_path) as store:
-        store.append(one("a"), None, SCALE)
-        store.append(one("b"), None, SCALE)
+        store.append(one("a"), None, scale=SCALE)
+        store.append(one("b"), None, scale=SCALE)
         with pytest.raises(KeyboardInterrupt):
             store.rewrite(snapshot())
     with Store(tmp_path) as store:
-        assert users(store) == ["a", "b", "a"]
+        assert users(store) == ["a", "b"]
+        store.append(one("c"))
+        store.scrub()
+        assert users(store) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("read_only", [False, True])
@@ -156,9 +163,9 @@ def test_damage_never_loses_data_silently(crashed, tmp_path, pattern, read_only)
 
 def test_a_torn_last_write_was_never_acknowledged_so_the_store_opens(tmp_path):
     with Store(tmp_path / "live") as store:
-        store.append(one("whole"), at(1), SCALE)
+        store.append(one("whole"), at(1), scale=SCALE)
         receipt = (tmp_path / "live/rocksdb/RECEIPT").read_bytes()
-        store.append(one("torn"), at(2), SCALE)
+        store.append(one("torn"), at(2), scale=SCALE)
         folder = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
     (folder / "rocksdb/RECEIPT").write_bytes(receipt)
     [log] = folder.glob("rocksdb/*.log")
@@ -169,14 +176,15 @@ def test_a_torn_last_write_was_never_acknowledged_so_the_store_opens(tmp_path):
 
 WRITER = """
 import sys
+import numpy as np
 from toprecs.state.store.log import *
 from toprecs.stream.events import Rate
 from toprecs.stream.ratings import Ratings
 store = Store(sys.argv[1])
 while True:
-    count = store.row_count + 1
-    batch = Batch(Ratings.of([Rate(str(count), "x" * 500, 1.0, time=0.0)]))
-    store.append(batch, Position("t", None, {0: count}), (0, 5))
+    count = store.meta.rows + 1
+    batch = Batch(Ratings.of([Rate(str(count), "x" * 500, 1.0, time=0.0)]), np.ones(1))
+    store.append(batch, Position("t", None, {0: count}))
     print(count, flush=True)
 """
 
@@ -194,8 +202,8 @@ def test_a_second_process_is_refused_and_a_kill_loses_nothing(tmp_path):
                 writer.send_signal(signal.SIGKILL)
             acknowledged = int((lines + writer.stdout.readlines())[-1])
         with Store(tmp_path) as store:
-            assert store.position.offsets[0] == store.row_count >= acknowledged
-            assert users(store) == [str(count + 1) for count in range(store.row_count)]
+            assert store.position.offsets[0] == store.meta.rows >= acknowledged
+            assert users(store) == [str(count + 1) for count in range(store.meta.rows)]
 
 
 def test_a_second_writer_is_refused_by_any_spelling_of_the_path(tmp_path):
@@ -208,27 +216,27 @@ def test_a_second_writer_is_refused_by_any_spelling_of_the_path(tmp_path):
 def test_closing_releases_the_folder_even_halfway_through_a_read(tmp_path):
     with Store(tmp_path) as store:
         for user in range(3):
-            store.append(one(user), None, SCALE)
+            store.append(one(user), None, scale=SCALE)
         unfinished = store.batches()
         next(unfinished)
     Store(tmp_path).close()
     with pytest.raises(StoreError, match="closed"):
-        store.append(one("late"), None, SCALE)
+        store.append(one("late"), None, scale=SCALE)
 
 
 def test_readers_see_whole_states_beside_a_writer_that_keeps_replacing_its_files(tmp_path):
     def write():
         for user in range(20):
-            store.append(one(user), None, SCALE)
+            store.append(one(user), None, scale=SCALE)
             store.scrub()
 
     with Store(tmp_path) as store, ThreadPoolExecutor(1) as thread:
         writing, acknowledged = thread.submit(write), 0
         while acknowledged < 20 and not (writing.done() and writing.exception()):
-            acknowledged = store.row_count
+            acknowledged = store.meta.rows
             with Store(tmp_path, read_only=True) as reader:
-                assert reader.row_count >= acknowledged
-                assert users(reader) == list(map(str, range(reader.row_count)))
+                assert reader.meta.rows >= acknowledged
+                assert users(reader) == list(map(str, range(reader.meta.rows)))
         writing.result()
 
 
@@ -239,7 +247,7 @@ def test_a_reader_neither_creates_nor_writes(tmp_path):
     assert not list(tmp_path.iterdir())
     Store(tmp_path).close()
     with Store(tmp_path, read_only=True) as reader, pytest.raises(StoreError, match="reading only"):
-        reader.append(one("ann"), None, SCALE)
+        reader.append(one("ann"), None, scale=SCALE)
 
 
 def test_a_reader_needs_no_right_to_write(crashed, monkeypatch):
@@ -253,23 +261,33 @@ def test_a_reader_needs_no_right_to_write(crashed, monkeypatch):
 def test_a_full_disk_refuses_the_write_and_the_store_goes_on_once_there_is_room(tmp_path):
     batch = many(100_000)
     with Store(tmp_path) as store:
-        store.append(one("before"), at(1), SCALE)
+        store.append(one("before"), at(1), scale=SCALE)
         with full_disk(200_000):
             for _ in range(2):
                 with pytest.raises(StoreError, match="disk is full"):
-                    store.append(batch, at(2), SCALE)
+                    store.append(batch, at(2), scale=SCALE)
         assert store.position == at(1)
-        store.append(one("after"), at(3), SCALE)
+        store.append(one("after"), at(3), scale=SCALE)
     with Store(tmp_path) as store:
         assert users(store) == ["before", "after"]
 
 
+def test_a_rewrite_that_fills_the_disk_leaves_nothing_behind(tmp_path):
+    with Store(tmp_path) as store:
+        store.append(one("before"))
+        with full_disk(600_000), pytest.raises(StoreError, match="disk is full"):
+            store.rewrite([many(20_000)] * 9)
+        store.append(one("after"))
+        assert users(store) == ["before", "after"]
+        assert len(list(store._database.scan(b"log", b"loh"))) == 2
+
+
 def test_a_full_disk_fails_a_scrub_and_a_backup_aloud(tmp_path):
     with Store(tmp_path / "data") as store:
-        store.append(one("secret-user"), None, SCALE)
+        store.append(one("secret-user"), None, scale=SCALE)
         store.scrub()
         store.rewrite([many(100_000)])
-        store._opened().flush()
+        store._database._opened().flush()
         with full_disk(200_000):
             with pytest.raises(StoreError, match="disk"):
                 store.scrub()
@@ -281,9 +299,9 @@ def test_a_full_disk_fails_a_scrub_and_a_backup_aloud(tmp_path):
 
 
 def test_a_newer_format_is_refused_untouched(crashed):
-    (crashed / "rocksdb/RECEIPT").write_text("toprecs store, format 2, and more")
+    (crashed / "rocksdb/RECEIPT").write_text("toprecs store, format 3, and more")
     before = contents(crashed)
-    with pytest.raises(StoreError, match=r"format 2.*upgrade"):
+    with pytest.raises(StoreError, match=r"format 3.*upgrade"):
         Store(crashed)
     assert contents(crashed) == before
 
@@ -304,13 +322,17 @@ def test_a_backup_restores_with_its_position_and_models(crashed, tmp_path):
     (crashed / "models/mf.npz").write_bytes(b"model")
     with Store(crashed) as store:
         store.backup(tmp_path / "backup")
-        store.append(one("later"), at(41), SCALE)
+        store.append(one("later"), at(41), scale=SCALE)
         for taken in (tmp_path / "backup", crashed, crashed / "inside"):
             with pytest.raises(StoreError, match=r"not empty|inside"):
                 store.backup(taken)
     restore(tmp_path / "backup", tmp_path / "new")
     with Store(tmp_path / "new") as restored:
-        assert (len(users(restored)), restored.position, restored.salt) == (40, at(40), store.salt)
+        assert (len(users(restored)), restored.position, restored.meta.salt) == (
+            40,
+            at(40),
+            store.meta.salt,
+        )
     assert (tmp_path / "new/models/mf.npz").read_bytes() == b"model"
 
 
@@ -325,7 +347,7 @@ def test_an_unfinished_backup_is_no_store_and_can_be_redone(crashed, tmp_path):
 
 def test_a_damaged_store_is_not_backed_up(tmp_path):
     with Store(tmp_path / "data") as store:
-        store.append(many(300_000), None, SCALE)
+        store.append(many(300_000), None, scale=SCALE)
     [table] = tmp_path.glob("data/rocksdb/*.sst")
     with table.open("r+b") as file:
         file.seek(1_100_000)

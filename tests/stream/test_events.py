@@ -13,32 +13,26 @@ import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec import UNSET
 
+from toprecs.stream.clock import Clock
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import (
-    Clock,
-    Describe,
-    Forget,
-    Rate,
-    Trust,
-    Unrate,
-    convert_events,
-    decode_events,
-)
+from toprecs.stream.events import Describe, Forget, Merge, Rate, Rules, Trust, Unrate
 from toprecs.stream.logins import convert_login, decode_login
+from toprecs.stream.parse import convert_events, decode_events
 
 NOW = 1_750_000_000.0
-SCALE = (1, 5)
+RULES = Rules((1, 5))
 GOOD = b'{"user":"ann","item":"alien","rating":5}'
 FUZZ_ROUNDS = int(os.environ.get("FUZZ_SCALE", 1)) * 5000
 
 
 def decode(record):
-    return decode_events(record, SCALE, NOW)
+    return decode_events(record, RULES, NOW)
 
 
 def convert(*values):
-    return convert_events(values, SCALE, lambda: NOW)
+    return convert_events(values, RULES, NOW)
 
 
 def test_every_kind_decodes_and_converts_alike():
@@ -51,12 +45,12 @@ def test_every_kind_decodes_and_converts_alike():
         {"type": "trust", "user": "ann", "trusted": 17},
     ]
     expected = [
-        Rate("17", "017", 4.0, time=NOW),
-        Rate("ann", "heat", time=NOW),
+        Rate("17", "017", 4.0),
+        Rate("ann", "heat"),
         Unrate("ann", "3", time=9.0),
-        Forget("17", time=NOW),
-        Describe("heat", tags=["crime"], time=NOW),
-        Trust("ann", "17", 1.0, time=NOW),
+        Forget("17"),
+        Describe("heat", tags=["crime"]),
+        Trust("ann", "17", 1.0),
     ]
     assert decode(json.dumps(values).encode()) == (expected, [])
     assert [decode(json.dumps(value).encode())[0][0] for value in values] == expected
@@ -71,8 +65,9 @@ def test_every_kind_decodes_and_converts_alike():
         ("1700000000", 1_700_000_000),
         ("2023-11-14T22:13:20", 1_700_000_000),
         ("2023-11-15T03:43:20+05:30", 1_700_000_000),
-        (NOW + 3600, NOW),
-        (None, NOW),
+        (1_700_000_000_500_000, 1_700_000_000.5),
+        ("20231114", 1_699_920_000),
+        (None, None),
     ],
 )
 def test_times(written, seconds):
@@ -87,7 +82,7 @@ def test_times(written, seconds):
         (b'{"user":"","item":"b"}', "user"),
         (b'{"user":true,"item":"b"}', "user"),
         (b'{"user":"a","item":"b","rating":null}', "rating"),
-        (b'{"user":"a","item":"b","rating":"5"}', "rating"),
+        (b'{"user":"a","item":"b","rating":"five"}', "rating"),
         (b'{"user":"a","item":"b","rating":6}', "`scale`"),
         (b'{"user":"a","item":"b","rating":1e999}', "rating"),
         (b'{"user":"a","item":"b","rating":%b}' % (b"9" * 5000), "rating"),
@@ -96,7 +91,10 @@ def test_times(written, seconds):
         (b'{"user":"a","item":"b","time":-1}', "1970"),
         (b'{"user":"a","item":"b","time":"2999-01-01"}', "ahead"),
         (b'{"user":"a","item":"b","time":"soon"}', "ISO 8601"),
-        (b'{"type":"like","user":"a","item":"b"}', "like"),
+        (b'{"type":"lick","user":"a","item":"b"}', "lick"),
+        (b'{"user":"a","item":"b","action":"veiw"}', "`actions` setting, or did you mean `view`"),
+        (b'{"user":"a","item":"b","event":"zap"}', "`actions`"),
+        (b'{"type":"merge","user":"a"}', "from"),
         (b'{"type":null,"user":"a","item":"b"}', "type"),
         (b"null", "object"),
         (b"[7]", "object"),
@@ -105,14 +103,14 @@ def test_times(written, seconds):
 )
 def test_a_bad_element_costs_only_itself(bad, reason):
     events, (fault,) = decode(b"[%b,%b,%b]" % (GOOD, bad, GOOD))
-    assert events == [Rate("ann", "alien", 5.0, time=NOW)] * 2
+    assert events == [Rate("ann", "alien", 5.0)] * 2
     assert fault.place == 1
     assert reason in fault.reason
 
 
 def test_a_field_that_is_ignored_may_hold_anything():
     events, faults = decode(b'{"type":"forget","user":"a","x":[%b,"\xff"]}' % (b"9" * 5000))
-    assert (events, faults) == ([Forget("a", time=NOW)], [])
+    assert (events, faults) == ([Forget("a")], [])
 
 
 @pytest.mark.parametrize("record", [None, b"", b" ", b"{oops", b"[" + GOOD, GOOD + GOOD])
@@ -148,11 +146,37 @@ def test_a_direct_call_names_its_bad_event():
         convert({"user": "a", "item": "b"}, {"user": "a", "item": "b", "rating": math.nan})
 
 
-def test_the_clock_rises_even_from_the_future():
-    clock = Clock(after=4e9)
-    readings = [clock() for _ in range(1000)]
-    assert readings == sorted(set(readings))
-    assert readings[0] > 4e9
+@pytest.mark.parametrize(
+    ("line", "events"),
+    [
+        ({"stars": 1}, [Rate("a", "b", 1.0)]),
+        ({"event": "refund", "timestamp": 9}, [Rate("a", "b", action="refund", time=9.0)]),
+        ({"type": "Add to Cart", "qty": 2}, [Rate("a", "b", action="Add to Cart", quantity=2.0)]),
+        ({"quantity": -2, "order_id": 7}, [Rate("a", "b", UNSET, "refund", "7", 2.0)]),
+        ({"action": "view", "rating": None}, [Rate("a", "b", action="view")]),
+        ({"rating": 4, "status": "ok", "event": "rated"}, [Rate("a", "b", 4.0)]),
+        ({"anonymousId": "c"}, [Merge("a", "c"), Rate("a", "b")]),
+        ({"user": None, "anonymousId": "c"}, [Rate("c", "b")]),
+    ],
+)
+def test_a_line_means_what_it_would_in_a_file(line, events):
+    line = {"user": "a", "item": "b"} | line
+    assert decode(json.dumps(line).encode()) == (events, [])
+    assert convert(line) == events
+
+
+def test_the_clock_keeps_order_but_drops_a_time_that_was_far_off():
+    clock = Clock(NOW + 60)
+    times = clock.arrivals(NOW, 1000) + clock.arrivals(NOW, 1)
+    assert times == sorted(set(times)) and times[0] > NOW + 60
+    assert Clock(NOW + 365 * 86400).arrivals(NOW, 1) == [NOW]
+
+
+def test_a_mistyped_option_of_a_login_is_refused_and_a_senders_own_field_is_not():
+    for name, meant in [("exlude", "exclude"), ("limit", "k"), ("withoutTags", "without_tags")]:
+        with pytest.raises(InvalidInput, match=f"did you mean `{meant}`"):
+            decode_login(json.dumps({"user": "a", name: []}).encode())
+    assert decode_login(b'{"user":"a","trace_id":7,"time":9}') == convert_login({"user": "a"})
 
 
 def test_logins_hold_ids_as_text():
@@ -186,6 +210,7 @@ PYTHON_VALUES = [
     *(pd.NA, pd.NaT, pd.Timestamp(0), Decimal("sNaN"), Decimal("1e999"), dict, Rate("a", "b")),
 ]
 EVENT_KEYS = ["type", "user", "item", "rating", "time", "title", "tags", "hidden", "trusted"]
+EVENT_KEYS += ["action", "session", "quantity", "from", "stars", "anonymousId"]
 LOGIN_KEYS = ["id", "user", "item", "profile", "k", "offset", "include", "tags", "ranker"]
 
 
@@ -204,7 +229,7 @@ def damaged(rng, value):
 def assert_storable(events):
     assert decode(msgspec.json.encode(events)) == (events, [])
     for event in events:
-        assert type(event.time) is float
+        assert type(event.time) in (float, type(None))
         ids = [getattr(event, name, "") for name in ("user", "item", "trusted")]
         assert set(map(type, ids)) == {str}
 

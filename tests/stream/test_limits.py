@@ -10,10 +10,11 @@ import pytest
 from toprecs.stream import events
 from toprecs.stream import logins as queries
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import MAX_RECORD_BYTES, convert_events, decode_events
+from toprecs.stream.events import MAX_RECORD_BYTES, Rules
 from toprecs.stream.files.delimited import MAX_COLUMNS
 from toprecs.stream.files.read import read_ratings
 from toprecs.stream.logins import convert_login, decode_login
+from toprecs.stream.parse import convert_events, decode_events
 
 RATING = {"user": "a", "item": "b"}
 ITEM = {"type": "item", "item": "b"}
@@ -21,7 +22,7 @@ ITEM = {"type": "item", "item": "b"}
 
 def decode(value):
     return decode_events(
-        value if isinstance(value, bytes) else json.dumps(value).encode(), (1, 5), 0
+        value if isinstance(value, bytes) else json.dumps(value).encode(), Rules((1, 5)), 0
     )
 
 
@@ -36,12 +37,12 @@ def decode(value):
     ],
 )
 def test_limits_of_events(limit, event):
-    assert decode(event(limit)) == (convert_events([event(limit)], (1, 5), lambda: 0), [])
+    assert decode(event(limit)) == (convert_events([event(limit)], Rules((1, 5)), 0), [])
     taken, (fault,) = decode(event(limit + 1))
     assert not taken
     assert str(limit) in fault.reason
     with pytest.raises(InvalidInput, match=str(limit)):
-        convert_events([event(limit + 1)], (1, 5), lambda: 0)
+        convert_events([event(limit + 1)], Rules((1, 5)), 0)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,8 @@ CAPPED = """
 import resource, sys
 from pathlib import Path
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import decode_events
+from toprecs.stream.events import Rules
+from toprecs.stream.parse import decode_events
 from toprecs.stream.files.read import read_ratings
 from toprecs.stream.logins import decode_login
 
@@ -111,7 +113,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 for name in sys.argv[1:]:
     try:
         if name.endswith("event"):
-            print(decode_events(Path(name).read_bytes(), (1, 5), 0)[1][0].reason)
+            print(decode_events(Path(name).read_bytes(), Rules((1, 5)), 0)[1][0].reason)
         elif name.endswith("login"):
             decode_login(Path(name).read_bytes())
         else:

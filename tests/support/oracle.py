@@ -5,33 +5,30 @@ from collections import defaultdict
 from fractions import Fraction
 from operator import attrgetter, itemgetter
 
+from facts_oracle import outcomes
+
 
 class Oracle:
     """Takes events as dicts with explicit times, and the same settings as a Recommender."""
 
     def __init__(
         self, scale=(0, 5), objective="ranking", neighbours=20, shrinkage=100, damping=5,
-        recency=8, trend=0.5, half_life=7, memory=None,
+        recency=8, trend=0.5, half_life=7, memory=None, actions=None, retention=None,
     ):  # fmt: skip
         self.low, self.high = scale
         self.objective, self.neighbours, self.shrinkage = objective, neighbours, shrinkage
         self.damping, self.recency, self.trend = damping, recency, trend
         self.half_life = half_life * 86400
-        self.latest, self.forgotten, self.fields = {}, {}, {}
+        self.actions, self.retention = actions, retention
+        self.events, self.fields = [], {}
         self.by_user = None
 
     def apply(self, events):
         for event in events:
-            kind, time = event.get("type", "rate"), event.get("time", 0)
-            if kind == "forget":
-                user = str(event["user"])
-                self.forgotten[user] = max(time, self.forgotten.get(user, -1))
-            elif kind == "item":
-                for field in {"tags", "hidden"} & set(event):
-                    self._set(self.fields, (str(event["item"]), field), time, event[field])
-            elif kind in ("rate", "unrate"):
-                rating = event.get("rating", self.high) if kind == "rate" else None
-                self._set(self.latest, (str(event["user"]), str(event["item"])), time, rating)
+            self.events.append(event)
+            for field in {"tags", "hidden"} & set(event) if event.get("type") == "item" else ():
+                key = str(event["item"]), field
+                self._set(self.fields, key, event.get("time", 0), event[field])
         self.by_user = None
 
     @staticmethod
@@ -43,8 +40,16 @@ class Oracle:
         if self.by_user is not None:
             return
         self.by_user, self.by_item = defaultdict(dict), defaultdict(dict)
-        for (user, item), (time, rating) in self.latest.items():
-            if rating is not None and time > self.forgotten.get(user, -1):
+        scale = self.low, self.high
+        self.pairs, self.owner, crawlers = outcomes(
+            self.events, scale, self.actions, self.retention
+        )
+        self.own, self.judged = defaultdict(dict), defaultdict(set)
+        for (user, item), (time, rating, may_repeat) in self.pairs.items():
+            self.own[user][item] = time, rating
+            if not may_repeat:
+                self.judged[user].add(item)
+            if user not in crawlers:
                 self.by_user[user][item] = self.by_item[item][user] = time, rating
         self._derive_heat()
         self.liked = {
@@ -114,7 +119,7 @@ class Oracle:
         pairs, row = defaultdict(list), {}
         for user, (_, mine) in self.by_item.get(item, {}).items():
             for other, (_, theirs) in self.by_user[user].items():
-                pairs[other].append((Fraction(mine), Fraction(theirs)))
+                pairs[other].append((Fraction(f"{mine:.9f}"), Fraction(f"{theirs:.9f}")))
         for other, both in pairs.items():
             n = len(both)
             mean_x, mean_y = (sum(side) / n for side in zip(*both, strict=True))
@@ -137,15 +142,23 @@ class Oracle:
             scores = self._summed(rated)
         else:
             scores = self._averaged(rated)
-        closed = () if repeats and item is None else rated
+        closed = self._closed(user, profile) if repeats and item is None else rated
         return {j: s for j, s in scores.items() if j not in closed and self._passes(j, **filters)}
+
+    def _closed(self, user, profile):
+        """What stays out even with `repeats`."""
+        return self.judged[self.owner(user)] | set(profile if isinstance(profile, dict) else ())
 
     def _rated(self, user, profile, item):
         self._derive()
-        visit = {item: self.high} if item is not None else profile or {}
-        return self.by_user.get(user, {}) | {
-            i: (math.inf, r) for i, r in visit.items() if i in self.by_item
-        }
+        user, later = self.owner(user), 1e12
+        if isinstance(profile, list):
+            clicks = [(n, i) for n, i in enumerate(profile) if i not in self.judged[user]]
+            visit = {i: (later + n, self.high) for n, i in clicks}
+        else:
+            given = {item: self.high} if item is not None else profile or {}
+            visit = {i: (later, rating) for i, rating in given.items()}
+        return self.own.get(user, {}) | {i: v for i, v in visit.items() if i in self.by_item}
 
     def weights(self, rated):
         """Each liked item's liking, times its recency."""
@@ -218,7 +231,7 @@ class Oracle:
         reasons, hits = {hit[0]: hit[3] for hit in hits}, [hit[:3] for hit in hits]
         scores = self.scores(user, profile, item, repeats, **filters)
         rated = self._rated(user, profile, item)
-        closed = () if repeats and item is None else rated
+        closed = self._closed(user, profile) if repeats and item is None else rated
         averaged = self.objective == "rating" and item is None
         weights = dict.fromkeys(rated, 1) if self.objective == "rating" else self.weights(rated)
         others = [j for j in self.by_item if j not in scores and j not in closed]

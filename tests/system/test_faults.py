@@ -18,6 +18,7 @@ from broker import running_cluster
 from broker_clients import PATIENCE, TOPRECS, Instance, Topics, mixed_events, toprecs, wait_for
 from confluent_kafka import ElectionType, KafkaException, TopicPartition
 from confluent_kafka.admin import ConfigResource, NewTopic
+from facts_oracle import outcomes
 from oracle import Oracle
 
 from toprecs import Recommender, StoreError
@@ -103,14 +104,14 @@ class Traffic:
         events += self.written
         # Each event has a time of its own, so times identify them.
         times = np.concatenate([[], *(batch.ratings.time for batch in batches)]).tolist()
-        held = {*times, *(moment for batch in batches for _, moment in batch.forgets)}
-        oracle = Oracle()
-        oracle.apply(events)
-        needed = set(oracle.forgotten.values()) | {
-            moment
-            for (user, _), (moment, _) in oracle.latest.items()
-            if moment > oracle.forgotten.get(user, -1)
+        held = {*times, *(event.time for batch in batches for event in batch.others)}
+        standing, _, _ = outcomes(events, (1, 5))
+        forgets = {
+            e["user"]: e["time"]
+            for e in sorted(events, key=lambda e: e["time"])
+            if e.get("type") == "forget"
         }
+        needed = {*forgets.values(), *(moment for moment, _, _ in standing.values())}
         counts["events lost"] += len(needed - held)
         early = held - {event["time"] for event in events}
         counts["events doubled"] += len(times) - len(set(times)) + len(early)
@@ -148,7 +149,7 @@ def report(record_property):
 def exported(folder):
     with Recommender(folder, read_only=True) as recommender:
         recommender.verify()
-        return sorted(map(repr, recommender.engine.export()))
+        return sorted(map(repr, recommender.engine.admin.export()))
 
 
 def kill_during_backup(instance, place, rng):

@@ -142,4 +142,4 @@ def test_a_write_to_one_instance_is_seen_by_the_next_read_of_another(
         again = [{"type": "forget", "user": "u1"}, {"user": "u1", "item": f"i{item}"}]
         one.post("/events", json=again).raise_for_status()
         listed()
-        assert [rating.item for rating in other.service.engine.profile("u1")] == [f"i{item}"]
+        assert [rating.item for rating in other.service.engine.lookup.profile("u1")] == [f"i{item}"]

@@ -25,7 +25,7 @@ def rating(user, item, stars=5):
 def rated(service, user):
     """The user's items, as a login sent now would see them."""
     assert service.answer(Login(user=user)).fresh
-    return {event.item for event in service.engine.profile(user)}
+    return {event.item for event in service.engine.lookup.profile(user)}
 
 
 def test_missing_topics_are_created_to_keep_every_rating(topics, start_service):
@@ -176,7 +176,7 @@ def test_a_deleted_rejected_topic_is_made_again(topics, start_service):
     service = start_service()
     topics.admin.delete_topics([topics.name("rejected")])[topics.name("rejected")].result()
     topics.rate([5, rating("ann", "alien")])
-    wait_for(lambda: service.engine.profile("ann"))
+    wait_for(lambda: service.engine.lookup.profile("ann"))
 
 
 def test_a_login_is_fresh_just_after_a_partition_has_moved(start_service, monkeypatch):
@@ -219,7 +219,7 @@ def test_submitted_events_go_through_the_topic_to_every_instance(topics, start_s
     many = [Rate("ann", f"{number:0100}", 4.0, time=1.0) for number in range(5000)]
     first.submit([*many, Describe("alien", "Alien", time=1.0), Rate("bob", "alien", time=1.0)])
     assert len(rated(second, "ann")) == len(rated(first, "ann")) == 5000
-    assert second.engine.item("alien").title == "Alien"
+    assert second.engine.lookup.item("alien").title == "Alien"
     assert not first.engine.has_local_writes
     messages = topics.read("ratings")
     assert {message.key() for message in messages} == {b"ann", b"alien", b"bob"}
@@ -264,10 +264,10 @@ def test_a_rating_behind_an_open_transaction_makes_answers_say_stale(topics, sta
     topics.rate(rating("ann", "cube"), producer=producer, partition=0)
     topics.rate(rating("ann", "alien"), partition=0)
     assert topics.ask(user="ann")["fresh"] is False
-    assert not service.engine.profile("ann")
+    assert not service.engine.lookup.profile("ann")
     producer.commit_transaction()
     wait_for(lambda: topics.ask(user="ann")["fresh"])
-    assert {event.item for event in service.engine.profile("ann")} == {"alien", "cube"}
+    assert {event.item for event in service.engine.lookup.profile("ann")} == {"alien", "cube"}
 
 
 def test_an_open_transaction_does_not_keep_a_new_instance_from_starting(topics, start_service):
@@ -378,5 +378,5 @@ def test_an_undated_event_takes_the_records_time_unless_that_is_far_ahead(topics
     topics.rate(rating("ann", "alien"), timestamp=1_700_000_000_500)
     topics.rate(rating("ann", "cube"), timestamp=int(time.time() + 400 * 86_400) * 1000)
     assert rated(service, "ann") == {"alien"}
-    assert service.engine.profile("ann")[0].time == 1_700_000_000.5
+    assert service.engine.lookup.profile("ann")[0].time == 1_700_000_000.5
     assert "clock" in json.loads(topics.read("rejected", 1)[0].value())["reason"]

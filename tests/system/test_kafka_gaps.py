@@ -64,7 +64,7 @@ def test_retention_of_what_the_store_has_read_is_no_gap(topics, start_service):
     rate(topics, 3)
     close(service)
     topics.delete_early_ratings({0: 3})
-    assert start_service().engine.status().ratings == 3
+    assert start_service().engine.admin.status().ratings == 3
 
 
 def test_an_empty_store_on_a_topic_that_no_longer_starts_at_0(topics, start_instance):
@@ -186,7 +186,7 @@ def test_local_writes_and_the_remedy_that_is_named(topics, start_service, tmp_pa
     exported.write_text(toprecs("export", "--data", tmp_path / "local").stdout)
     assert toprecs("replay", exported, *topics.flags).returncode == 0
     service = start_service()
-    [event] = wait_for(lambda: service.engine.profile("ann"))
+    [event] = wait_for(lambda: service.engine.lookup.profile("ann"))
     assert (event.item, event.rating, event.time) == ("alien", 4, 5)
 
 
@@ -195,7 +195,7 @@ def test_a_damaged_store(topics, start_service, start_instance):
     rate(topics, 200)
     close(service)
     with Recommender(service.engine.folder) as recommender:
-        recommender.engine.purge()
+        recommender.engine.admin.purge()
     largest = max(service.engine.folder.rglob("*.sst"), key=lambda path: path.stat().st_size)
     largest.write_bytes(b"\xff" * 64 + largest.read_bytes()[64:])
     instance = start_instance()

@@ -10,10 +10,10 @@ from oracle import Oracle
 from toprecs import Recommender
 from toprecs.state.index import build
 from toprecs.state.index import live as memory
-from toprecs.topk.query import Query
 from toprecs.topk.search import ALGORITHMS
 
 DAY = 86_400
+ACTIONS = ["view", "view", "cart", "purchase", "refund", "dislike", "impression"]
 TAGS = ["red", "green", "blue"]
 
 
@@ -29,21 +29,27 @@ def random_event(rng, users, items, day):
         return {"type": "item", "item": item, "time": time} | fields
     if kind < 0.17:
         return {"type": "unrate", "user": user, "item": item, "time": time}
-    rating = {} if kind < 0.22 else {"rating": rng.choice([1, 2, 3, 3.5, 4, 4, 5, 5])}
+    if kind < 0.175:
+        return {"type": "merge", "user": user, "from": f"cookie{user}", "time": 10**8}
+    user = f"cookie{user}" if kind < 0.19 else user
+    if kind < 0.4:
+        return {"user": user, "item": item, "time": time, "action": rng.choice(ACTIONS)}
+    rating = {} if kind < 0.45 else {"rating": rng.choice([1, 2, 3, 3.5, 4, 4, 5, 5])}
     return {"user": user, "item": item, "time": time} | rating
 
 
 def random_query(rng, oracle, users, items):
     names = [f"i{n}" for n in range(items)]
-    rated = sorted({item for _, item in oracle.latest if oracle.similarities(item)}) or ["i0"]
+    rated = sorted(item for item in names if oracle.similarities(item)) or ["i0"]
     subject = rng.choices(
         [
             {"user": f"u{rng.randrange(users + 1)}"},
             {"profile": {item: rng.choice([2, 4, 5]) for item in rng.choices(rated, k=3)}},
             {"user": "u1", "profile": {rng.choice(rated): 5}},
+            {"user": rng.choice([None, "u1"]), "profile": rng.choices(rated, k=4)},
             {"item": rng.choice(names)},
         ],
-        [6, 1, 1, 1],
+        [6, 1, 1, 1, 1],
     )[0]
     options = rng.choices(
         [
@@ -55,7 +61,7 @@ def random_query(rng, oracle, users, items):
         ],
         [5, 1, 1, 1, 1],
     )[0]
-    return subject | options | {"k": rng.choice([1, 3, 10, 30])}
+    return subject | options | {"k": rng.choice([1, 3, 10, 30]), "repeats": rng.random() < 0.3}
 
 
 def check_lists(rec, oracle):
@@ -120,9 +126,8 @@ def test_any_history_gives_the_oracles_answers(seed, tmp_path, monkeypatch):
         check_lists(rec, oracle)
         for _ in range(12):
             query = random_query(rng, oracle, users, items)
-            monkeypatch.setattr(Query, "repeats", rng.random() < 0.3)
             answer = rec.recommend(**query)
-            oracle.check(answer, repeats=Query.repeats, **query)
+            oracle.check(answer, **query)
             assert rec.recommend(algorithm=rng.choice(ALGORITHMS[1:]), **query) == answer
     rec.verify()
     rec.close()

@@ -170,7 +170,7 @@ def test_any_option_may_stand_before_the_command():
         ("recommend ann --ranker ease", "train"),
         ("recommend ann --data elsewhere", "elsewhere holds no toprecs store"),
         ("recommend ann --config missing.toml", "missing.toml"),
-        ("recommend --profile alien", "alien=5"),
+        ("recommend --profile alien,heat=2", "alien=5"),
         ("recommend --profile alien=9", "`scale`"),
         ("recommend \udcff", "UTF-8"),
         ("similar alien --exclude \udcff", "UTF-8"),

@@ -44,7 +44,7 @@ def traces(folder):
 def test_status():
     held = status()
     assert [held[key] for key in ("ratings", "users", "items", "scale")] == [35, 13, 7, [1, 5]]
-    assert (held["format"], held["position"], held["local_writes"]) == (1, None, True)
+    assert (held["format"], held["position"], held["local_writes"]) == (2, None, True)
     assert "2023-11-14 22:13:20 UTC" in ok("status").out
 
 
@@ -142,7 +142,7 @@ def test_a_deletion_request_reaches_every_instance_through_kafka(topics, start_s
     service = start_service("one")
     ok("replay", "all.jsonl", *topics.flags)
     ok("rate", "newcomer", "alien", "5", *topics.flags)
-    until(lambda: service.engine.profile("newcomer") and service.stats.lag == 0)
+    until(lambda: service.engine.lookup.profile("newcomer") and service.stats.lag == 0)
     assert not traces("one")
     assert "next offsets" in ok("status", "--data", "one").out
 
@@ -206,8 +206,8 @@ def test_a_store_of_format_1_opens():
         assert {"time": start} | expected in lines
     ok("purge")
     with Recommender("toprecs-data") as rec:
-        assert rec.engine.state.forgotten_at("gone") == start + 1
-        described = rec.engine.item("i1")
+        assert rec.engine.state.dataset.tombstones.of("gone").time == start + 1
+        described = rec.engine.lookup.item("i1")
         assert (described.title, described.tags, described.hidden) == ("Alien", ["space"], True)
         rec.verify()
 

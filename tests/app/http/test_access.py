@@ -137,7 +137,9 @@ def test_another_site_can_neither_read_nor_write(shared, guarded, headers):
             web.options("/events", headers=headers | {"Access-Control-Request-Method": "POST"}),
         ]
         assert [response.status_code for response in responses] == [403] * 4
-    assert shared.service.engine.profile("ann") and not shared.service.engine.profile("bob")
+    assert shared.service.engine.lookup.profile("ann") and not shared.service.engine.lookup.profile(
+        "bob"
+    )
 
 
 def test_another_site_may_link_to_the_dashboard_but_not_frame_it(shared):
@@ -153,7 +155,7 @@ def test_another_site_may_link_to_the_dashboard_but_not_frame_it(shared):
 )
 def test_a_body_must_be_sent_as_json(shared, kind):
     assert shared.post("/events", content=RATING, headers={"Content-Type": kind}).status_code == 415
-    assert not shared.service.engine.profile("bob")
+    assert not shared.service.engine.lookup.profile("bob")
 
 
 def test_json_may_name_its_charset(shared):

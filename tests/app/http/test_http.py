@@ -40,7 +40,7 @@ def test_each_write_is_seen_by_the_next_read(web):
 def test_the_events_of_a_request_keep_their_order(web):
     events = [{"type": "forget", "user": "ann"}, {"user": "ann", "item": "heat"}]
     web.post("/events", json=events)
-    assert [rating.item for rating in web.service.engine.profile("ann")] == ["heat"]
+    assert [rating.item for rating in web.service.engine.lookup.profile("ann")] == ["heat"]
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_any_text_is_an_id(shared, name):
     filtered = shared.get(f"/users/{escaped}/recommendations", params={"exclude": ["moon", other]})
     assert not {"moon", other} & set(items(filtered))
     shared.delete(f"/users/{escaped}")
-    assert shared.service.engine.profile(name) == []
-    assert len(shared.service.engine.profile(other)) == 2
+    assert shared.service.engine.lookup.profile(name) == []
+    assert len(shared.service.engine.lookup.profile(other)) == 2
 
 
 def test_a_bare_comma_parts_values_and_an_escaped_one_does_not(shared):
@@ -113,13 +113,13 @@ def test_a_bad_url_gets_the_reason(shared, method, url, status, reason):
 @pytest.mark.parametrize(
     ("url", "body", "reason"),
     [
-        ("/events", b"", "truncated"),
+        ("/events", b"", "empty"),
         ("/events", b"{oops", "malformed"),
         ("/events", b"null", "Expected `object`"),
         ("/events", b'{"user": "\xff", "item": "a"}', "UTF-8"),
-        ("/events", b"[" * 100_000, "recursion"),
+        ("/events", b"[" * 100_000, "too deeply"),
         ("/events", b'{"user": "bob"}', "`item`"),
-        ("/events", b'{"type": "like", "user": "bob"}', "like"),
+        ("/events", b'{"type": "lick", "user": "bob"}', "lick"),
         ("/events", b'{"user": "bob", "item": "a", "rating": 9}', "`scale`"),
         ("/events", b'{"user": "bob", "item": "a", "time": "9999-01-01"}', "ahead"),
         ("/events", b'[{"user": "bob", "item": "a"}, {"user": "bob"}]', "event 1"),
@@ -133,7 +133,7 @@ def test_a_bad_body_gets_the_reason_and_writes_nothing(shared, url, body, reason
     response = shared.post(url, content=body, headers=JSON)
     assert response.status_code == 400
     assert reason in response.json()["error"]
-    assert shared.service.engine.profile("bob") == []
+    assert shared.service.engine.lookup.profile("bob") == []
 
 
 def test_search_finds_titles_as_people_type_them(web):

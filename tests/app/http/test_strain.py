@@ -92,7 +92,7 @@ def test_overload_is_refused_and_what_was_taken_shares_one_write(web, monkeypatc
         assert items(web.get("/users/ann/recommendations"))
         release.set()
     accepted = {str(number) for number, f in enumerate(sent) if f.result().status_code == 200}
-    assert {rating.item for rating in web.service.engine.profile("bob")} == accepted
+    assert {rating.item for rating in web.service.engine.lookup.profile("bob")} == accepted
     assert [len(events) for events in writes] == [1, 3]
 
 
@@ -124,7 +124,7 @@ def test_a_bad_request_costs_only_itself_among_many(web, monkeypatch):
 
     with ThreadPoolExecutor(16) as clients:
         assert list(clients.map(rate, range(90))) == [200, 400, 400] * 30
-    assert len(web.service.engine.profile("bob")) == 30
+    assert len(web.service.engine.lookup.profile("bob")) == 30
 
 
 def test_probes_and_metrics_answer_while_the_engine_is_busy(web):

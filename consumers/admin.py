@@ -1,0 +1,128 @@
+"""Looks after a store: its status, exports, backups, checks and erasure."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from toprecs.state.state import State
+from toprecs.state.store.log import Position
+from toprecs.state.store.rocks import FORMAT
+from toprecs.state.verify import verify
+from toprecs.stream.events import Event, Scale
+
+if TYPE_CHECKING:
+    from toprecs.ranking.serving import Rankers
+
+
+class Status(Struct):
+    """What a store holds.
+
+    `ratings` counts the pairs of a user and an item that have a rating or an action that stands,
+    `actions` every action that is kept, and `events` those applied since the store was opened.
+    """
+
+    ratings: int
+    actions: int
+    users: int
+    crawlers: int
+    items: int
+    head_items: int
+    events: int
+    memory_bytes: int
+    newest_time: float
+    scale: Scale
+    objective: str
+    position: Position | None
+    local_writes: bool
+    format: int
+
+
+class Admin:
+    def __init__(self, state: State, rankers: Callable[[], "Rankers"]) -> None:
+        self._state, self._rankers = state, rankers
+
+    def status(self) -> Status:
+        state = self._state
+        with state.reading():
+            memory, history, meta = state.memory, state.history, state.store.meta
+            return Status(
+                ratings=int(history.counts["standing_pairs"]),
+                actions=int(history.counts["actions"]),
+                users=int(history.table.sizes.sum()),
+                crawlers=int(np.count_nonzero(history.table.accounts["is_crawler"])),
+                items=int(np.count_nonzero(memory.index.raters.spans["length"])),
+                head_items=int(memory.totals["members"]),
+                events=state.events,
+                memory_bytes=memory.size_in_bytes() + history.size_in_bytes(),
+                newest_time=float(memory.totals["newest"]),
+                scale=state.scale,
+                objective=state.parameters.objective,
+                position=meta.position and replace(meta.position, clocks={}),
+                local_writes=meta.local_writes,
+                format=FORMAT,
+            )
+
+    def status_within(self, seconds: float) -> Status | None:
+        """None if memory stays busy for that long, as when kernels compile."""
+        if not self._state.lock.acquire(timeout=seconds):
+            return None
+        try:
+            return self.status()
+        finally:
+            self._state.lock.release()
+
+    def require_sound(self) -> None:
+        """Raise if a failed write has left memory torn, and it cannot be built anew."""
+        with self._state.reading():
+            pass
+
+    def advice(self) -> list[str]:
+        """Why everyone would get trending items, if the ratings so far make it so."""
+        state = self._state
+        with state.reading():
+            memory = state.memory
+            if not memory.totals["ratings"] or memory.distribution.shares.any():
+                return []
+            if not memory.totals["supported"]:
+                low, high = state.scale
+                return [
+                    f"no rating counts as liked on the scale {low:g} to {high:g}, so everyone gets "
+                    "trending items; set `scale` to the lowest and highest rating that users give"
+                ]
+            if state.parameters.objective == "rating" and memory.totals["members"]:
+                return [
+                    "hardly any ratings correlate, so most users get trending items; the default "
+                    "`objective` also works where ratings are few or all alike"
+                ]
+            return []
+
+    def export(self, user: str | None = None) -> Iterator[Event]:
+        """Every fact, or one person's, as events with explicit times."""
+        with self._state.writing(), self._state.reading():
+            return self._state.dataset.export(user)
+
+    def verify(self) -> None:
+        """Raise if memory differs from a fresh rebuild from the store."""
+        with self._state.writing():
+            verify(self._state)
+
+    def purge(self) -> None:
+        """Erase forgotten users, and all else that is superseded, from the files and the models."""
+        asked = self._state.store.meta.requests
+        self._state.purge()
+        self._rankers().purge()
+        self._state.mark_purged(asked)
+
+    @property
+    def unpurged_since(self) -> float | None:
+        """When the oldest `forget` came that no purge has followed."""
+        unpurged = self._state.store.meta.requests
+        return unpurged[0] if unpurged else None
+
+    def backup(self, folder: Path) -> None:
+        with self._state.writing():
+            self._state.store.backup(folder)

@@ -1,0 +1,197 @@
+"""The stored events, held in memory and resolved: histories, the catalogue, merges and trust."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import numpy as np
+
+from toprecs.state.catalogue import Catalogue, TrustGraph
+from toprecs.state.history.facts import RATING
+from toprecs.state.history.history import NO_FACTS, History
+from toprecs.state.history.merges import Merges
+from toprecs.state.history.retention import Expiry
+from toprecs.state.history.tombstones import Tombstones
+from toprecs.state.ids import Ids, SpelledIds
+from toprecs.state.index.build import Columns
+from toprecs.state.kernels.jit import Array
+from toprecs.state.store.codec import Batch, Other
+from toprecs.stream.actions import Actions
+from toprecs.stream.clock import TICK
+from toprecs.stream.events import Describe, Event, Forgotten, Merge, Rate, Scale, Trust, Unrate
+
+
+class Dataset:
+    """`apply` takes a stored batch, and returns the rows for the index."""
+
+    def __init__(
+        self, users: Ids, items: SpelledIds, actions: Actions, scale: Scale, salt: bytes
+    ) -> None:
+        self.users, self.items = users, items
+        self.catalogue, self.trust = Catalogue(items), TrustGraph()
+        self.merges, self.tombstones = Merges(), Tombstones(salt)
+        self.history = History(users, items, actions, scale)
+        self.oldest_expired = math.inf
+        """The time of the oldest event that has expired here and may still be on disk."""
+        self._expiry = Expiry(self.history)
+        self._holders: dict[int, int] = {}  # by merged id: the user whose chain has its facts
+
+    def __len__(self) -> int:
+        """About how many events a snapshot holds."""
+        others = len(self.tombstones) + self.merges.size + self.catalogue.size + self.trust.size
+        return len(self.history) + others
+
+    def apply(self, batch: Batch, forgotten: Iterable[str], horizon: float | None) -> Columns:
+        """`forgotten` names the ids whose tombstones have moved. Facts before `horizon` expire."""
+        if batch.others:
+            merged = {event.visitor for event in batch.others if isinstance(event, Merge)}
+            self._note(batch.others)
+            for name in forgotten:
+                merged.update(self._forget(name))
+            self._follow_owners(self.merges.with_visitors(merged))
+        self._add(batch)
+        return self._resolve(horizon)
+
+    def read(self, batches: Iterable[Batch], horizon: float | None) -> Columns:
+        """`apply` for a whole log, whose later tombstones and merges bear on its earlier rows."""
+        held = list(batches)
+        others = [event for batch in held for event in batch.others]
+        self._note(event for event in others if isinstance(event, Forgotten))
+        self._note(self.tombstones.without_forgotten(Batch(others=others)).others)
+        self.history.reserve(sum(len(batch.ratings) for batch in held))
+        held.reverse()
+        while held:
+            batch = held.pop()
+            self._add(self.tombstones.without_forgotten(Batch(batch.ratings, batch.arrived)))
+        return self._resolve(horizon)
+
+    def owner(self, user: str) -> str:
+        return self.merges.owner(user) if self.merges.size else user
+
+    def everyone(self) -> set[str]:
+        """Every id that an event names."""
+        ids = {name for edge in self.trust.events() for name in (edge.user, edge.trusted)}
+        ids.update(name for merge in self.merges.events() for name in (merge.user, merge.visitor))
+        return ids.union(self.users.names)
+
+    def stated_times(self, name: str, until: float | None) -> list[float]:
+        """The times that an id's events gave: all of them, or of those dated up to `until`."""
+        numbers = self._sent_by(name)
+        stated = self.history.facts["stated"][numbers]
+        if until is not None:
+            return list(stated[self.history.times(numbers) <= until].tolist())
+        merges = [self.merges.users_of(visitor)[name] for visitor in self.merges.visitors_of(name)]
+        return [*stated.tolist(), *merges, *(edge.time or 0.0 for edge in self.trust.edges(name))]
+
+    def after_its_past(self, event: Event, arrival: float) -> float:
+        """The earliest arrival at which an event is not lost to what came before it."""
+        times = [0.0]
+        if isinstance(event, Describe):
+            times += self.catalogue.times(event.item)
+        elif not isinstance(event, Forgotten) and (tombstone := self.tombstones.of(event.user)):
+            times.append(tombstone.time or 0.0)
+        if isinstance(event, Rate | Unrate):
+            numbers = self._sent_by(event.user)
+            on_item = self.history.facts["item"][numbers] == self.items.index.get(event.item, -1)
+            times += self.history.times(numbers[on_item]).tolist()
+        return max(arrival, max(times) + TICK)
+
+    def ratings(self) -> Array:
+        """The value of every rating that is kept."""
+        facts = self.history.facts
+        values = [facts["value"][n][facts["action"][n] == RATING] for n in self.history.kept()]
+        return np.concatenate([np.zeros(0), *values])
+
+    def snapshot(self) -> Iterator[Batch]:
+        """The shortest log that gives these facts. It names no user who has nothing left."""
+        yield Batch(others=self.others())
+        for numbers in self.history.kept(outdated=True):
+            yield Batch(*self.history.named(numbers))
+
+    def export(self, user: str | None = None) -> Iterator[Event]:
+        """A copy of the events, or of those that name one person under any of their ids."""
+        others, history = self.others(), self.history
+        numbers = np.concatenate([NO_FACTS, *history.kept()])
+        if user is not None:
+            owner = self.owner(user)
+            ids = {n for n in self.merges.with_visitors([owner]) if self.owner(n) == owner}
+            others = [event for event in others if ids.intersection(_people(event))]
+            numbers = np.intersect1d(numbers, history.facts_of(self.users.index.get(owner, -1)))
+        # In order of arrival, which decides between equal times.
+        numbers = numbers[np.argsort(history.facts["arrived"][numbers], kind="stable")]
+        return chain(others, history.dated(numbers).events())
+
+    def others(self) -> list[Other]:
+        parts = self.tombstones, self.catalogue, self.trust, self.merges
+        return [event for part in parts for event in part.events()]
+
+    def _note(self, events: Iterable[Other]) -> None:
+        events = list(events)
+        self.items.number([event.item for event in events if isinstance(event, Describe)])
+        for event in events:
+            if isinstance(event, Describe):
+                self.catalogue.apply(event)
+            elif isinstance(event, Trust):
+                self.trust.apply(event)
+            elif isinstance(event, Merge):
+                self.merges.add(event)
+            elif isinstance(event, Forgotten):
+                self.tombstones.add(event)
+
+    def _add(self, batch: Batch) -> None:
+        if len(rows := batch.ratings):
+            senders = owners = self.users.number(rows.users)
+            if self.merges.size:
+                owners = self.users.number(list(map(self.merges.owner, rows.users)))
+                merged = owners != senders
+                self._holders.update(
+                    zip(senders[merged].tolist(), owners[merged].tolist(), strict=True)
+                )
+            self.history.add(rows, batch.arrived, senders, owners)
+
+    def _resolve(self, horizon: float | None) -> Columns:
+        if horizon is not None and len(expired := self._expiry.before(horizon)):
+            self.oldest_expired = min(self.oldest_expired, self.history.times(expired).min())
+            self.history.remove(expired)
+        return self.history.resolve()
+
+    def _sent_by(self, name: str) -> Array:
+        sender = self.users.index.get(name)
+        if sender is None:
+            return NO_FACTS
+        numbers = self.history.facts_of(self._holders.get(sender, sender))
+        sent: Array = numbers[self.history.facts["sender"][numbers] == sender]
+        return sent
+
+    def _forget(self, name: str) -> list[str]:
+        """Drop what an id's tombstone covers. Returns the visitors whose merges have gone."""
+        numbers, tombstones = self._sent_by(name), self.tombstones
+        facts = self.history.facts[numbers]
+        one = np.zeros(len(facts), np.intp)
+        self.history.remove(
+            numbers[tombstones.covered([name], one, facts["stated"], facts["arrived"])]
+        )
+        for edge in self.trust.edges(name):
+            if tombstones.covers(name, edge.time or 0.0):
+                self.trust.drop(edge)
+        visitors = self.merges.visitors_of(name)
+        gone = [v for v in visitors if tombstones.covers(name, self.merges.users_of(v)[name])]
+        for visitor in gone:
+            self.merges.drop(visitor, name)
+        return gone
+
+    def _follow_owners(self, names: Iterable[str]) -> None:
+        """Give these ids' facts to whoever owns them now."""
+        moves = []
+        for name in names:
+            if name in self.users.index:
+                sender, owner = self.users.number([name, self.owner(name)]).tolist()
+                if owner != self._holders.get(sender, sender):
+                    moves.append((self._sent_by(name), sender, owner))
+        for numbers, sender, owner in moves:
+            self.history.move(numbers, owner)
+            self._holders[sender] = owner
+
+
+def _people(event: Other) -> Iterable[str | None]:
+    return (getattr(event, field, None) for field in ("user", "trusted", "visitor"))

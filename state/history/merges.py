@@ -1,0 +1,65 @@
+"""Which ids are one person."""
+
+from collections.abc import Iterable, Iterator
+
+from toprecs.stream.events import Merge
+
+
+class Merges:
+    """Every merge of a visitor into a user, at its latest time.
+
+    A visitor belongs to the user of their latest merge, so a shared device never joins two users.
+    """
+
+    def __init__(self, merges: Iterable[Merge] = ()) -> None:
+        self._users: dict[str, dict[str, float]] = {}
+        self._visitors: dict[str, set[str]] = {}
+        self.size = 0
+        for merge in merges:
+            self.add(merge)
+
+    def add(self, merge: Merge) -> None:
+        users = self._users.setdefault(merge.visitor, {})
+        self.size += merge.user not in users
+        users[merge.user] = max(merge.time or 0.0, users.get(merge.user, 0.0))
+        self._visitors.setdefault(merge.user, set()).add(merge.visitor)
+
+    def drop(self, visitor: str, user: str) -> None:
+        del self._users[visitor][user]
+        self._visitors[user].remove(visitor)
+        self.size -= 1
+        if not self._users[visitor]:
+            del self._users[visitor]
+        if not self._visitors[user]:
+            del self._visitors[user]
+
+    def users_of(self, visitor: str) -> dict[str, float]:
+        """All whom a visitor was ever merged into, and when."""
+        return self._users.get(visitor, {})
+
+    def visitors_of(self, user: str) -> Iterable[str]:
+        return self._visitors.get(user, ())
+
+    def owner(self, name: str) -> str:
+        """Whose events an id's are. Ids that were merged in a circle belong to the least one."""
+        path: dict[str, int] = {}
+        while name in self._users:
+            if name in path:
+                return min(list(path)[path[name] :])
+            path[name] = len(path)
+            name = max(self._users[name].items(), key=lambda merge: merge[::-1])[0]
+        return name
+
+    def with_visitors(self, names: Iterable[str]) -> set[str]:
+        """These ids, and all that were ever merged into them, directly or not."""
+        found = set(names)
+        waiting = list(found)
+        while waiting:
+            new = [visitor for visitor in self.visitors_of(waiting.pop()) if visitor not in found]
+            found.update(new)
+            waiting += new
+        return found
+
+    def events(self) -> Iterator[Merge]:
+        for visitor, users in self._users.items():
+            yield from (Merge(user, visitor, time=time) for user, time in users.items())
