@@ -87,7 +87,7 @@ class Popular(Trending):
 
     def recommend(self, user: str, k: int) -> Iterable[str]:
         state = self._engine.state
-        counts = state.memory.index.raters.spans["length"][: len(state.items)].astype(np.int64)
+        counts = state.memory.rater_counts[: len(state.items)].astype(np.int64)
         counts[self._engine.search.query(Login(user=user)).items] = 0
         least = max(1, np.partition(counts, -min(k, len(counts)))[-min(k, len(counts))])
         items = np.flatnonzero(counts >= least)

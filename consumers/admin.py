@@ -54,7 +54,7 @@ class Admin:
                 actions=int(history.counts["actions"]),
                 users=int(history.table.sizes.sum()),
                 crawlers=int(np.count_nonzero(history.table.accounts["is_crawler"])),
-                items=int(np.count_nonzero(memory.index.raters.spans["length"])),
+                items=int(np.count_nonzero(memory.rater_counts)),
                 head_items=int(memory.totals["members"]),
                 events=state.events,
                 memory_bytes=memory.size_in_bytes() + history.size_in_bytes(),
@@ -87,7 +87,7 @@ class Admin:
             memory = state.memory
             if not memory.totals["ratings"] or memory.distribution.shares.any():
                 return []
-            if not memory.totals["supported"]:
+            if not memory.totals["liked_items"]:
                 low, high = state.scale
                 return [
                     f"no rating counts as liked on the scale {low:g} to {high:g}, so everyone gets "

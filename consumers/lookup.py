@@ -40,7 +40,7 @@ class Lookup:
         """What is known of an item that has been described or rated."""
         state = self._state
         with state.reading():
-            raters = state.memory.index.raters.spans["length"]
+            raters = state.memory.rater_counts
             number = state.items.index.get(item, len(raters))
             rated = number < len(raters) and raters[number]
             return state.catalogue.get(item) or (Describe(item) if rated else None)
@@ -49,7 +49,7 @@ class Lookup:
         """The items whose id or title best matches the text."""
         state = self._state
         with state.reading():
-            counts = state.memory.index.raters.spans["length"][: len(state.items)].copy()
+            counts = state.memory.rater_counts[: len(state.items)].copy()
             items, titles = state.items, state.catalogue.titles
         known = (self.item(items.names[n]) for n in matching(items, titles, counts, text))
         return list(islice(filter(None, known), limit))

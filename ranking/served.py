@@ -113,8 +113,8 @@ class ServedHead(Served):
         """Then explore has none to add."""
         state, memory = self._state, self._state.memory
         if self._checked_at != state.events:
-            supporters, head = memory.index.items["supporters"], self._head[self._head >= 0]
-            self._holds_all = np.count_nonzero(supporters[head]) == memory.totals["supported"]
+            likers, head = memory.index.items["likers"], self._head[self._head >= 0]
+            self._holds_all = np.count_nonzero(likers[head]) == memory.totals["liked_items"]
             self._checked_at = state.events
         return self._holds_all
 

@@ -116,7 +116,7 @@ class Rankers:
         """A copy of the facts."""
         state = self._state
         with state.reading():
-            rows = joined(list(state.memory.all_rows(live=True)))
+            rows = joined(list(state.memory.all_rows()))
             ratings = Ratings(state.users.names, state.items.names, *rows).take(slice(None))
             scale, tags, edges = state.scale, state.catalogue.tags(), state.dataset.trust.events()
             trust = sorted((edge.user, edge.trusted, edge.weight) for edge in edges if edge.weight)

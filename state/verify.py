@@ -15,8 +15,8 @@ from toprecs.state.state import State
 from toprecs.stream.errors import StoreError
 from toprecs.stream.progress import progress
 
-_ITEM_SUMS = ("norm", "supporters", "liking", "square_sum", "rating_sum", "heat", "newest")
-_TOTALS = ("ratings", "tombstones", "rating_sum", "liking_squares", "heat", "unit", "newest")
+_ITEM_SUMS = ("norm", "likers", "liking", "square_sum", "rating_sum", "heat", "newest")
+_TOTALS = ("ratings", "rating_sum", "liking_squares", "heat", "unit", "newest")
 
 
 def verify(live: State) -> None:

@@ -217,7 +217,7 @@ def read_sorted(
         heaviest = max(heaviest, work.profile.weights[position])
     for item in range(index.totals[0].items):
         seen.alive[alive] = item
-        alive += index.items[item].supporters > 0 and is_open(work, allowed, item)
+        alive += index.items[item].likers > 0 and is_open(work, allowed, item)
 
     depth, cap, undecided = 0, math.inf, True
     while undecided:

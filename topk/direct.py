@@ -27,7 +27,7 @@ def score_each(
     count = 0
     for item in candidates:
         work.candidates.queue[count] = pack(math.inf, item)
-        count += index.items[item].supporters > 0 and is_open(work, allowed, item)
+        count += index.items[item].likers > 0 and is_open(work, allowed, item)
     score_exactly(index, work, count, prune)
     return end(index, work, user, excluded)
 

@@ -5,7 +5,7 @@ import math
 from numba import uint64
 
 from toprecs.state.index.arrays import TAIL, Index
-from toprecs.state.index.levels import LOVED
+from toprecs.state.index.levels import LOVED, level_of
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, inline_step, kernel, step
 from toprecs.state.kernels.rows import Rows, cells_of, write_cell
@@ -21,11 +21,15 @@ _LEAST_RECENCY = 1e-290  # Below it lie denormal numbers, which are slow.
 
 
 @kernel
-def write_visitor(box: Box, items: Array, levels: Array, ratings: Array, times: Array) -> None:
-    visitor = box.value.visitor
+def write_visitor(
+    index_box: Box, work_box: Box, items: Array, ratings: Array, times: Array
+) -> None:
+    rules, visitor = index_box.value.rules, work_box.value.visitor
     visitor.spans[0].length = len(items)
     for cell in range(len(items)):
-        write_cell(visitor, cell, items[cell], levels[cell], ratings[cell], times[cell])
+        write_cell(
+            visitor, cell, items[cell], level_of(rules, ratings[cell]), ratings[cell], times[cell]
+        )
 
 
 @inline_step
@@ -43,8 +47,7 @@ def set_closed(
     rows, row = _rows_of(index, work, user)
     if not repeats:
         for cell in cells_of(rows, row):
-            if not math.isnan(rows.facts[cell].rating):
-                work.candidates.closed[rows.links[cell].id] = closed
+            work.candidates.closed[rows.links[cell].id] = closed
 
 
 @inline_step
@@ -65,8 +68,6 @@ def _load(
     time, recency, next_recency = math.inf, 1.0, 1.0
     for cell in range(span.start + span.length - 1, span.start - 1, -1):
         link, fact = rows.links[uint64(cell)], rows.facts[uint64(cell)]
-        if math.isnan(fact.rating):
-            continue
         if fact.time < time:
             time, recency = fact.time, next_recency
         next_recency = next_recency * rules.decay if next_recency > _LEAST_RECENCY else 0.0

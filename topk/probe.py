@@ -229,6 +229,7 @@ def _queue_head(index: Index, work: Workspace, base: float, drift: float) -> int
         for at in range(4):
             bits |= two_bounds[uint64(block // 2 + at)]
         for slot in range(block, min(block + 8, members) if bits else block):
-            work.candidates.queue[uint64(count)] = pack(bounds[slot], index.head.members[slot])
-            count += bounds[slot] > 0
+            bound = bounds[uint64(slot)]
+            work.candidates.queue[uint64(count)] = pack(bound, index.head.members[uint64(slot)])
+            count += bound > 0
     return count

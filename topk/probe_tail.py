@@ -46,7 +46,7 @@ def _read_lists(index: Index, work: Workspace, need: float, top_weight: float) -
             expected = base
             for key in cuts[at : min(at + uncounted, heads)]:
                 expected += value_of(key)
-            raters = index.items[profile.items[position]].supporters
+            raters = index.items[profile.items[position]].likers
             if expected > need * min(_BASE_BEFORE_WALKING + _BASE_PER_RATER * raters, _MOST_BASE):
                 queue_raters(index, work, position)
                 work.effort[0].rows_read += 1

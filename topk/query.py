@@ -95,9 +95,9 @@ class Query:
         self.number = (
             VISITOR if is_visit or state.history.is_crawler(self.account) else self.account
         )
+        self.excluded = self._excluded() if login.exclude or self.repeats else NO_ITEMS
 
-    @cached_property
-    def excluded(self) -> Array:
+    def _excluded(self) -> Array:
         """The items that the login excludes; with `repeats`, the rated and disliked ones too."""
         state, exclude = self._state, self.login.exclude
         excluded = state.items.known(exclude) if exclude else NO_ITEMS
@@ -115,10 +115,10 @@ class Query:
         elif state.history.is_crawler(self.account):
             stored = state.history.profile(self.account)
         else:
-            stored = state.memory.profile(self.account, live=True)
+            stored = state.memory.profile(self.account)
         if not len(visit.item):
             return stored
-        counts = state.memory.index.raters.spans["length"]
+        counts = state.memory.rater_counts
         last = {item: row for row, item in enumerate(visit.item.tolist()) if counts[item]}
         if len(stored.item) and isinstance(self.login.profile, list):  # A rating outranks a click.
             for item in state.history.judged_by(self.account).tolist():

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toprecs.state.index.levels import levels
+from toprecs.state.index.levels import liking
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
@@ -102,9 +102,6 @@ class Search:
         size = self._search(space, query, count, algorithm, BY_COST)
         return _unpack_rows(space.hit_bytes[: size * HIT.itemsize])
 
-    def top_of_each(self, queries: list[Query], count: int) -> list[list[Row]]:
-        return [list(self.top_rows(query, count, "two-phase")) for query in queries]
-
     def effort(self) -> Effort:
         return Effort(*self._effort[0].item())
 
@@ -120,7 +117,7 @@ class Search:
     def eligible(self, query: Query, items: Array) -> Array:
         """Which items are candidates for this query, and rated by someone."""
         eligible = np.empty(len(items), np.bool_)
-        filters = query.allowed.mask, query.excluded, _repeats(query)
+        filters = query.allowed.mask, query.excluded, query.repeats
         which_are_open(*self._arguments(self._space(), query), *filters, items, eligible)
         return eligible
 
@@ -135,7 +132,7 @@ class Search:
         memory, few, space = self._state.memory, query.allowed.items, self._space()
         index, trending = memory.index, memory.trending
         closed = np.concatenate([query.excluded, taken]) if len(taken) else query.excluded
-        task = *self._arguments(space, query), query.allowed.mask, closed, _repeats(query), count
+        task = *self._arguments(space, query), query.allowed.mask, closed, query.repeats, count
         size = first_open(*task, trending.leaders(index))
         if size < count and not trending.is_whole:
             items = self._every_item() if few is None else few
@@ -168,7 +165,7 @@ class Search:
         score_each(*task, NO_ITEMS, True)
         pearson = self._state.memory.index.rules.pearson
         (two_phase_rating if pearson else two_phase_ranking)(*task, BY_COST)
-        levels(query.weights, self._state.scale, False)
+        liking(query.weights, self._state.scale)
         self.trending(query, 1, NO_ITEMS)
         self.eligible(query, NO_ITEMS)
 
@@ -178,7 +175,7 @@ class Search:
         index, (mask, few) = self._state.memory.index, query.allowed
         if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
             return 0
-        filters = mask, query.excluded, _repeats(query)
+        filters = mask, query.excluded, query.repeats
         task = *self._arguments(space, query), query.mode, count, *filters
         self._effort = space.work.effort
         if algorithm != "two-phase":
@@ -211,8 +208,7 @@ class Search:
         memory = self._state.memory
         if query.number == VISITOR:
             rows = query.rows
-            level = levels(rows.rating, self._state.scale, memory.index.rules.pearson)
-            write_visitor(space.box, rows.item, level, rows.rating, rows.time)
+            write_visitor(memory.box, space.box, rows.item, rows.rating, rows.time)
         return memory.box, space.box, query.number
 
     def _space(self) -> _ThreadSpace:
@@ -226,8 +222,3 @@ class Search:
             space.work.hits.hidden[list(catalogue.hidden)] = True
             space.catalogue_version = catalogue.version
         return space
-
-
-def _repeats(query: Query) -> bool:
-    """No item is similar to itself."""
-    return query.repeats and query.mode == RECOMMEND

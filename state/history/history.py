@@ -25,7 +25,7 @@ from toprecs.state.history.facts import (
 from toprecs.state.history.resolve import list_facts, rehash, report_changes, resolve_changes
 from toprecs.state.ids import Ids, grown
 from toprecs.state.index.build import Columns
-from toprecs.state.index.levels import LOVED, levels
+from toprecs.state.index.levels import LOVED, liked_levels
 from toprecs.state.kernels.intrinsics import boxed
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.stream.actions import Actions
@@ -96,7 +96,7 @@ class History:
         self.reserve(count + int(with_both))
         self.counts["facts"] = _write_facts(
             self.table.facts, self.counts["facts"], self.table.meanings, order,
-            senders[rows.user], owners[rows.user], item, rating, levels(rating, self._scale, False),
+            senders[rows.user], owners[rows.user], item, rating, liked_levels(rating, self._scale),
             time, arrived, action, session, quantity,
         )  # fmt: skip
 

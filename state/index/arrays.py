@@ -32,7 +32,7 @@ ITEM = np.dtype(
         # What a login reads comes first, to share a cache line.
         ("norm", np.float64),  # a cosine is the pair's dot product times both items' norms
         ("trend_factor", np.float32),  # as of the last sweep's `unit` and `ratio`
-        ("supporters", np.int32),  # raters whose level is above 0
+        ("likers", np.int32),  # raters whose level is above 0; under `rating`, all
         ("liking", np.int64),  # summed over its ratings, in twelfths
         ("heat", np.int64),  # in fixed point against the start of `epoch`
         ("epoch", np.int64),  # that of its newest like
@@ -48,13 +48,12 @@ TOTALS = np.dtype(
     [
         ("items", np.int64),
         ("ratings", np.int64),
-        ("tombstones", np.int64),
         ("rating_sum", np.int64),
-        ("supported", np.int64),  # items with supporters
+        ("liked_items", np.int64),  # items with likers
         ("newest", np.float64),  # the time of the newest rating
         ("newest_removed", np.int64),
         ("members", np.int64),  # head slots in use
-        ("weakest", np.int64),  # supporters of the weakest head item, when last looked for
+        ("weakest", np.int64),  # likers of the weakest head item, when last looked for
         # The clock (clock.py).
         ("likes", np.int64),  # ratings with any liking
         ("held_times", np.int64),
@@ -103,20 +102,23 @@ class Head(NamedTuple):
 class Changes(NamedTuple):
     """One slot's changed pairs, in columns of 32 bits so that loops over them vectorise."""
 
-    others: Array
+    partners: Array  # the other slots
+    levels: Array  # the user's, for those
     olds: Array
     news: Array
     norms: Array  # the other slot's, frozen
     floors: Array  # of the other slot's list
     flags: Array
+    places: Array  # of the pairs that have one flag
 
 
 class Scratch(NamedTuple):
     """Working space. `sums` and `levels` are all zero between uses."""
 
     sums: Array  # by item: one pair sum, or six
-    touched: Array
-    keys: Array
+    touched: Array  # the items that have sums
+    row_entries: Array  # by slot: a whole row, as list entries
+    entries: Array  # those that a list is being made from
     moves: Array
     changes: Changes
     levels: Array  # by user
@@ -126,8 +128,8 @@ class Index(NamedTuple):
     """Everything that kernels read."""
 
     rules: Rules
-    profiles: Rows  # by user, oldest first; an unrate stays as a NaN rating at level 0
-    raters: Rows  # by item, in any order; live ratings only
+    profiles: Rows  # by user, oldest first
+    raters: Rows  # by item, in any order
     items: Array
     totals: Array  # one record
     exceeding: Array  # the share of similarities above each of `EDGES`

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from numba import int32, uint32, uint64
 
 from toprecs.state.ids import Spellings
 from toprecs.state.index.arrays import (
@@ -22,38 +21,28 @@ from toprecs.state.index.arrays import (
     Scratch,
 )
 from toprecs.state.index.clock import TIMES
+from toprecs.state.index.head import refill_head_list, refill_tail_list, set_corrections, tail_norm
 from toprecs.state.index.heat import refresh_heat
-from toprecs.state.index.levels import levels
+from toprecs.state.index.levels import level_of
 from toprecs.state.index.lists import MOVE, empty_lists
-from toprecs.state.index.similarity import (
-    MOMENTS,
-    add_moments,
-    clear_row,
-    pair_of,
-    pair_value,
-    walk_row,
-)
+from toprecs.state.index.similarity import MOMENTS, clear_row, walk_row
+from toprecs.state.index.table import head_levels, mirror, sum_pairs
 from toprecs.state.index.update import ERASED, tally
-from toprecs.state.index.upkeep import (
-    correlation_norm,
-    measure,
-    refill_head_list,
-    refill_tail_list,
-    set_corrections,
-    tail_norm,
-)
+from toprecs.state.index.upkeep import correlation_norm, measure
 from toprecs.state.kernels.intrinsics import Box, boxed
-from toprecs.state.kernels.jit import Array, kernel
-from toprecs.state.kernels.rows import Rows, allocate, cells_of, copy_cell, write_cell
+from toprecs.state.kernels.jit import Array, kernel, step
+from toprecs.state.kernels.rows import Rows, allocate, cells_of, write_cell
 from toprecs.stream.progress import progress
 
-LIST_DEPTH = 512  # at most
+# Deeper lists cost more to keep, and save reading whole rows, which cost more in a wider head.
+LIST_DEPTH, _LEAST_DEPTH, _SLOTS_PER_ENTRY = 512, 192, 20
+_LEAST_DESERVED = 1024  # slots
 _CELLS_PER_RATING = 64  # Keeps the table in proportion to the data, however large the budget.
 _BLOCK = 64  # slots that a thread takes at a time
 
 
 class Columns(NamedTuple):
-    """Ratings by user and item number, in order of arrival."""
+    """Ratings by user and item number, with no pair twice. A rating may be `ERASED`."""
 
     user: Array
     item: Array
@@ -61,40 +50,31 @@ class Columns(NamedTuple):
     time: Array
 
 
-class Triangle(NamedTuple):
-    """User u's head ratings as `slot << 32 | level`, from `starts[u]` on, in rising order."""
-
-    starts: Array
-    cells: Array
-
-
 def head_capacity(rules: Rules, budget: int, items: int, ratings: int) -> int:
     """How many slots the budget allows and the data deserves."""
     per_pair, per_slot = 4 + 4 * MOMENTS * rules.pearson, 12 * LIST_DEPTH
     affordable = (math.sqrt(per_slot**2 + 4 * per_pair * budget) - per_slot) / (2 * per_pair)
-    deserved = max(math.sqrt(_CELLS_PER_RATING * ratings), 1024)
-    return int(min(affordable, deserved, items * 1.1 + 64))
+    deserved = max(math.sqrt(_CELLS_PER_RATING * ratings), _LEAST_DESERVED)
+    with_room_to_grow = items * 1.1 + 64
+    return int(min(affordable, deserved, with_room_to_grow))
 
 
 def scratch_for(rules: Rules, users: int, items: int) -> Scratch:
     sums = np.zeros((items, MOMENTS if rules.pearson else 1), np.int64)
-    touched, keys = np.zeros(items + 1, np.uint32), np.zeros(items + 1, np.int64)
-    others, olds, news, scales, floors, flags = np.zeros((6, items), np.int32)
-    changes = Changes(others, olds, news, scales.view(np.float32), floors, flags)
-    moves = np.zeros(2 * items, MOVE)
-    return Scratch(sums, touched, keys, moves, changes, np.zeros(users, np.int32))
+    touched, entries = np.zeros(items + 1, np.uint32), np.zeros(items + 1, np.int64)
+    changes = Changes(*np.zeros((len(Changes._fields), items + 1), np.int32))
+    changes = changes._replace(norms=changes.norms.view(np.float32))
+    row_entries, moves = np.zeros(items, np.int32), np.zeros(2 * items, MOVE)
+    return Scratch(sums, touched, row_entries, entries, moves, changes, np.zeros(users, np.int32))
 
 
 def build_rows(rules: Rules, columns: Columns, users: int, items: int) -> tuple[Rows, Rows]:
-    """Profiles and raters, with only the latest of a user's rows for an item."""
-    profiles = allocate(np.bincount(columns.user, minlength=users))
-    raters = allocate(np.bincount(columns.item, minlength=items))
-    order = np.argsort(columns.time, kind="stable")
-    scale = rules.low, rules.high
-    for start in range(0, len(order), 2**16):
-        user, item, rating, time = (column[order[start : start + 2**16]] for column in columns)
-        _append_rows(profiles, user, item, levels(rating, scale, rules.pearson), rating, time)
-    _keep_latest(profiles, raters, np.zeros(items, np.int64))
+    """Profiles and raters."""
+    profile_lengths, rater_counts = np.zeros(users, np.int64), np.zeros(items, np.int64)
+    in_order = _count_rows(columns, profile_lengths, rater_counts)
+    profiles, raters = allocate(profile_lengths), allocate(rater_counts)
+    order = np.zeros(0, np.intp) if in_order else np.argsort(columns.time, kind="stable")
+    _fill_rows(rules, columns, order, profiles, raters)
     return profiles, raters
 
 
@@ -103,8 +83,7 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     users, items = len(profiles.spans), len(raters.spans)
     lengths = raters.spans["length"]
     capacity = head_capacity(rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()))
-    # Deeper lists cost more to keep, and save reading whole rows, which cost more in a wider head.
-    depth = min(max(capacity // 20, 192), LIST_DEPTH)
+    depth = min(max(capacity // _SLOTS_PER_ENTRY, _LEAST_DEPTH), LIST_DEPTH)
     head = Head(
         slots=np.full(items, TAIL, np.int32),
         frozen_norms=np.ones(items, np.float32),
@@ -118,7 +97,6 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     )
     records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
     totals["items"] = items
-    totals["tombstones"] = profiles.spans["unrates"].sum()
     scratch = scratch_for(rules, users, items)
     exceeding, times = np.zeros(len(EDGES)), np.zeros(TIMES)
     index = Index(rules, profiles, raters, records, totals, exceeding, times, head, scratch, ids)
@@ -126,16 +104,14 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     _measure_items(box)
 
     # The most rated first, so that the pairs which logins read most share cache lines.
-    count = min(capacity, int(totals["supported"][0]))
-    members = np.argsort(-records["supporters"], kind="stable")[:count]
+    count = min(capacity, int(totals["liked_items"][0]))
+    members = np.argsort(-records["likers"], kind="stable")[:count]
     head.members[:count], head.slots[members], totals["members"] = members, np.arange(count), count
     if count:
-        starts = profiles.spans["start"].copy()
-        triangle = Triangle(starts, np.zeros(int(profiles.end[0]), np.int64))
-        _fill_triangle(box, triangle, starts.copy())
-        _in_parallel("pairs", count, lambda *slots: _sum_pairs(box, triangle, *slots))
-        _in_parallel("pairs", count, lambda *slots: _mirror(head.pair_values, *slots))
-        _scale_head(box)
+        levels = head_levels(index, box)
+        _in_parallel("pairs", count, lambda *slots: sum_pairs(box, levels, *slots))
+        _in_parallel("pairs", count, lambda *slots: mirror(head.pair_values, *slots))
+        _freeze_head_norms(box)
         _in_parallel(
             "neighbours",
             count,
@@ -154,37 +130,44 @@ def _in_parallel(task: str, slots: int, work: Callable[[int, int], None]) -> Non
 
 
 @kernel
-def _append_rows(
-    profiles: Rows, users: Array, items: Array, levels: Array, ratings: Array, times: Array
-) -> None:
-    for row in range(len(users)):
-        span = profiles.spans[users[row]]
-        cell = span.start + span.length
-        write_cell(profiles, cell, items[row], levels[row], ratings[row], times[row])
-        span.length += 1
+def _count_rows(columns: Columns, profile_lengths: Array, rater_counts: Array) -> bool:
+    """Also says whether each user's rows are in time order."""
+    latest, in_order = np.zeros(len(profile_lengths)), True
+    for row in range(len(columns.user)):
+        user, time = columns.user[row], columns.time[row]
+        profile_lengths[user] += 1
+        rater_counts[columns.item[row]] += 1
+        in_order &= time >= latest[user]
+        latest[user] = time
+    return in_order
 
 
 @kernel
-def _keep_latest(profiles: Rows, raters: Rows, latest: Array) -> None:
+def _fill_rows(rules: Rules, columns: Columns, order: Array, profiles: Rows, raters: Rows) -> None:
+    _fill_profiles(rules, columns, order, profiles)
+    _fill_raters(profiles, raters)
+
+
+@step
+def _fill_profiles(rules: Rules, columns: Columns, order: Array, profiles: Rows) -> None:
+    """An empty `order` takes the rows as they come."""
+    for at in range(len(columns.user)):
+        row = order[at] if len(order) else at
+        span, rating = profiles.spans[columns.user[row]], columns.rating[row]
+        cell, level = span.start + span.length, level_of(rules, rating)
+        write_cell(profiles, cell, columns.item[row], level, rating, columns.time[row])
+        span.length += rating != ERASED
+
+
+@step
+def _fill_raters(profiles: Rows, raters: Rows) -> None:
+    """In the users' order, so that a walk over an item's raters reads memory in one direction."""
     for user in range(len(profiles.spans)):
-        span = profiles.spans[user]
-        start, stop = span.start, span.start + span.length
-        for cell in range(start, stop):
-            latest[profiles.links[cell].id] = cell
-        span.length = 0
-        for cell in range(start, stop):
-            link, fact = profiles.links[cell], profiles.facts[cell]
-            if latest[link.id] == cell and fact.rating != ERASED:
-                if math.isnan(fact.rating):
-                    span.unrates += 1
-                else:
-                    rated = raters.spans[link.id]
-                    write_cell(
-                        raters, rated.start + rated.length, user, link.level, fact.rating, fact.time
-                    )
-                    rated.length += 1
-                copy_cell(profiles, cell, start + span.length)
-                span.length += 1
+        for source in cells_of(profiles, user):
+            link, fact = profiles.links[source], profiles.facts[source]
+            span = raters.spans[link.id]
+            write_cell(raters, span.start + span.length, user, link.level, fact.rating, fact.time)
+            span.length += 1
 
 
 @kernel
@@ -206,47 +189,7 @@ def _measure_items(box: Box) -> None:
 
 
 @kernel
-def _fill_triangle(box: Box, triangle: Triangle, ends: Array) -> None:
-    index = box.value
-    for slot in range(index.totals[0].members):
-        for cell in cells_of(index.raters, index.head.members[slot]):
-            rater = index.raters.links[cell]
-            if rater.level:
-                triangle.cells[ends[rater.id]] = slot << 32 | rater.level
-                ends[rater.id] += 1
-
-
-@kernel
-def _sum_pairs(box: Box, triangle: Triangle, start: int, stop: int) -> None:
-    """Fill these slots' rows, up to the diagonal."""
-    index = box.value
-    head, cells = index.head, triangle.cells
-    for slot in range(start, stop):
-        row, first_pair = head.pair_values[slot], pair_of(slot, 0)
-        for cell in cells_of(index.raters, head.members[slot]):
-            rater = index.raters.links[cell]
-            level, at = rater.level, uint64(triangle.starts[rater.id])
-            # The rater's cell for this very slot ends the loop.
-            while level and cells[at] < slot << 32:
-                other, other_level = uint32(cells[at] >> 32), int32(cells[at])
-                if index.rules.pearson:
-                    add_moments(head.moments, first_pair + other, level, other_level, 1)
-                else:
-                    row[other] += level * other_level
-                at += uint64(1)
-        for lower in range(slot if index.rules.pearson else 0):
-            row[lower] = pair_value(index.rules, head.moments, first_pair + lower)
-
-
-@kernel
-def _mirror(pair_values: Array, start: int, stop: int) -> None:
-    for other in range(stop):
-        for slot in range(max(start, other + 1), stop):
-            pair_values[other, slot] = pair_values[slot, other]
-
-
-@kernel
-def _scale_head(box: Box) -> None:
+def _freeze_head_norms(box: Box) -> None:
     index = box.value
     head, members = index.head, index.totals[0].members
     for slot in range(members):
@@ -255,7 +198,7 @@ def _scale_head(box: Box) -> None:
         head.frozen_norms[head.members[slot]] = (
             correlation_norm(head, index.items, members, slot) if pearson else item.norm
         )
-        item.frozen_at = item.supporters
+        item.frozen_at = item.likers
         set_corrections(head, slot, item)
 
 
@@ -264,8 +207,8 @@ def _fill_lists(box: Box, scratch: Scratch, start: int, stop: int) -> None:
     index = box.value
     head, totals, pearson = index.head, index.totals[0], index.rules.pearson
     for slot in range(start, stop):
-        refill_head_list(head, totals.members, slot, scratch.keys)
-        if totals.supported > totals.members and not pearson:
+        refill_head_list(head, totals.members, slot, max(slot - 1, start), scratch)
+        if totals.liked_items > totals.members and not pearson:
             touched = walk_row(pearson, index.profiles, index.raters, scratch, head.members[slot])
             refill_tail_list(head, slot, scratch, touched)
             clear_row(scratch, touched)

@@ -27,7 +27,7 @@ class Distribution:
     def _estimate(self, index: Index) -> None:
         head, size = index.head, int(index.totals["members"][0])
         members = head.members[:size]
-        popularity = np.cumsum(index.items["supporters"][members])
+        popularity = np.cumsum(index.items["likers"][members])
         if size < 2 or not popularity[-1]:
             return
         quantiles = (np.arange(_SAMPLED_ROWS) + 0.5) / _SAMPLED_ROWS

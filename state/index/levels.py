@@ -16,7 +16,7 @@ _FIXED_POINT_STEPS = 100_000
 
 @inline_step
 def liked_level(rating: float, low: float, high: float) -> int:
-    """0 up to two fifths of the scale, and for an unrate; then rising to `LOVED` at its top."""
+    """0 up to two fifths of the scale; then rising to `LOVED` at its top."""
     share = (min(rating, high) - low) / (high - low)
     return int(np.rint((share - 0.4) / 0.6 * LOVED)) if rating > low and share > 0.4 else 0
 
@@ -29,23 +29,29 @@ def liking_in(rules: Rules, rows: Rows, cell: int) -> int:
     return int(rows.links[cell].level)
 
 
+@inline_step
+def level_of(rules: Rules, rating: float) -> int:
+    """What a rating adds to its pairs with; 0 for nothing. Under `rating` it is fixed point."""
+    if not rules.pearson:
+        return liked_level(rating, rules.low, rules.high)
+    unit = 10.0 ** math.floor(math.log10(_FIXED_POINT_STEPS / (rules.high - rules.low)))
+    steps = (min(rating, rules.high) - rules.low) * unit
+    return int(np.rint(steps)) + 1 if rating >= rules.low else 0
+
+
 @kernel
-def _fill(ratings: Array, low: float, high: float, pearson: bool, levels: Array) -> None:
-    unit = 10.0 ** math.floor(math.log10(_FIXED_POINT_STEPS / (high - low)))
+def _fill(ratings: Array, low: float, high: float, levels: Array) -> None:
     for row, rating in enumerate(ratings):
-        if pearson:
-            levels[row] = np.rint((min(rating, high) - low) * unit) + 1 if rating >= low else 0
-        else:
-            levels[row] = liked_level(rating, low, high)
+        levels[row] = liked_level(rating, low, high)
 
 
-def levels(ratings: Array, scale: Scale, pearson: bool) -> Array:
-    """Each rating's level; 0 where it adds nothing to a pair. Under `rating` it is fixed point."""
+def liked_levels(ratings: Array, scale: Scale) -> Array:
+    """Each rating's liking, in twelfths."""
     result = np.empty(len(ratings), np.int32)
-    _fill(np.ascontiguousarray(ratings, float), float(scale[0]), float(scale[1]), pearson, result)
+    _fill(np.ascontiguousarray(ratings, float), float(scale[0]), float(scale[1]), result)
     return result
 
 
 def liking(ratings: Array, scale: Scale) -> Array:
     """Each rating's weight, from 0 to 1."""
-    return levels(ratings, scale, False) / LOVED
+    return liked_levels(ratings, scale) / LOVED

@@ -1,9 +1,10 @@
 """Neighbour lists: bounded priority lists of upper bounds on similarity."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import float32, int32, int64, uint32, uint64
+from numba.extending import intrinsic
 
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
 from toprecs.state.kernels.selection import partition, sort_descending
@@ -13,6 +14,7 @@ from toprecs.state.kernels.selection import partition, sort_descending
 _GRID = (1 << 19) - 1
 GRID_STEP = 1 + 1 / 16  # the most that a bound overstates
 ENTRIES_PER_LINE = 16  # of the cache, in a list of 32 bits
+_SEARCHES = 32  # that run in lockstep
 
 EXTENT = np.dtype([("floor", np.int64), ("length", np.int64)])
 MOVE = np.dtype([(field, np.int64) for field in ("row", "old", "new", "place", "span")])
@@ -30,15 +32,17 @@ def empty_lists(lists: int, depth: int, entry_type: type) -> Lists:
     return Lists(np.zeros((lists, depth), entry_type), np.zeros(lists, EXTENT))
 
 
-@inline_step
-def _shift(lists: Lists) -> int:
-    return 8 * (lists.entries.itemsize - 4)
+@intrinsic  # type: ignore[untyped-decorator]
+def _shift(typing: Any, lists: Any) -> Any:
+    """How far left an entry holds its bound. Unlike `itemsize`, it is known while compiling."""
+    bits = lists.types[0].dtype.bitwidth - 32
+    return int64(lists), lambda context, *_: context.get_constant(int64, bits)
 
 
 @inline_step
-def entry_of(lists: Lists, strength: int, scale: float, neighbour: int) -> int:
+def entry_of(lists: Lists, value: int, norm: float, neighbour: int) -> int:
     """A pair's place in a list: the bits of its bound, then the neighbour. 0 for no similarity."""
-    bits = np.float32(float32(strength) * float32(scale)).view(np.int32)
+    bits = np.float32(float32(value) * float32(norm)).view(np.int32)
     bound = (int64(bits) + _GRID) & ~_GRID
     return (bound << _shift(lists)) | neighbour if bound else 0
 
@@ -60,21 +64,21 @@ def on_grid(threshold: float) -> float:
 
 
 @inline_step
-def changes_list(old: int, new: int, scale: float, floor: int) -> bool:
+def changes_list(old: int, new: int, norm: float, floor: int) -> bool:
     """For lists of 32 bits, a test that vectorises. If it fails, there is no move to queue."""
-    before = int32((np.float32(float32(old) * scale).view(np.int32) + _GRID) | _GRID)
-    after = int32((np.float32(float32(new) * scale).view(np.int32) + _GRID) | _GRID)
+    before = int32((np.float32(float32(old) * norm).view(np.int32) + _GRID) | _GRID)
+    after = int32((np.float32(float32(new) * norm).view(np.int32) + _GRID) | _GRID)
     return bool((before != after) & (max(before, after) > int32(floor)))
 
 
 @inline_step
 def queue_move(
     lists: Lists, moves: Array, count: int, row: int, neighbour: int,
-    pair_values: tuple[int, int], scales: tuple[float, float],
+    values: tuple[int, int], norms: tuple[float, float],
 ) -> int:  # fmt: skip
-    """Note a pair's change from old to new, if its list will feel it. Returns the new count."""
-    old = entry_of(lists, pair_values[0], scales[0], neighbour)
-    new = entry_of(lists, pair_values[1], scales[1], neighbour)
+    """Queue a pair's change from old to new, if its list must change. Returns the new count."""
+    old = entry_of(lists, values[0], norms[0], neighbour)
+    new = entry_of(lists, values[1], norms[1], neighbour)
     extent = lists.extents[row]
     if (old != new) & (max(old, new) > extent.floor):
         move = moves[uint64(count)]
@@ -86,13 +90,13 @@ def queue_move(
 
 @step
 def apply_moves(lists: Lists, moves: Array, count: int) -> None:
-    """Make the noted changes.
+    """Make the queued moves.
 
     Their binary searches advance in lockstep, so that the cache misses overlap.
     """
     entries, depth = lists.entries, lists.entries.shape[1]
-    for first in range(0, count, 32):
-        group, width = moves[first : min(first + 32, count)], depth
+    for first in range(0, count, _SEARCHES):
+        group, width = moves[first : min(first + _SEARCHES, count)], depth
         while width > 1:
             width = (width + 1) >> 1
             for at in range(len(group)):
@@ -138,16 +142,17 @@ def _move(entries: Array, extent: Record, old: int, new: int, near: int) -> None
 
 
 @step
-def refill(lists: Lists, row: int, keys: Array, count: int) -> None:
-    """Make a list anew from all of its item's entries, which `keys` holds in any order."""
+def refill(lists: Lists, row: int, entries: Array, count: int) -> None:
+    """Make a list anew from all of its item's entries, given in any order; low ones may be left out
+    if more than it can hold remain."""
     depth = lists.entries.shape[1]
-    partition(keys, 0, count, depth)
+    partition(entries, 0, count, depth)
     size = min(count, depth)
-    sort_descending(keys, size)
+    sort_descending(entries, size)
     for place in range(size):
-        lists.entries[row, place] = keys[place]
+        lists.entries[row, place] = entries[place]
     lists.extents[row].length = size
-    lists.extents[row].floor = keys[depth] if count > depth else 0
+    lists.extents[row].floor = entries[depth] if count > depth else 0
 
 
 @inline_step

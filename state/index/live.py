@@ -1,6 +1,5 @@
 """The index, kept in step with the ratings: row by row, or by a rebuild where that is cheaper."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -10,15 +9,17 @@ from toprecs.state.ids import Ids, SpelledIds, grown
 from toprecs.state.index.arrays import TAIL, Index, Rules
 from toprecs.state.index.build import Columns, build_index, build_rows, head_capacity, scratch_for
 from toprecs.state.index.histogram import Distribution
-from toprecs.state.index.levels import levels
 from toprecs.state.index.trending import Trending
-from toprecs.state.index.update import apply_rows
+from toprecs.state.index.update import ERASED, apply_rows
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.kernels.rows import Rows, cells_of, with_room
 
 NO_ROWS = Columns(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
-_SMALL_BATCH = 2000
+_SMALL_BATCH = 2000  # rows, never worth a rebuild
+_OUTGROWN = 1.25  # times the head's capacity
+_ROWS_AT_A_TIME = 2**20
+_ONE_ROW = np.zeros(1, np.intp)
 
 
 def joined(parts: list[Columns]) -> Columns:
@@ -38,26 +39,22 @@ class Memory:
         self._build(*build_rows(rules, rows, len(users), len(items)))
 
     def apply(self, rows: Columns) -> None:
-        """Apply rows whose ids are numbered already."""
+        """Set or erase each row's pair. Their ids are numbered already."""
         if self._is_cheaper_to_rebuild(rows):
-            held = joined(list(self.all_rows()))
-            pairs = (part.user.astype(np.int64) << 32 | part.item for part in (held, rows))
-            kept = ~np.isin(*pairs)
-            rows = joined([Columns(*(column[kept] for column in held)), rows])
+            if self.totals["ratings"]:
+                self.cover_new_ids()
+                _mark_erased(self.box, rows.user, rows.item)
+                rows = joined([*self.all_rows(), rows])
             del self.index, self.box
             self._build(*build_rows(self._rules, rows, len(self._users), len(self._items)))
             return
         self.cover_new_ids()
-        rules, done = self._rules, 0
-        if len(rows.item) > 1:
-            # Neighbouring slots share cache lines. Only the order within one item matters.
-            order = np.argsort(self.index.head.slots[rows.item], kind="stable")
-            rows = Columns(*(column[order] for column in rows))
-        user, item, rating, time = rows
-        level = levels(rating, (rules.low, rules.high), rules.pearson)
-        while (done := apply_rows(self.box, user, item, level, rating, time, done)) < len(user):
-            profiles = with_room(self.index.profiles, user[done])
-            raters = with_room(self.index.raters, item[done])
+        user, item, done = rows.user, rows.item, 0
+        # Neighbouring slots share cache lines.
+        order = _ONE_ROW if len(item) == 1 else self.index.head.slots[item].argsort(kind="stable")
+        while (done := apply_rows(self.box, *rows, order, done)) < len(order):
+            profiles = with_room(self.index.profiles, user[order[done]])
+            raters = with_room(self.index.raters, item[order[done]])
             self._hold(self.index._replace(profiles=profiles, raters=raters))
         if self._has_outgrown_head():
             profiles, raters = self.index.profiles, self.index.raters
@@ -75,12 +72,12 @@ class Memory:
             scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
             index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
         if items > len(index.items):
-            slots, scales = grown(index.head.slots, items), grown(index.head.frozen_norms, items)
-            slots[len(index.items) :], scales[len(index.items) :] = TAIL, 1
+            slots, norms = grown(index.head.slots, items), grown(index.head.frozen_norms, items)
+            slots[len(index.items) :], norms[len(index.items) :] = TAIL, 1
             index = index._replace(
                 raters=index.raters._replace(spans=grown(index.raters.spans, items)),
                 items=grown(index.items, items),
-                head=index.head._replace(slots=slots, frozen_norms=scales),
+                head=index.head._replace(slots=slots, frozen_norms=norms),
                 scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
             )
         if index.spellings is not self._items.spellings:
@@ -89,29 +86,30 @@ class Memory:
         if index is not self.index:
             self._hold(index)
 
-    def profile(self, user: int, *, live: bool) -> Columns:
-        """A user's rows, oldest first; unless `live`, with their unrates."""
-        if user >= len(self.index.profiles.spans):
+    def profile(self, user: int) -> Columns:
+        """A user's rows, oldest first."""
+        if user >= len(self._profile_lengths):
             return NO_ROWS
-        return self._rows(user, user + 1, live)
+        return self._rows(user, user + 1, self._profile_lengths[user])
 
-    def all_rows(self, *, live: bool = False) -> Iterator[Columns]:
+    def all_rows(self) -> Iterator[Columns]:
         """Every profile, about a million rows at a time."""
-        ends = np.cumsum(self.index.profiles.spans["length"])
-        bounds = np.searchsorted(ends, np.arange(2**20, ends[-1] if len(ends) else 0, 2**20))
-        for start, stop in pairwise([0, *bounds.tolist(), len(ends)]):
-            yield self._rows(start, stop, live)
+        ends = np.append(0, np.cumsum(self._profile_lengths))
+        bounds = np.searchsorted(ends[1:], np.arange(_ROWS_AT_A_TIME, ends[-1], _ROWS_AT_A_TIME))
+        for start, stop in pairwise([0, *bounds.tolist(), len(ends) - 1]):
+            yield self._rows(start, stop, ends[stop] - ends[start])
 
-    def live_counts(self) -> Array:
-        """How many ratings each user has."""
-        spans = self.index.profiles.spans
-        counts: Array = spans["length"] - spans["unrates"]
+    @property
+    def rater_counts(self) -> Array:
+        """By item. It is a view, and may be longer than there are items."""
+        counts: Array = self.index.raters.spans["length"]
         return counts
 
     def warm_up(self) -> None:
         """Compile the update, and the build of a head, which an empty store has not needed yet."""
         self.apply(NO_ROWS)
-        self._rows(0, 0, True)
+        self._rows(0, 0, 0)
+        _mark_erased(self.box, NO_ROWS.user, NO_ROWS.item)
         first = np.zeros(1, np.int32)
         one = Columns(first, first, np.array([self._rules.high]), np.zeros(1))
         build_index(self._rules, *build_rows(self._rules, one, 1, 1), self._items.spellings, 2**20)
@@ -129,11 +127,10 @@ class Memory:
         )
         return int(cells + sum(array.nbytes for array in arrays))
 
-    def _rows(self, start: int, stop: int, live: bool) -> Columns:
+    def _rows(self, start: int, stop: int, size: int) -> Columns:
         # Made here, since numba takes microseconds to hand back each array of its own.
-        size = _count_rows(self.box, start, stop, live)
         rows = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size), np.empty(size)
-        _copy_profiles(self.box, start, stop, live, *rows)
+        _copy_profiles(self.box, start, stop, *rows)
         return Columns(*rows)
 
     def _build(self, profiles: Rows, raters: Rows) -> None:
@@ -143,13 +140,14 @@ class Memory:
 
     def _hold(self, index: Index) -> None:
         self.index, self.box, self.totals = index, boxed(index), index.totals[0]
+        self._profile_lengths = index.profiles.spans["length"]
 
     def _is_cheaper_to_rebuild(self, rows: Columns) -> bool:
-        if len(rows.user) <= _SMALL_BATCH:
-            return False
-        arriving = np.bincount(rows.user, minlength=len(self.index.profiles.spans)).astype(float)
+        if len(rows.user) <= _SMALL_BATCH or not self.totals["ratings"]:
+            return len(rows.user) > _SMALL_BATCH
+        arriving = np.bincount(rows.user, minlength=len(self._profile_lengths)).astype(float)
         held = np.zeros(len(arriving))
-        held[: len(self.index.profiles.spans)] = self.index.profiles.spans["length"]
+        held[: len(self._profile_lengths)] = self._profile_lengths
         after = held + arriving
         # Both in rough nanoseconds, as measured.
         one_by_one = 500 * len(rows.user) + 15 * arriving @ (held + arriving / 2)
@@ -160,28 +158,34 @@ class Memory:
         capacity, totals = len(self.index.head.members), self.totals
         if totals["members"] < capacity:
             return False
-        wanted = head_capacity(self._rules, self._budget, totals["supported"], totals["ratings"])
-        return wanted > 1.25 * capacity
+        wanted = head_capacity(self._rules, self._budget, totals["liked_items"], totals["ratings"])
+        return wanted > _OUTGROWN * capacity
 
 
 @kernel
-def _count_rows(box: Box, start: int, stop: int, live: bool) -> int:
-    spans, size = box.value.profiles.spans, 0
-    for user in range(start, stop):
-        size += spans[user].length - live * spans[user].unrates
-    return size
+def _mark_erased(box: Box, users: Array, items: Array) -> None:
+    """Give these pairs the rating `ERASED` in the profiles. Only a rebuild may follow."""
+    profiles = box.value.profiles
+    last_row, previous_row = np.full(len(profiles.spans), -1), np.empty(len(users), np.int64)
+    for row, user in enumerate(users):
+        previous_row[row], last_row[user] = last_row[user], row
+    marked_by = np.full(len(box.value.items), -1)
+    for user in range(len(profiles.spans)):
+        row = last_row[user]
+        while row >= 0:
+            marked_by[items[row]], row = user, previous_row[row]
+        for cell in cells_of(profiles, user):
+            if marked_by[profiles.links[cell].id] == user:
+                profiles.facts[cell].rating = ERASED
 
 
 @kernel
 def _copy_profiles(
-    box: Box, start: int, stop: int, live: bool,
-    users: Array, items: Array, ratings: Array, times: Array,
-) -> None:  # fmt: skip
+    box: Box, start: int, stop: int, users: Array, items: Array, ratings: Array, times: Array
+) -> None:
     profiles, row = box.value.profiles, 0
     for user in range(start, stop):
         for cell in cells_of(profiles, user):
-            fact = profiles.facts[cell]
-            if not (live and math.isnan(fact.rating)):
-                users[row], items[row] = user, profiles.links[cell].id
-                ratings[row], times[row] = fact.rating, fact.time
-                row += 1
+            users[row], items[row] = user, profiles.links[cell].id
+            ratings[row], times[row] = profiles.facts[cell].rating, profiles.facts[cell].time
+            row += 1

@@ -3,14 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64, uint64
+from numba import uint64
 
 from toprecs.state.ids import grown
 from toprecs.state.kernels.jit import Array, inline_step, step
 
-SPAN = np.dtype(
-    [("start", np.int64), ("length", np.int32), ("capacity", np.int32), ("unrates", np.int64)]
-)
+SPAN = np.dtype([("start", np.int64), ("length", np.int32), ("capacity", np.int32)])
 LINK = np.dtype([("id", np.uint32), ("level", np.int32)])
 LINKS_PER_LINE = 64 // LINK.itemsize  # of the cache
 FACT = np.dtype([("time", np.float64), ("rating", np.float64)])
@@ -64,10 +62,11 @@ def write_cell(rows: Rows, cell: int, number: int, level: int, rating: float, ti
 
 @step
 def find(rows: Rows, row: int, number: int) -> int:
-    """The row's cell that links to `number`, or -1."""
-    for cell in cells_of(rows, row):
-        if rows.links[cell].id == number:
-            return int64(cell)  # type: ignore[no-any-return]
+    """The row's cell that links to `number`, or -1. A recent one is found soonest."""
+    span = rows.spans[row]
+    for cell in range(span.start + span.length - 1, span.start - 1, -1):
+        if rows.links[uint64(cell)].id == number:
+            return cell
     return -1
 
 

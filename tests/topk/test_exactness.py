@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from oracle import Oracle
 
@@ -177,3 +178,14 @@ def test_trending_stays_exact_beyond_its_leaders():
                 assert [hit.item for hit in rec.recommend("stranger", k=k)] == hottest[:k]
         rec.describe(hottest[-1], tags=["rare"])
         assert [hit.item for hit in rec.recommend("stranger", tags=["rare"])] == hottest[-1:]
+
+
+def test_a_bulk_build_sums_dense_and_sparse_items_and_replaces_what_it_held():
+    """`verify` sums every pair again, by walking its raters."""
+    rng = np.random.default_rng(0)
+    with Recommender(scale=(1, 5)) as rec:
+        for time in 1, 2:
+            users, items = np.nonzero(rng.random((900, 200)) < np.geomspace(0.9, 0.005, 200))
+            ratings = rng.choice([2, 4, 5, 5, 5, 5], len(users))
+            rec.load(pd.DataFrame({"user": users, "item": items, "rating": ratings, "time": time}))
+            rec.verify()
