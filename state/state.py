@@ -138,6 +138,8 @@ class State:
     def writing(self) -> Iterator[None]:
         """Keeps other writers out, and not readers."""
         with self._write_lock:
+            if self._is_closed:
+                raise StoreError(f"the store in {self.store.folder} is closed")
             self._catch_up()
             yield
 
@@ -172,6 +174,7 @@ class State:
         with self._write_lock, self.lock:
             self._is_closed = True
             self.store.close()
+            self._free_memory()
 
     @property
     def history(self) -> History:
@@ -227,8 +230,7 @@ class State:
         self._is_torn = True
         # Ids keep their numbers, which rankers rely on; their tables may have been left half-made.
         self.users, self.items = Ids(self.users.names), SpelledIds(self.items.names)
-        for part in ("dataset", "memory"):  # Old and new might not fit together.
-            vars(self).pop(part, None)
+        self._free_memory()  # Old and new might not fit together.
         self.store.refresh()
         meta, given = self.store.meta, self.parameters
         self.rules = self.rules._replace(scale=given.scale or meta.scale or DEFAULT_SCALE)
@@ -243,6 +245,10 @@ class State:
         for listener in self.listeners:
             listener(None)
         self._applied, self._is_torn = meta.end, False
+
+    def _free_memory(self) -> None:
+        for part in ("dataset", "memory"):
+            vars(self).pop(part, None)
 
     def _tidy_log(self, patience: float) -> None:
         """Expired events may stay on disk for `patience` seconds, so that rewrites are rare."""
