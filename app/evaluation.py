@@ -19,7 +19,7 @@ from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
 from toprecs.recommender import Recommender
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Describe, Trust
+from toprecs.stream.events import Describe, Merge, Trust
 from toprecs.stream.files.sources import Source
 from toprecs.stream.logins import MAX_K
 from toprecs.stream.ratings import Ratings
@@ -157,12 +157,12 @@ def _read(
     return source, replace(ratings, rating=np.minimum(ratings.rating, source.scale[1]))
 
 
-def _outcome(recording: Source) -> tuple[Ratings, list[Describe | Trust]]:
+def _outcome(recording: Source) -> tuple[Ratings, list[Describe | Trust | Merge]]:
     """What a recording leaves in a store: nothing that was unrated or forgotten."""
     with Recommender(data=None, scale=recording.scale, memory=0, ranker=None) as rec:
         rec.engine.load_source(recording)
-        catalogue = [event for event in rec.export() if isinstance(event, Describe | Trust)]
-        return ratings_of(rec.engine.rankers.training_data()), catalogue
+        catalogue = (event for event in rec.export() if isinstance(event, Describe | Trust))
+        return ratings_of(rec.engine.rankers.training_data()), [*catalogue]
 
 
 def _notes(source: Source) -> list[str]:

@@ -94,16 +94,17 @@ class Recommender:
         *,
         items: Any = None,
         trust: Any = None,
-        columns: Mapping[str, str | int] | None = None,
+        columns: Mapping[str, str | int | None] | None = None,
     ) -> LoadReport:
-        """Take a ratings file, a table or a recording; titles and tags; and a trust graph.
+        """Take files, tables or recordings of events; titles and tags; and a trust graph.
 
         Bad rows are left out, logged and counted in the report.
         """
         from toprecs.stream.files.sources import Source
 
         engine = self._writable()
-        read = Source(source, engine.scale if engine.scale_is_set else None, columns)
+        scale = engine.scale if engine.scale_is_set else None
+        read = Source(source, scale, columns, actions=engine.rules.actions)
         if items is not None:
             read.add_items(items)
         if trust is not None:

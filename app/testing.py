@@ -16,6 +16,7 @@ from toprecs.consumers.engine import Engine
 from toprecs.consumers.replay import Playback
 from toprecs.consumers.service import Service
 from toprecs.settings import Settings, load_settings
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import DEFAULT_SCALE, Scale
 from toprecs.stream.files.blocks import blocks
@@ -60,7 +61,8 @@ def replay(recording: File, *, config: File | None = None, **settings: Any) -> l
     It needs no broker and leaves no store. A bad line raises `InvalidInput`.
     """
     chosen = load_settings(settings, Path(config) if config else None)
-    source = Source(Path(recording), chosen.scale or DEFAULT_SCALE, replaying=True)
+    scale, actions = chosen.scale or DEFAULT_SCALE, Actions(chosen.actions)
+    source = Source(Path(recording), scale, actions=actions, replaying=True)
     with scratch_playback(chosen, source.scale) as playback:
         replies = list(playback.play(source))
     if source.bad_count:

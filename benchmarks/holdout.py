@@ -9,7 +9,7 @@ from benchmarks.data import public
 from toprecs.ranking.data import TrainingData, grouped
 from toprecs.ranking.models.nhpmf import read_user_tags
 from toprecs.ranking.registry import model_type
-from toprecs.stream.files.read import read_items, read_trust
+from toprecs.stream.files.catalogues import read_items, read_trust
 
 TAGS = {
     "ml-100k": ["u.item"],

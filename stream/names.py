@@ -8,6 +8,9 @@ from functools import lru_cache
 Aliases = Mapping[str, list[str]]
 """Each role's names as `simplified` spells them, the best first."""
 
+GUEST = "guest-"
+"""With its session, names the user of an event that has neither a user nor a visitor."""
+
 
 def simplified(name: str) -> str:
     """A name without its case, spaces, punctuation or a remark such as "(1-5)" or ":float"."""

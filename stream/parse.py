@@ -25,7 +25,7 @@ from toprecs.stream.events import (
     Rules,
     off_scale,
 )
-from toprecs.stream.names import is_vague, keys_by_role
+from toprecs.stream.names import GUEST, is_vague, keys_by_role
 from toprecs.stream.times import unix_seconds
 from toprecs.stream.values import (
     UNCONVERTIBLE,
@@ -123,6 +123,8 @@ def events_of(value: Any, rules: Rules, now: float) -> list[Event]:
         visitor = fields.pop("visitor", None)
         if fields.get("user") in (None, "") and visitor not in (None, ""):
             fields["user"] = visitor
+        elif fields.get("user") in (None, "") and fields.get("session") is not None:
+            fields["user"] = f"{GUEST}{fields['session']}"
         elif visitor not in (None, "", fields.get("user")):
             merge = {"user": fields["user"], "from": visitor, "time": fields.get("time")}
             merges.append(msgspec.convert(merge, Merge))

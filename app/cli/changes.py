@@ -24,17 +24,17 @@ _time_option = click.option("--time", help="When it happened, in Unix time or IS
 @command("data", *ENGINE)
 @source_options
 def load(settings: Settings, **given: Any) -> int:
-    """Put a ratings file, and titles and tags, into the store.
+    """Put files of ratings or actions, and titles and tags, into the store.
 
-    FILE is CSV, TSV, JSON Lines or Parquet, compressed or not, or what `export` wrote. Bad rows
-    are named and left out, and the exit status is then 3.
+    A FILE is CSV, TSV, JSON Lines or Parquet, compressed or not, what `export` wrote, or a folder
+    of those. Bad rows are named and left out, and the exit status is then 3.
     """
     require_input(given)
     if settings.kafka.servers:
         raise InvalidInput(f"with Kafka, data must go through the topic: use {_IMPORT}")
     advice = f"stop it first, or send the file with {_IMPORT} or POST /events"
-    scale = _local_scale(settings, advice, f"import with {_IMPORT}")
-    source = read_source(given, scale)
+    scale, actions = _local_rules(settings, advice, f"import with {_IMPORT}")
+    source = read_source(given, scale, actions)
     if source.total == 0:
         report_bad_rows(source.bad_rows, source.bad_count)
         raise InvalidInput("no row could be taken, so nothing was loaded")
@@ -132,7 +132,7 @@ def _submit(settings: Settings, *events: dict[str, Any]) -> int:
         _send(settings, given)
         return 0
     advice = "use its HTTP API (POST /events, DELETE /users/ID), or --kafka if it follows a topic"
-    _local_scale(settings, advice, "add --kafka HOST:PORT")
+    _local_rules(settings, advice, "add --kafka HOST:PORT")
     from toprecs.consumers.engine import Engine
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
@@ -158,17 +158,19 @@ def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
     send(settings, [convert_events(given, rules, time.time())])
 
 
-def _local_scale(settings: Settings, if_in_use: str, if_following: str) -> Scale | None:
-    """The scale that is given or stored, once the store is known to take a local write."""
+def _local_rules(
+    settings: Settings, if_in_use: str, if_following: str
+) -> tuple[Scale | None, Actions]:
+    """The scale and actions, given or stored, once the store is known to take a local write."""
     from toprecs.state.store.log import Store
     from toprecs.state.store.rocks import DATABASE
 
     if not Path(settings.data, DATABASE).exists() and not Path(settings.data).is_file():
-        return settings.scale
+        return settings.scale, Actions(settings.actions)
     with advising(if_in_use), Store(Path(settings.data)) as store:
         if store.position:
             raise StoreError(
                 f"the store in {settings.data} follows the topic {store.position.topic}, and a "
                 f"local write would make this instance differ from the others; {if_following}"
             )
-        return settings.scale or store.scale
+        return settings.scale or store.scale, Actions(store.meta.actions | settings.actions)

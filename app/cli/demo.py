@@ -9,6 +9,7 @@ from toprecs.cli.inputs import read_source, source_options
 from toprecs.cli.options import ENGINE, command
 from toprecs.output import note, report_bad_rows, say
 from toprecs.settings import Settings
+from toprecs.stream.actions import Actions
 
 PAUSE = 2.5
 
@@ -38,7 +39,9 @@ def demo(
     """
     if not given["file"] and (user or any(given.values())):
         raise click.UsageError("--user, --items, --trust and --columns need a FILE.")
-    source = read_source(given, settings.scale) if given["file"] else None
+    source = (
+        read_source(given, settings.scale, Actions(settings.actions)) if given["file"] else None
+    )
     from toprecs.demo import story as stories
     from toprecs.demo.sample import SCALE
     from toprecs.testing import scratch_playback

@@ -14,17 +14,18 @@ from toprecs.output import note, sentence
 from toprecs.stream.events import Scale
 
 if TYPE_CHECKING:
+    from toprecs.stream.actions import Actions
     from toprecs.stream.files.sources import Source
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _Input(click.Path):
-    """A file, a pipe or "-". The readers look twice, so a pipe is first copied to a file."""
+    """A path, a pipe or "-". The readers look twice, so a pipe is first copied to a file."""
 
     def convert(self, value: Any, param: Any, ctx: Any) -> Path:
         path = Path(str(super().convert(value, param, ctx)))
-        if value != "-" and path.is_file():
+        if value != "-" and (path.is_file() or path.is_dir()):
             return path
         copy = Path(ctx.with_resource(TemporaryDirectory()), "stdin" if value == "-" else path.name)
         with copy.open("wb") as target:
@@ -34,10 +35,11 @@ class _Input(click.Path):
 
 
 INPUT = _Input(exists=True, dir_okay=False, allow_dash=True)
+INPUTS = _Input(exists=True, allow_dash=True)
 
 
 def source_options(function: Function) -> Function:
-    """Add the optional FILE and its options. The command passes them on to `read_source`."""
+    """Add the optional FILEs and their options. The command passes them on to `read_source`."""
 
     def names(flag: str, help: str) -> Any:
         return click.option(
@@ -46,11 +48,13 @@ def source_options(function: Function) -> Function:
 
     for option in reversed(
         [
-            click.argument("file", type=INPUT, required=False),
+            click.argument("file", type=INPUTS, nargs=-1),
             columns_option,
-            click.option("--items", type=INPUT, multiple=True, help="Titles and tags; repeatable."),
+            click.option(
+                "--items", type=INPUTS, multiple=True, help="Titles and tags; repeatable."
+            ),
             names("--item-columns", "Which of its columns hold the item, title, tags and hidden."),
-            click.option("--trust", type=INPUT, help="Who trusts whom, for the trustsvd ranker."),
+            click.option("--trust", type=INPUTS, help="Who trusts whom, for the trustsvd ranker."),
             names("--trust-columns", "Which of its columns hold the user, trusted and weight."),
         ]
     ):
@@ -64,11 +68,14 @@ def require_input(given: dict[str, Any]) -> None:
         raise click.UsageError("Missing argument 'FILE'.")
 
 
-def read_source(given: dict[str, Any], scale: Scale | None, *, replaying: bool = False) -> "Source":
+def read_source(
+    given: dict[str, Any], scale: Scale | None, actions: "Actions", *, replaying: bool = False
+) -> "Source":
     """Read the files of `source_options`, and say which columns and scale were taken."""
     from toprecs.stream.files.sources import Source
 
-    source = Source(given["file"], scale, given["columns"], replaying=replaying)
+    files = given["file"] or None
+    source = Source(files, scale, given["columns"], actions=actions, replaying=replaying)
     if given["items"]:
         source.add_items(given["items"], given["item_columns"])
     if given["trust"]:

@@ -72,11 +72,14 @@ def command(*shows: str) -> Callable[[Callable[..., int | None]], click.Command]
 
 
 def parse_columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
-    """Roles and their columns, from such text as user=customer,item=sku."""
+    """Roles and their columns, from such text as user=customer,item=sku. A role may recur."""
     pairs = [pair.partition("=") for text in given for pair in text.split(",")]
     if not all(role and column for role, _, column in pairs):
         raise click.BadParameter("write it as user=customer,item=sku.")
-    return {role.strip(): column for role, _, column in pairs} or None
+    columns: dict[str, list[str]] = {}
+    for role, _equals, column in pairs:
+        columns.setdefault(role.strip(), []).append(column)
+    return {role: names if names[1:] else names[0] for role, names in columns.items()} or None
 
 
 columns_option = click.option(
@@ -84,6 +87,6 @@ columns_option = click.option(
     multiple=True,
     callback=parse_columns,
     metavar="ROLE=NAME,...",
-    help="Which columns hold the user, item, rating and time, as user=customer,item=sku.",
+    help="Which columns hold the user, item, rating, action and time, as user=customer,item=sku.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")

@@ -12,6 +12,7 @@ from toprecs.cli.inputs import INPUT, read_source, require_input, source_options
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.output import FAILED, counted, note, report_bad_rows, say, say_json
 from toprecs.settings import Settings
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import DEFAULT_SCALE
 from toprecs.stream.logins import Login
@@ -53,7 +54,8 @@ def _send(
     from toprecs.cli.kafka import send, service_scale
     from toprecs.stream.files.sources import batched, paced
 
-    source, tally = read_source(given, service_scale(settings)), Counter[str]()
+    source = read_source(given, service_scale(settings), Actions(settings.actions))
+    tally = Counter[str]()
     batches = paced(source, rate=rate, speed=speed) if rate or speed else batched(source, 200_000)
     send(settings, _tallied(batches, tally, source.total))
     say(
@@ -70,7 +72,8 @@ def _answer(settings: Settings, given: dict[str, Any], expect: Path | None) -> i
     from toprecs.testing import differences, read_saved, scratch_playback
 
     saved = read_saved(expect) if expect else []
-    source = read_source(given, settings.scale or DEFAULT_SCALE, replaying=True)
+    scale, actions = settings.scale or DEFAULT_SCALE, Actions(settings.actions)
+    source = read_source(given, scale, actions, replaying=True)
     tally = Counter[str]()
     nothing_asked = InvalidInput(
         "the file holds no login to answer; to import its ratings, add --kafka HOST:PORT "

@@ -1,184 +1,178 @@
-"""Tables of titles and tags, and of who trusts whom, as events."""
+"""Tables of titles and tags, and of who trusts whom, as undated events."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, ClassVar, Generic, TypeVar
 
-import msgspec
 import numpy as np
-import pyarrow as pa
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import MAX_ID_LENGTH, MAX_TAGS, MAX_TITLE_LENGTH, Describe, Trust
-from toprecs.stream.files import cells
-from toprecs.stream.files.columns import ITEMS, TAGS, TRUST, Given, Kind, Roles, simplified
-from toprecs.stream.files.rows import MAX_BAD_ROWS, MISFIT, BadRow, Rows, shown
-from toprecs.stream.files.tables import read_table
+from toprecs.stream.files.cells import ABSENT, FLAGS, NOT_TEXT, bare, number
+from toprecs.stream.files.columns import Columns, Given, Roles, listed
+from toprecs.stream.files.rows import Batch, Report, shown
+from toprecs.stream.files.table import Table
+from toprecs.stream.files.tables import each_source
+from toprecs.stream.names import ALIASES, ITEM_IDS, Aliases, id_names, simplified
 from toprecs.stream.values import UNDECODABLE, decode_json
 
-Note = TypeVar("Note", Describe, Trust)
+Kind = TypeVar("Kind", Describe, Trust)
 
 # MovieLens 100K's u.item has no header, and a flag for each of these from its sixth column on.
 _FLAGGED_GENRES = (  # noqa: SIM905
     "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
     "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
 ).split()
-_NO_TAG = {"", "(no genres listed)"}
-_RULES = {
-    "title": f"a title has at most {MAX_TITLE_LENGTH} characters",
-    "tags": f"an item has at most {MAX_TAGS} tags, of at most {MAX_ID_LENGTH} characters each",
-    "hidden": "{} is neither true nor false",
-    "weight": "weight {} is not a number from 0 to 1",
-}
-_HIDDEN = {**cells.FLAGS, "1": True, "0": False, "": None}
+_NAMES_TAGS = re.compile(
+    r"^(?!.*(count|score)$)(.*(genre|categor|keyword|topic)"
+    r"|(item|product|user|hash)?tag(s|list|names?|ids?)?$|(labels|class|producttype)$)"
+).match
+_NO_TAG = ("", "(no genres listed)")
+_HIDDEN = {**FLAGS, "1": True, "0": False, "": None}
 
 
 @dataclass
-class EventsFile(Generic[Note]):
-    """The good rows of a source as undated events, how they were read, and the bad rows."""
+class EventsFile(Report, Generic[Kind]):
+    """The good rows of a source as events."""
 
-    events: list[Note] = field(default_factory=list)
-    columns: dict[str, str] = field(default_factory=dict)
-    bad_rows: list[BadRow] = field(default_factory=list)
-    """The first 1,000."""
-    bad_count: int = 0
-    notes: list[str] = field(default_factory=list)
+    events: list[Kind] = field(default_factory=list)
 
 
-def each_source(given: Any) -> list[Any]:
-    """A list of files or tables as it is. Anything else, a list of rows too, is one source."""
-    is_list = isinstance(given, list | tuple) and given
-    return list(given) if is_list and not _is_row(given[0]) else [given]
+class _ItemColumns(Columns):
+    aliases: ClassVar[Aliases] = {
+        "item": [*ITEM_IDS[: ITEM_IDS.index("items")], "id", *ITEM_IDS],
+        "title": [
+            *("title", "name", "movietitle", "booktitle", "itemtitle", "producttitle"),
+            *("productname", "itemname", "moviename", "headline", "label", "description"),
+        ],
+        "tags": ["tags", "tag", "genres", "genre", "categories", "category", "keywords"],
+        "hidden": ["hidden", "ishidden"],
+    }
+    required = ("item",)
+    in_order = ("item", "title", "tags")
+
+    def __init__(self, given: Given | None) -> None:
+        super().__init__(given)
+        if isinstance(tags := self.given.get("tags"), list | tuple):
+            self.given |= {f"tags {place + 1}": name for place, name in enumerate(tags) if place}
+            self.given["tags"] = tags[0] if tags else None
+
+    def completed(self, batch: Batch, roles: Roles) -> Roles:
+        if "tags" not in self.given and not batch.headed and len(batch.names) == 24:
+            roles.pop("tags", None)
+            roles |= {f"flag {genre}": 5 + place for place, genre in enumerate(_FLAGGED_GENRES)}
+        elif "tags" not in self.given:
+            for index, name in enumerate(batch.names):
+                if index not in roles.values() and _NAMES_TAGS(simplified(name)):
+                    roles[f"tags {name}" if "tags" in roles else "tags"] = index
+        return roles
 
 
-def _is_row(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and not isinstance(value[0], dict | list | tuple)
-    return isinstance(value, dict)
+class _TrustColumns(Columns):
+    aliases: ClassVar[Aliases] = {
+        "user": [*id_names("truster trustor follower source from", "src"), *ALIASES["user"]],
+        "trusted": id_names("trusted trustee friend followee followed target to", "dst"),
+        "weight": ["weight", "trust", "trustvalue", "value", "strength", "score", "rating"],
+    }
+    required = ("user", "trusted")
+    in_order = ("user", "trusted", "weight")
 
 
 def read_items(source: Any, *, columns: Given | None = None) -> EventsFile[Describe]:
     """One event for each item of a source, or of a list of sources. Its rows' tags add up."""
     read = EventsFile[Describe]()
-    items: dict[Any, Describe] = {}
-    tags: dict[Any, dict[str, None]] = {}
-    for table in each_source(source):
-        for row in _events(table, ITEMS.told(columns), Describe, _item_fields, read):
-            item = items.setdefault(row.item, row)
-            item.title = item.title if row.title is None else row.title
-            item.hidden = item.hidden if row.hidden is None else row.hidden
-            if row.tags is not None:
-                tags.setdefault(row.item, {}).update(dict.fromkeys(row.tags))
+    items: dict[str, Describe] = {}
+    tags: dict[str, dict[str, None]] = {}
+    for one in each_source(source):
+        for id_, title, listed_tags, hidden in _item_rows(
+            Table([one], _ItemColumns(columns), read)
+        ):
+            item = items.setdefault(id_, Describe(id_))
+            item.title = title or item.title
+            item.hidden = item.hidden if hidden is None else hidden
+            if listed_tags is not None:
+                tags.setdefault(id_, {}).update(dict.fromkeys(listed_tags))
     for id_, distinct in tags.items():
         items[id_].tags = list(distinct)[:MAX_TAGS]
         if len(distinct) > MAX_TAGS:
             read.notes.append(f"item {shown(id_)} keeps only its first {MAX_TAGS:,} tags")
+    read.columns = {role: name for role, name in read.columns.items() if role[:4] != "flag"}
     read.events = list(items.values())
     return read
+
+
+def _item_rows(table: Table) -> Iterator[tuple[str, str, list[str] | None, bool | None]]:
+    if table.cells.keys() == {"item"}:
+        raise InvalidInput(
+            f"{table.source}: cannot tell which columns hold titles or tags;"
+            " say so with `columns`, as in title=NAME"
+        )
+    if table.headed and table.unread:
+        table.report.note([f"columns of {table.source} not read: {listed(list(table.unread))}"])
+    ids = table.ids("item")
+    titles = table.each("title", lambda text: bare(text).strip(), object)
+    too_long = np.array([len(title) > MAX_TITLE_LENGTH for title in titles], np.bool_)
+    table.refuse("title", too_long, f"a title has at most {MAX_TITLE_LENGTH} characters")
+    hidden = table.each("hidden", lambda text: _HIDDEN.get(bare(text).strip().lower(), -1), object)
+    table.refuse("hidden", hidden == -1, "{} is neither true nor false")
+    columns: list[Any] = []
+    for role, name in table.names.items():
+        if role.startswith("flag"):
+            flags = table.each(role, lambda text: text == "1", np.bool_)
+            columns.append([[role.removeprefix("flag ")] if flag else [] for flag in flags])
+        elif role.startswith("tags"):
+            columns.append(table.each(role, partial(_tags, name), object))
+            longest = np.array([max(map(len, tags or [""])) for tags in columns[-1]])
+            table.refuse(
+                role, longest > MAX_ID_LENGTH, f"a tag has at most {MAX_ID_LENGTH} characters"
+            )
+    for row in np.flatnonzero(table.good).tolist():
+        lists = [column[row] for column in columns if column[row] is not None]
+        tags = [tag for some in lists for tag in some] if lists else None
+        yield ids.names[ids.codes[row]], titles[row], tags, hidden[row]
+
+
+def _tags(name: str, text: str) -> list[str] | None:
+    """The tags in a cell of the column `name`."""
+    if text == ABSENT:
+        return None
+    plural = name.lower().endswith(("s", "list")) or name.isdecimal()
+    tags = text.split("|") if "|" in text or not plural else re.split("[;,]", text)
+    if name.endswith(":token_seq"):
+        tags = text.split()
+    elif simplified(name) == "tag" and NOT_TEXT not in text:  # A user's own words.
+        tags = [text]
+    elif text.startswith((NOT_TEXT, "[")):
+        if text.endswith("]"):  # A list, as Python prints it.
+            quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", text)
+            tags = [single or double for single, double in quoted] or text[1:-1].split(",")
+        with suppress(*UNDECODABLE):
+            tags = _flattened(decode_json(bare(text)))
+    return [tag for tag in (bare(tag).strip() for tag in tags) if tag not in _NO_TAG]
+
+
+def _flattened(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return _flattened(value.get("name", list(value.values())))
+    if isinstance(value, list):
+        return [tag for inner in value for tag in _flattened(inner)]
+    return [] if value is None else [str(value)]
 
 
 def read_trust(source: Any, *, columns: Given | None = None) -> EventsFile[Trust]:
     """One event for each row: a user, whom they trust, and perhaps how much, from 0 to 1."""
     read = EventsFile[Trust]()
-    read.events = list(_events(source, TRUST.told(columns), Trust, _trust_fields, read))
-    return read
-
-
-def _events(
-    source: Any,
-    kind: Kind,
-    event: type[Note],
-    other_fields: Callable[[Rows, Roles, Kind], dict[str, list[Any]]],
-    read: EventsFile[Note],
-) -> Iterator[Note]:
-    """Each good row as an event. Everything else about the source goes into `read`."""
-    roles: Roles = {}
-    for parse in read_table(source, kind.recognise):
-        rows = parse()
-        if len(rows.lines):
-            roles = kind.roles(rows) if rows.absent or not roles else roles
-            yield from _checked(rows, roles, kind, event, other_fields(rows, roles, kind))
-            read.columns |= {role: rows.names[index] for role, index in roles.items()}
-        read.bad_rows = (read.bad_rows + rows.faults.first)[:MAX_BAD_ROWS]
-        read.bad_count += rows.faults.count
-        read.notes += [note for note in rows.notes if note not in read.notes]
-
-
-def _checked(
-    rows: Rows, roles: Roles, kind: Kind, event: type[Note], fields: dict[str, list[Any]]
-) -> Iterator[Note]:
-    good = cells.filled(rows, cells.ids(rows.column(roles[kind.required[0]])))
-    for role in kind.required:
-        coded = cells.ids(column := rows.column(roles[role]))
-        fields[role] = coded.dictionary_decode().to_pylist()
-        for bad, reason in cells.id_faults(column, coded):
-            rows.refuse(bad & good, role, roles[role], reason)
-            good &= ~bad
-    refused = {role: np.zeros_like(good) for role in _RULES if role in roles}
-    for row, values in enumerate(zip(*fields.values(), strict=True)):
-        try:
-            if good[row]:
-                yield msgspec.convert(dict(zip(fields, values, strict=True), time=0.0), event)
-        except msgspec.ValidationError as error:
-            refused[next(role for role in refused if f"`$.{role}" in str(error))][row] = True
-    for role, bad in refused.items():
-        rows.refuse(bad, role, roles[role], _RULES[role])
-
-
-def _strings(rows: Rows, index: int) -> list[str]:
-    return [text.strip().lstrip(MISFIT) for text in cells.texts(rows.column(index)).to_pylist()]
-
-
-def _item_fields(rows: Rows, roles: Roles, kind: Kind) -> dict[str, list[Any]]:
-    if roles.keys() == {"item"}:
-        raise InvalidInput(
-            f"{rows.faults.source}: cannot tell which columns hold titles or tags;"
-            " say so with `columns`, as in title=NAME"
-        )
-    fields: dict[str, list[Any]] = {}
-    if "title" in roles:
-        fields["title"] = [title or None for title in _strings(rows, roles["title"])]
-    if "hidden" in roles:
-        fields["hidden"] = [_HIDDEN.get(t.lower(), t) for t in _strings(rows, roles["hidden"])]
-    if "tags" not in kind.given and not rows.headed and len(rows.names) == 5 + len(_FLAGGED_GENRES):
-        roles["tags"] = 5
-        flags = np.array([cells.numbers(rows.column(i)) == 1 for i in range(5, len(rows.names))])
-        fields["tags"] = [np.compress(row, _FLAGGED_GENRES).tolist() for row in flags.T]
-    elif "tags" in roles:
-        named = [index for index, name in enumerate(rows.names) if simplified(name) in TAGS]
-        chosen = dict.fromkeys([roles["tags"], *([] if "tags" in kind.given else named)])
-        lists = [_tag_lists(rows.column(index), rows.names[index]) for index in chosen]
-        fields["tags"] = [[tag for tags in row for tag in tags] for row in zip(*lists, strict=True)]
-    return fields
-
-
-def _tag_lists(column: pa.Array, name: str) -> list[list[str]]:
-    texts = cells.texts(column).to_pylist()
-    single, plural = simplified(name) == "tag", name.lower().endswith("s") or name.isdecimal()
-    lists = [
-        [text] if single and MISFIT not in text else _split_tags(text, plural) for text in texts
+    table = Table(source, _TrustColumns(columns), read)
+    users, trusted = table.ids("user"), table.ids("trusted")
+    weights = table.each("weight", lambda text: 1 if text == ABSENT else number(text), np.float64)
+    table.refuse(
+        "weight", ~((weights >= 0) & (weights <= 1)), "weight {} is not a number from 0 to 1"
+    )
+    rows = (column[table.good].tolist() for column in (users.codes, trusted.codes, weights))
+    read.events = [
+        Trust(users.names[u], trusted.names[t], w) for u, t, w in zip(*rows, strict=True)
     ]
-    tags = ([str(tag).strip() for tag in tags if tag is not None] for tags in lists)
-    return [[tag for tag in row if tag not in _NO_TAG] for row in tags]
-
-
-def _split_tags(text: str, plural: bool) -> list[Any]:
-    with suppress(*UNDECODABLE):
-        if text.startswith((MISFIT, "[")):
-            value = decode_json(text.lstrip(MISFIT))
-            return value if isinstance(value, list) else [value]
-    if text.startswith("[") and text.endswith("]"):  # A list, as Python prints it.
-        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", text)
-        return [single or double for single, double in quoted] or text[1:-1].split(",")
-    return text.split("|") if "|" in text or not plural else re.split("[;,]", text)
-
-
-def _trust_fields(rows: Rows, roles: Roles, _: Kind) -> dict[str, list[Any]]:
-    if "weight" not in roles:
-        return {}
-    weights = cells.numbers(rows.column(roles["weight"]))
-    if rows.absent:
-        weights = np.where(rows.absent(roles["weight"]), 1.0, weights)
-    return {"weight": weights.tolist()}
+    return read

@@ -1,156 +1,216 @@
-"""The one reader of ratings, titles and trust, from files and data frames.
+"""Ratings and actions from files and data frames.
 
-`tables` turns a source into runs of rows, `columns` finds each role's column, and `runs` reads the
-values, several runs at a time. What takes the whole file to decide is decided here, at the end:
-the scale, the unit of time, and whether dates put the day first.
+`tables` turns a source into batches of rows, `rating_columns` finds each role's column, and `table`
+gathers those. What a value means is decided here, with the whole source in view.
 """
 
+import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import CLOCK_SKEW, DEFAULT_SCALE, Scale, off_scale
-from toprecs.stream.files.catalogues import EventsFile, each_source, read_items, read_trust
-from toprecs.stream.files.columns import RATINGS, Given, Kind, rating_roles
-from toprecs.stream.files.rows import BadRow, Floats, shown
-from toprecs.stream.files.runs import Run, merged, read_run
-from toprecs.stream.files.tables import in_parallel, is_recording, read_table
-from toprecs.stream.files.times import to_seconds
-from toprecs.stream.progress import progress
-from toprecs.stream.ratings import CLICK, Ratings
-
-__all__ = [
-    "BadRow",
-    "EventsFile",
-    "RatingsFile",
-    "each_source",
-    "infer_scale",
-    "is_recording",
-    "read_items",
-    "read_ratings",
-    "read_trust",
-]
+from toprecs.stream.events import DEFAULT_SCALE, Merge, Rate, Rules, Scale, off_scale
+from toprecs.stream.files.cells import ABSENT, BLANKS, FLAGS, Mask, bare, matching, number
+from toprecs.stream.files.columns import Given
+from toprecs.stream.files.rating_columns import RatingColumns
+from toprecs.stream.files.rows import Report, shown
+from toprecs.stream.files.table import Table
+from toprecs.stream.files.times import read_times
+from toprecs.stream.names import GUEST, role_of
+from toprecs.stream.parse import events_of
+from toprecs.stream.ratings import CLICK, Floats, Labels, Ratings
+from toprecs.stream.values import UNCONVERTIBLE, undecodable
 
 SCALES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 5.0), (0.0, 10.0), (-10.0, 10.0))
-_RUNS_MERGED = 32
-_DATE_ORDERS = ("month-first", "day-first")
+_MAX_QUANTITY = 1e15
 
 
-@dataclass(frozen=True)
-class RatingsFile:
-    """The good rows of a source, how they were read, and the bad ones."""
+@dataclass
+class RatingsFile(Report):
+    """The good rows of a source, and the visitors that they show to be users."""
 
-    ratings: Ratings
-    scale: Scale
-    scale_inferred: bool
-    columns: dict[str, str]
-    bad_rows: list[BadRow]
-    """The first 1,000."""
-    bad_count: int
-    notes: list[str]
-    """Whatever else was decided on the user's behalf, in words for them."""
+    ratings: Ratings = field(default_factory=lambda: Ratings.of([]))
+    merges: list[Merge] = field(default_factory=list)
+    scale: Scale = DEFAULT_SCALE
+    scale_inferred: bool = False
 
 
 def read_ratings(
-    source: Any, *, scale: Scale | None, columns: Given | None = None, now: float | None = None
+    source: Any,
+    *,
+    scale: Scale | None,
+    columns: Given | None = None,
+    actions: Actions | None = None,
+    now: float | None = None,
 ) -> RatingsFile:
-    """The ratings of a file or a data frame. With no `scale`, it is inferred from them."""
-    now = time.time() if now is None else now
-    kind, date_order = _options(columns)
-    run = merged(_read_runs(source, kind, now))
-    names, faults, lines, rating = run.columns, run.faults, run.arrays["line"], run.arrays["rating"]
-    notes = run.notes + [f"{note}: {count:,}" for note, count in run.tally.most_common(20)]
-    (users, user), (items, item) = _ids(run, "user", notes), _ids(run, "item", notes)
-    times = run.arrays[date_order or _date_order(run)]
-    notes += to_seconds(times, now)
-    pa.default_memory_pool().release_unused()
+    """The rows of a file, a folder, a data frame or a list of those. With no `scale`, infer it."""
+    read, actions = RatingsFile(scale=scale or DEFAULT_SCALE), actions or Actions()
+    chosen = RatingColumns(columns, actions)
+    table = Table(source, chosen, read)
+    if not len(table.good):
+        return read
+    session = table.ids("session", optional=BLANKS) if "session" in table.cells else None
+    visitor = table.ids("visitor", optional=BLANKS) if "visitor" in table.cells else None
+    user, item = _users(table, chosen, visitor, session), table.ids("item")
+    rating, quantity = _ratings(table, chosen, scale), _quantities(table)
+    action = _actions(table, chosen, actions, np.isfinite(rating), quantity)
+    acted = np.zeros_like(table.good) if action is None else action.codes >= 0
+    table.refuse("rating", np.isnan(rating) & ~acted, "the rating is missing")
+    rating[np.isnan(rating)] = CLICK
+    times = read_times(table, chosen.options.get("dates"), time.time() if now is None else now)
 
-    good = times <= now + CLOCK_SKEW
-    faults.add_all(~good, lines, names.get("time"), lambda row: _time_fault(times[row]))
-    np.minimum(times, now, out=times, where=times > now)
-    rated = good & (rating != CLICK)
-    inferred = scale is None and bool(rated.any())
-    if inferred:
-        scale = infer_scale(rating if rated.all() else rating[rated], faults.source)
-    bounds = scale or DEFAULT_SCALE
-    outside = rated & ((rating < bounds[0]) | (rating > bounds[1]))
-    faults.add_all(outside, lines, names.get("rating"), lambda row: off_scale(rating[row], bounds))
-    good &= ~outside
-
-    ratings = Ratings(users, items, user, item, rating, times)
-    ratings = ratings if good.all() else ratings.take(good)
-    return RatingsFile(ratings, bounds, inferred, names, faults.first, faults.count, notes)
-
-
-def _options(columns: Given | None) -> tuple[Kind, str | None]:
-    if not isinstance(columns, Mapping) or "dates" not in columns:
-        return RATINGS.told(columns), None
-    roles = dict(columns)
-    if (order := roles.pop("dates")) not in _DATE_ORDERS:
-        raise InvalidInput(f"dates is day-first or month-first, not {shown(order)}")
-    return RATINGS.told(roles), str(order)
-
-
-def _read_runs(source: Any, kind: Kind, now: float) -> list[Run]:
-    pending = read_table(source, kind.recognise)
-    runs: list[Run] = []
-    shared = None
-    for parse in pending:  # The first rows settle the roles.
-        roles = rating_roles(kind, rows := parse())
-        runs.append(read_run(rows, kind, roles, now))
-        if len(rows.lines):
-            shared = None if rows.absent else roles
-            break
-    recent: list[Run] = []
-    with progress("reading", unit="rows") as bar:
-        for run in in_parallel(lambda parse: read_run(parse(), kind, shared, now), pending):
-            bar.update(len(run.arrays["line"]))
-            recent.append(run)
-            if len(recent) == _RUNS_MERGED:  # Each run has its own copy of the ids.
-                runs.append(merged(recent))
-                recent = []
-    return runs + recent
+    rated = table.good & (rating != CLICK)
+    if scale is None and rated.any():
+        read.scale, read.scale_inferred = infer_scale(rating[rated], table.source), True
+    outside = rated & ((rating < read.scale[0]) | (rating > read.scale[1]))
+    table.refuse("rating", outside, lambda row: off_scale(rating[row], read.scale))
+    table.count("rows with no rating or action, which count as clicks", ~rated & ~acted)
+    amounts = None if quantity is None else np.abs(quantity)
+    rows = user.names, item.names, user.codes, item.codes, rating, times, action, session, amounts
+    read.ratings = Ratings(*rows).take(slice(None) if table.good.all() else table.good)
+    if visitor:
+        read.merges = _merges(table, chosen, user, visitor, times)
+    for role in table.cells.keys() & {"user", "item"}:
+        ids = table.cells[role].dictionary
+        for rewritten in ids.filter(matching(ids, r"^\d+\.(0|\d+E\+\d+)$"))[:1].to_pylist():
+            read.notes.append(
+                f"ids are text, and {role} {shown(rewritten)} looks rewritten as a number;"
+                " it will not match the id that it once was"
+            )
+    return read
 
 
-def _ids(run: Run, role: str, notes: list[str]) -> tuple[list[str], NDArray[np.int32]]:
-    """The distinct ids in order of first appearance, and each row's place among them."""
-    coded = run.arrays.pop(role)
-    distinct = coded.dictionary
-    for id_ in distinct.filter(pc.match_substring_regex(distinct, r"^\d+\.(0|\d+E\+\d+)$"))[:1]:
-        notes.append(
-            f"ids are text, and {role} {shown(id_.as_py())} looks rewritten as a number;"
-            " it will not match the id that it once was"
-        )
-    pa.default_memory_pool().release_unused()
-    return distinct.to_pylist(), coded.indices.to_numpy().copy()
+def _users(
+    table: Table, chosen: RatingColumns, visitor: Labels | None, session: Labels | None
+) -> Labels:
+    """A row is its user's, or else its visitor's, or else that of a guest named by its session."""
+    if "owner" in chosen.options:
+        events_of({"user": chosen.options["owner"], "item": 0}, Rules(DEFAULT_SCALE), 0.0)
+        return Labels([chosen.options["owner"]], np.zeros(len(table.good), np.int32))
+    names, codes = table.ids("user", optional=BLANKS if visitor else ("",))
+    for prefix, fallback in (("", visitor), (GUEST, session)):
+        if fallback and (rows := (codes < 0) & (fallback.codes >= 0)).any():
+            others = fallback.take(rows)
+            names, places = Labels.of([*names, *(prefix + name for name in others.names)])
+            codes[rows] = places[-len(others.names) :][others.codes]
+            if prefix:
+                table.count(f"rows with no user, given to {GUEST!r} and their session", rows)
+    table.refuse("user", codes < 0, "the id is missing")
+    return Labels(names, codes)
 
 
-def _date_order(run: Run) -> str:
-    """Whether the dates put the month or the day first, as those past the 12th show."""
-    if run.arrays["month-first"] is run.arrays["day-first"]:
-        return "day-first"
-    misfits = {order: np.isnan(run.arrays[order]).sum() for order in _DATE_ORDERS}
-    order, other = sorted(_DATE_ORDERS, key=misfits.__getitem__)
-    if run.ambiguous and 10 * misfits[order] >= misfits[other]:
-        line, text = run.ambiguous
+def _merges(
+    table: Table, chosen: RatingColumns, user: Labels, visitor: Labels, times: Floats
+) -> list[Merge]:
+    """One for each user and visitor that share a row, at the time of their last."""
+    rows = np.flatnonzero(table.good & (visitor.codes >= 0))
+    rows = rows[np.argsort(times[rows], kind="stable")][::-1]
+    pairs = user.codes[rows].astype(np.int64) * len(visitor.names) + visitor.codes[rows]
+    last = rows[np.sort(np.unique(pairs, return_index=True)[1])][::-1]
+    ids = zip(user.codes[last].tolist(), visitor.codes[last].tolist(), times[last], strict=True)
+    merges = [Merge(user.names[u], visitor.names[v], time=float(when)) for u, v, when in ids]
+    merges = [merge for merge in merges if merge.user != merge.visitor]
+    both = {merge.user for merge in merges} & {merge.visitor for merge in merges}
+    for name, count in Counter(merge.user for merge in merges).most_common(1):
+        if count > max(100, len(merges) / 5) and "visitor" not in chosen.given:
+            raise InvalidInput(
+                f"{table.source}: user {shown(name)} would take in {count:,} visitors. If that id"
+                " stands for nobody, leave its cells empty; else name the visitor in `columns`"
+            )
+    if both and "visitor" not in chosen.given:
         raise InvalidInput(
-            f"{run.faults.source}, {run.faults.unit} {line}: {shown(text)} reads two ways;"
-            " add dates=day-first or dates=month-first to `columns`"
+            f"{table.source}: {shown(min(both))} is a user, and another user's visitor. If they are"
+            f" one person, add visitor={shown(table.names['visitor'])} to `columns`; else"
+            " visitor=none"
         )
-    return order
+    return merges
 
 
-def _time_fault(seconds: float) -> str:
-    if np.isnan(seconds):
-        return "the date does not exist, with its parts in the order of the other dates"
-    return "the time is more than a day ahead"
+def _ratings(table: Table, chosen: RatingColumns, scale: Scale | None) -> Floats:
+    """NaN for an empty cell."""
+    if "rating" not in table.cells:
+        return np.full(len(table.good), CLICK)
+
+    def value(text: str) -> float:
+        rating = FLAGS.get(bare(text).lower(), number(text))
+        unreadable = text and not math.isfinite(rating)
+        return CLICK if text == ABSENT else -math.inf if unreadable else rating
+
+    rating = table.each("rating", value, np.float64)
+    table.refuse("rating", rating == -math.inf, "rating {} is not a number")
+    some = rating[:: len(rating) // 10_000 + 1]
+    some = some[np.isfinite(some)]
+    column, top = shown(table.names["rating"]), some.max(initial=0)
+    counts = (some >= 1).all() and (some % 1 == 0).all() and 1 < top <= 10 and len(some) >= 8
+    if counts and np.mean(some == 1) > 0.6 and not table.headed and "rating" not in chosen.given:
+        raise InvalidInput(
+            f"{table.source}: column {column} is mostly 1, as counts are. Say which it holds with"
+            f" `columns`: rating={column[1:-1]}, quantity={column[1:-1]}, or rating=none for clicks"
+        )
+    zeros, low = np.sum(some == 0), np.sum((some != 0) & (some <= 0.4 * top))
+    spike = zeros >= max(6, 0.2 * len(some), 4 * low) and len(np.unique(some)) > 2 and top >= 3
+    if spike and "zero" not in chosen.options and (scale or DEFAULT_SCALE)[0] <= 0:
+        raise InvalidInput(
+            f"{table.source}: {zeros / len(some):.0%} of column {column} is 0, which may stand for"
+            ' "not rated". Add zero=click to `columns` to take those rows as clicks, or zero=lowest'
+        )
+    if chosen.options.get("zero") == "click":
+        rating[rating == 0] = CLICK
+    return rating
+
+
+def _quantities(table: Table) -> Floats | None:
+    if "quantity" not in table.cells:
+        return None
+    texts = table.cells["quantity"].dictionary
+    marked = texts.filter(matching(texts, r"\d[.,]\d"))
+    marks: dict[int, None] = {}
+    if len(marked) and matching(marked, r"^\(?-?[1-9]\d{0,2}([.,]\d{3})+[-)]?$").all():
+        marks = dict.fromkeys(b".,")
+        table.report.note([f"in quantities such as {shown(marked[0].as_py())}, read thousands"])
+    quantity = table.each("quantity", lambda text: number(text.translate(marks)), np.float64)
+    given = table.each("quantity", lambda text: text not in BLANKS, np.bool_)
+    bad = given & ~(np.abs(quantity) <= _MAX_QUANTITY)
+    table.refuse("quantity", bad, "quantity {} is not a number, or is too large")
+    return quantity
+
+
+def _actions(
+    table: Table, chosen: RatingColumns, actions: Actions, rated: Mask, quantity: Floats | None
+) -> Labels | None:
+    """The event parser says what each kind of row means, so that a topic reads it the same."""
+    if "action" not in table.cells and quantity is None:
+        return None
+    texts, codes = [""], np.zeros(len(rated), np.int64)
+    if cells := table.cells.get("action"):
+        texts, codes = cells.dictionary.to_pylist(), codes + cells.indices.to_numpy()
+    key = table.names.get("action", "action")
+    key = key if "action" not in chosen.given and role_of(key) == "action" else "action"
+    signs = 3 if quantity is None else np.nan_to_num(np.sign(quantity) + 1, nan=3).astype(np.int64)
+    kinds = (codes * 2 + rated) * 4 + signs
+    names: list[str | None] = [None] * (8 * len(texts))
+    faults: dict[int, str] = {}
+    for kind in np.flatnonzero(np.bincount(kinds)).tolist():
+        text = bare(texts[kind // 8])
+        row = {"user": 0, "item": 0, key: text, "rating": 0, "quantity": kind % 4 - 1}
+        lacks = {key: not text, "rating": not kind & 4, "quantity": kind % 4 == 3}
+        try:
+            fields = {name: value for name, value in row.items() if not lacks.get(name)}
+            (event,) = events_of(fields, Rules(DEFAULT_SCALE, actions), 0.0)
+            if not isinstance(event, Rate):
+                raise InvalidInput(f"an event of type {shown(text)} belongs in JSON Lines")
+            names[kind] = event.action
+        except UNCONVERTIBLE as error:
+            faults[kind] = undecodable(error)
+    if faults:
+        table.refuse("action", np.isin(kinds, list(faults)), lambda row: faults[kinds[row]])
+    distinct, places = Labels.of(names)
+    return Labels(distinct, places.take(kinds)) if distinct else None
 
 
 def infer_scale(ratings: Floats, source: str) -> Scale:

@@ -3,21 +3,23 @@
 A line holds what a record of the `ratings` topic may hold, or a login with `"type": "login"`.
 """
 
-import math
+import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Event, Rate, Rules, Scale, Time
+from toprecs.stream.events import Describe, Event, Rate, Rules, Time, Trust
 from toprecs.stream.files.blocks import blocks
 from toprecs.stream.files.rows import BadRow
-from toprecs.stream.logins import Login
-from toprecs.stream.parse import check, seconds
-from toprecs.stream.values import UNDECODABLE, decode_json, elements, undecodable
+from toprecs.stream.files.tables import format_of
+from toprecs.stream.logins import Login, decode_login
+from toprecs.stream.names import keys_by_role
+from toprecs.stream.parse import all_or_none, decode_events, seconds
+from toprecs.stream.values import UNCONVERTIBLE, UNDECODABLE, decode_json, elements, undecodable
 
 ANY_SCALE = (-1e300, 1e300)
 """For ratings that are only passed on: whoever stores them holds them to its own scale."""
@@ -32,7 +34,11 @@ class RecordedLogin(Login, tag_field="type", tag="login"):
 Entry = Event | RecordedLogin
 encode_lines = msgspec.json.Encoder().encode_lines
 """The lines of a list of entries."""
-_decode_tagged = msgspec.json.Decoder(Entry).decode
+_TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
+_ONLY_IN_LOGINS = set(Login.__struct_encode_fields__) - {"id", "user", "item"}
+_MAY_BE_NO_ROW = re.compile(
+    rf'"(?:type"\s*:\s*"(?:{"|".join(_TYPES)})|{"|".join(_ONLY_IN_LOGINS)})"'.encode()
+).search
 
 
 def recorded(login: Login, sent: float) -> RecordedLogin:
@@ -40,53 +46,74 @@ def recorded(login: Login, sent: float) -> RecordedLogin:
     return RecordedLogin(**msgspec.structs.asdict(login), time=sent)
 
 
-def is_login(fields: dict[str, Any]) -> bool:
+def is_recording(path: Path, *, expected: bool = False) -> bool:
+    """Whether a file is JSON Lines with typed events or logins, rather than only a table's rows.
+
+    Where a recording is `expected`, any JSON Lines are one.
+    """
+    name, text = ("pipe", iter(())) if path.is_fifo() else format_of(path)
+    if name == "array":
+        return _is_no_row(next(next(text).json_lines())[1])
+    some = (block for block in text if b"\n[" in block.text or _MAY_BE_NO_ROW(block.text))
+    lines = (line for block in some for _, line in block.json_lines())
+    return name == "lines" and (expected or any(map(_is_no_row, lines)))
+
+
+def _is_no_row(line: bytes) -> bool:
+    try:
+        fields = decode_json(line)
+    except UNDECODABLE:
+        return False
+    if isinstance(fields, list):  # A topic's record of several events.
+        return any(isinstance(one, dict) and {"user", "item"} <= one.keys() for one in fields)
+    if not isinstance(fields, dict):
+        return False
+    # A row that has lost its item is a bad row, so only a key such as `k` shows a login.
+    plainly = fields.keys() <= {*Login.__struct_encode_fields__, "time"} or "k" in fields
+    is_login = plainly and bool(fields.keys() & _ONLY_IN_LOGINS) and _is_login(fields)
+    return is_login or fields.get("type") in _TYPES
+
+
+def _is_login(fields: dict[str, Any]) -> bool:
     """As on the topics, a rating or a login need not name its type. This tells them apart."""
-    return "rating" not in fields and ("item" not in fields or "k" in fields)
+    if "type" in fields:
+        return bool(fields["type"] == "login")
+    roles = keys_by_role(tuple(fields))
+    return not roles.keys() & {"rating", "action"} and ("item" not in roles or "k" in fields)
 
 
-def read_recording(path: Path, scale: Scale, *, clamp: bool = True) -> Iterator[Entry | BadRow]:
+def read_recording(path: Path, rules: Rules, *, replaying: bool) -> Iterator[Entry | BadRow]:
     """The checked entries of a recording, and its bad ones, in the order of the lines.
 
     An undated rating gets time 0, as in any file. Any other undated entry gets the latest time
-    before it, so that it acts on the lines above. Without `clamp`, a time a little ahead of the
-    clock is kept, so that every run reads the same.
+    before it, so that it acts on the lines above. But unless `replaying`, it is left to be dated on
+    arrival if it tells of an item or of trust, or if there is no rating above for it to act on.
     """
-    now, latest = time.time(), 0.0
-    for line, record in _records(path):
-        try:
-            entry = _decode(record)
-            if entry.time is None:
-                entry.time = 0.0 if isinstance(entry, Rate) else latest
-            entry.time = moment = seconds(entry.time, now)
-            yield entry if isinstance(entry, Login) else check(entry, Rules(scale, None), math.inf)
-            latest = max(latest, moment)
-        except (*UNDECODABLE, InvalidInput) as error:
-            yield BadRow(str(path), line, None, undecodable(error))
+    now, latest, rated = time.time(), 0.0, False
+    for line, text in (pair for block in blocks(path) for pair in block.json_lines()):
+        records: list[Any] = [text]
+        with suppress(*UNDECODABLE):
+            records = elements(text) if text.startswith(b"[") else records
+        for record in records:
+            try:
+                entries = _entries(bytes(record), rules, now)
+            except UNCONVERTIBLE as error:
+                yield BadRow(str(path), line, None, undecodable(error))
+                continue
+            for entry in entries:
+                rated |= isinstance(entry, Rate)
+                acts_above = rated and not isinstance(entry, Describe | Trust)
+                if entry.time is None and (replaying or acts_above):
+                    entry.time = 0.0 if isinstance(entry, Rate) else latest
+                latest = max(latest, entry.time or 0.0)
+                yield entry
 
 
-def _records(path: Path) -> Iterator[tuple[int, Any]]:
-    for block in blocks(path):
-        for line, text in block.json_lines():
-            yield from ((line, record) for record in _split(text))
-
-
-def _split(text: bytes) -> Iterable[Any]:
-    try:
-        return elements(text) if text.startswith(b"[") else [text]
-    except UNDECODABLE:
-        return [text]
-
-
-def _decode(record: bytes) -> Entry:
-    entry: Entry
-    try:
-        entry = _decode_tagged(record)
-    except msgspec.ValidationError:
-        fields = decode_json(record)
-        if not isinstance(fields, dict) or "type" in fields:
-            raise
-        kind: Any = RecordedLogin if is_login(fields) else Rate
-        known = {key: fields[key] for key in kind.__struct_fields__ if key in fields}
-        entry = msgspec.convert(known, kind)
-    return entry
+def _entries(record: bytes, rules: Rules, now: float) -> list[Any]:
+    fields = decode_json(record)
+    if not (isinstance(fields, dict) and _is_login(fields)):
+        return all_or_none(*decode_events(record, rules, now))
+    fields.pop("type", None)
+    sent = msgspec.convert(fields.pop("time", None), Time)
+    login = msgspec.structs.asdict(decode_login(msgspec.json.encode(fields)))
+    return [RecordedLogin(**login, time=None if sent is None else seconds(sent, now))]

@@ -1,21 +1,18 @@
-"""What every format is read into: rows with their places, and the faults found among them."""
+"""What every format is read into, and what is reported of the reading."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-MAX_BAD_ROWS = 1000
-SAMPLE_ROWS = 200
-MISFIT = "\uffff"
-"""Starts a cell that spells, as JSON, a value that is neither text nor a whole number."""
+from toprecs.stream.files.cells import bare, encoded
 
-Mask = NDArray[np.bool_]
-Floats = NDArray[np.float64]
+MAX_BAD_ROWS = 1000
+MAX_COLUMNS = 10_000
+_SAMPLE_ROWS = 200
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
@@ -37,84 +34,50 @@ class BadRow(NamedTuple):
         return f"{self.source}, {self.unit} {self.line}{column}: {self.reason}"
 
 
+@dataclass(kw_only=True)
+class Report:
+    """How a source was read."""
+
+    columns: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """What was decided on the user's behalf, in words for them."""
+    bad_rows: list[BadRow] = field(default_factory=list)
+    """The first 1,000."""
+    bad_count: int = 0
+
+    def refuse(self, rows: list[BadRow], count: int | None = None) -> None:
+        """Record bad rows, which may be only the first of `count`."""
+        self.bad_count += len(rows) if count is None else count
+        self.bad_rows = sorted(self.bad_rows + rows, key=lambda row: row[:2])[:MAX_BAD_ROWS]
+
+    def note(self, notes: Iterable[str]) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
+
+
 @dataclass
-class Faults:
-    """How many rows of a source were bad, and the first of them."""
+class Batch:
+    """Some of a source's rows. A column is converted only when it is asked for."""
 
     source: str
-    unit: str = "line"
-    count: int = 0
-    _rows: list[BadRow] = field(default_factory=list)
-
-    def add(self, line: int, column: str | None, reason: str) -> None:
-        """Record one bad row. Call in the order of the lines."""
-        self.count += 1
-        if len(self._rows) < MAX_BAD_ROWS:
-            self._rows.append(BadRow(self.source, line, column, reason, self.unit))
-
-    def add_all(
-        self, bad: Mask, lines: NDArray[Any], column: str | None, reason: Callable[[int], str]
-    ) -> None:
-        """Record the rows of a mask; `reason` explains the row at an index."""
-        rows = np.flatnonzero(bad)
-        found = Faults(self.source, self.unit)
-        for row in rows[:MAX_BAD_ROWS].tolist():
-            found.add(int(lines[row]), column, reason(row))
-        found.count = len(rows)
-        self.merge(found)
-
-    def merge(self, other: "Faults") -> None:
-        """Take in the faults of other rows."""
-        self.count += other.count
-        self._rows = sorted(self._rows + other._rows, key=lambda row: row.line)[:MAX_BAD_ROWS]
-
-    @property
-    def first(self) -> list[BadRow]:
-        """The earliest bad rows, in order."""
-        return self._rows
-
-
-@dataclass
-class Rows:
-    """A run of a source's rows. A column is converted only when it is asked for."""
-
-    names: Sequence[str]
+    names: list[str]
     column: Callable[[int], pa.Array]
     lines: NDArray[Any]
-    faults: Faults
+    unit: str = "line"
+    bad_rows: list[BadRow] = field(default_factory=list)
     """The rows between these that could not even be split into columns."""
-    headed: bool = True
-    """Whether the names are the source's own, rather than positions."""
-    absent: Callable[[int], Mask] | None = None
-    """For JSON: the rows that lack a key altogether."""
-    notes: list[str] = field(default_factory=list)
+    objects: list[dict[Any, Any]] | None = None
+    """The rows themselves, where each has keys of its own, as in JSON."""
 
-    def refuse(self, bad: Mask, role: str, index: int, reason: str) -> None:
-        """Report rows for their cell in a column; {} in `reason` stands for the cell."""
-        column, name = self.column(index), self.names[index] if self.headed else role
-        self.faults.add_all(
-            bad, self.lines, name, lambda row: reason.format(shown(cell_text(column, row)))
-        )
+    @property
+    def headed(self) -> bool:
+        """Whether the names are the source's own, rather than positions."""
+        return self.names != numbered(len(self.names))
 
     def sample(self, index: int) -> list[str]:
-        """The column's first few values that are not empty, as text."""
+        """Some of a column's cells that are not empty, from all over the batch."""
         column = self.column(index)
-        return [
-            text for row in range(min(len(column), SAMPLE_ROWS)) if (text := cell_text(column, row))
-        ]
-
-
-def cell_text(column: pa.Array, row: int) -> str:
-    """One cell, for a person to read."""
-    try:
-        value = column[row].as_py()
-    except (ValueError, OverflowError, KeyError):  # A moment or zone that Python cannot hold.
-        return str(column.type)
-    return "" if value is None else str(value).lstrip(MISFIT)
-
-
-Pending = Callable[[], Rows]
-"""Rows that are parsed when called, on any thread."""
+        column = column[:: len(column) // _SAMPLE_ROWS + 1]
+        return [text for cell in encoded(column).to_pylist() if (text := bare(cell))]
 
 
 def numbered(width: int) -> list[str]:

@@ -3,75 +3,73 @@
 import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import DEFAULT_SCALE, Describe, Rate, Scale, Trust
-from toprecs.stream.files import read as files
+from toprecs.stream.events import DEFAULT_SCALE, Describe, Merge, Rate, Rules, Scale, Trust
+from toprecs.stream.files.catalogues import read_items, read_trust
 from toprecs.stream.files.columns import Given
-from toprecs.stream.files.recording import ANY_SCALE, Entry, read_recording
-from toprecs.stream.files.rows import MAX_BAD_ROWS, BadRow
+from toprecs.stream.files.read import infer_scale, read_ratings
+from toprecs.stream.files.recording import ANY_SCALE, Entry, is_recording, read_recording
+from toprecs.stream.files.rows import MAX_BAD_ROWS, BadRow, Report
+from toprecs.stream.files.tables import each_source, files_in, is_path
 from toprecs.stream.ratings import Ratings
 
 Item = TypeVar("Item")
 _TICK = 0.01
 
 
-class Source:
-    """Tables of titles and of trust, then a ratings file in time order or a recording as it is.
+class Source(Report):
+    """Titles, trust and merges, then tables of ratings in time order or recordings as they are.
 
     A recording is read as it is iterated, so its bad rows are known only after that.
     """
 
     def __init__(
         self,
-        path: Any,
+        given: Any,
         scale: Scale | None,
         columns: Given | None = None,
         *,
+        actions: Actions | None = None,
         replaying: bool = False,
     ) -> None:
-        """`path` may be a table, or None. With no `scale`, it is inferred.
+        """`given` is a file, a folder, a table, a list of those, or None.
 
-        `replaying` is for answering logins: any JSON Lines are a recording, and no time is clamped.
+        With no `scale`, it is inferred. When `replaying` logins, any JSON Lines are a recording.
         """
-        is_recording = _is_path(path) and files.is_recording(path, expected=replaying)
-        self.recording = Path(path).expanduser() if is_recording else None
-        self.columns: dict[str, str] = {}
+        super().__init__()
         self.ratings = Ratings.of([])
-        self.catalogue: list[Describe | Trust] = []
-        self.notes: list[str] = []
-        """What was decided on the user's behalf, in words for them."""
-        self.bad_rows: list[BadRow] = []
-        self.bad_count = 0
+        self.catalogue: list[Describe | Trust | Merge] = []
         self.scale, self.scale_inferred = scale or DEFAULT_SCALE, False
-        self._clamp, self._counted = not replaying, False
-        if self.recording and columns:
-            raise InvalidInput(f"{path} is a recording of events, which has no columns to name")
+        self._actions, self._replaying, self._counted = actions or Actions(), replaying, False
+        self.recording = [] if given is None else _recordings(given, columns, replaying)
+        """The files that are read line by line, if any."""
         if self.recording and not scale:
-            self._infer_scale(self.recording)
-        elif path is not None and not self.recording:
-            read = files.read_ratings(path, scale=scale, columns=columns)
-            self.ratings, self.columns = read.ratings, read.columns
+            rates = (e.rating for e in self._recorded(ANY_SCALE) if isinstance(e, Rate))
+            if len(ratings := np.fromiter((r for r in rates if isinstance(r, float)), float)):
+                self.scale, self.scale_inferred = infer_scale(ratings, str(given)), True
+        elif given is not None and not self.recording:
+            read = read_ratings(given, scale=scale, columns=columns, actions=actions)
+            self.ratings, self.columns, self.catalogue = read.ratings, read.columns, [*read.merges]
             self.scale, self.scale_inferred = read.scale, read.scale_inferred
-            self._report(read, [path])
+            self._report(read, given)
 
     def add_items(self, given: Any, columns: Given | None = None) -> None:
         """Put titles and tags, from one source or from a list of them, before the ratings."""
-        paths = files.each_source(given)
-        read = files.read_items(paths, columns=columns)
+        read = read_items(given, columns=columns)
         self.catalogue += read.events
-        self._report(read, paths)
+        self._report(read, given)
 
-    def add_trust(self, path: Any, columns: Given | None = None) -> None:
+    def add_trust(self, given: Any, columns: Given | None = None) -> None:
         """Put a trust graph before the ratings."""
-        read = files.read_trust(path, columns=columns)
+        read = read_trust(given, columns=columns)
         self.catalogue += read.events
-        self._report(read, [path])
+        self._report(read, given)
 
     @property
     def total(self) -> int | None:
@@ -82,32 +80,38 @@ class Source:
         yield from self.catalogue
         if len(self.ratings):
             yield from self.ratings.take(np.argsort(self.ratings.time, kind="stable")).events()
-        if self.recording:
-            for entry in read_recording(self.recording, self.scale, clamp=self._clamp):
-                if not isinstance(entry, BadRow):
-                    yield entry
-                elif not self._counted:
-                    self.bad_count += 1
-                    self.bad_rows += [entry] * (len(self.bad_rows) < MAX_BAD_ROWS)
-            self._counted = True
+        for entry in self._recorded(self.scale):
+            if not isinstance(entry, BadRow):
+                yield entry
+            elif not self._counted:
+                self.bad_count += 1
+                self.bad_rows += [entry] * (len(self.bad_rows) < MAX_BAD_ROWS)
+        self._counted = True
 
-    def _report(self, read: Any, paths: list[Any]) -> None:
-        name = " and ".join(str(p) if _is_path(p) else "the table" for p in paths)
-        columns = ", ".join(f"{role}={column}" for role, column in read.columns.items())
+    def _recorded(self, scale: Scale) -> Iterator[Entry | BadRow]:
+        for path in self.recording:
+            yield from read_recording(path, Rules(scale, self._actions), replaying=self._replaying)
+
+    def _report(self, read: Report, given: Any) -> None:
+        names = [str(one) if is_path(one) else "the table" for one in each_source(given)]
+        name = " and ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more"
+        columns = ", ".join(f"{role.split()[0]}={column}" for role, column in read.columns.items())
         self.notes += [f"columns of {name}: {columns}"] * bool(columns) + read.notes
         self.bad_rows += read.bad_rows
         self.bad_count += read.bad_count
 
-    def _infer_scale(self, path: Path) -> None:
-        given = (e.rating for e in read_recording(path, ANY_SCALE) if isinstance(e, Rate))
-        ratings = np.fromiter((rating for rating in given if isinstance(rating, float)), float)
-        if len(ratings):
-            self.scale = files.infer_scale(ratings, str(path))
-            self.scale_inferred = True
 
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | PathLike)
+def _recordings(given: Any, columns: Given | None, expected: bool) -> list[Path]:
+    """All of the files, if any of them is a recording."""
+    files = [file for source in each_source(given) for file in files_in(source)]
+    paths = [file for file in files if is_path(file)] * ("encoding" not in (columns or ()))
+    if not (first := next((path for path in paths if is_recording(path, expected=expected)), None)):
+        return []
+    if columns:
+        raise InvalidInput(f"{first} is a recording of events, which has no columns to name")
+    if sum(path == first or is_recording(path, expected=True) for path in paths) < len(files):
+        raise InvalidInput(f"{first} is a recording of events; load it apart from the tables")
+    return paths
 
 
 def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -124,7 +128,7 @@ def paced(
     started, origin, flushed = time.monotonic(), 0.0, 0.0
     batch: list[Entry] = []
     for count, entry in enumerate(entries):
-        moment = cast(float, entry.time)
+        moment = entry.time or 0.0
         origin = origin or moment  # Undated entries are due at once.
         due = max(count / rate if rate else 0.0, (moment - origin) / speed if speed else 0.0)
         if batch and (due > flushed + _TICK or len(batch) >= 100_000):

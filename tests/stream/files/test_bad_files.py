@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import numpy as np
 import pytest
 from rating_files import BODY, NOW, OBJECTS, PLAIN, ROWS, SPELLINGS, places, reader, rows  # noqa: F401
 
@@ -51,7 +52,7 @@ def test_lines_are_counted_through_cells_of_several_lines(read):
 def test_bad_json_lines_cost_only_themselves(read):
     bad = ["{oops", "7", '{"item":"A"}', '{"user":["a"],"item":"A"}', '{"user":true,"item":"A"}']
     bad += [f'{{"user":"a","item":"A",{more}}}' for more in ('"rating":null', '"time":{}')]
-    bad += ['{"type":"unrate","user":"a","item":"A"}']
+    bad += ['{"user":"x"}']
     file = read("\n".join([json.dumps(OBJECTS[0]), *bad, '{"user":"c","item":"C"}']))
     assert rows(file) == [ROWS[0], ("c", "C", CLICK, 0)]
     assert [bad.line for bad in file.bad_rows] == list(range(2, 10))
@@ -95,7 +96,18 @@ def test_each_line_keeps_its_own_encoding(read, head, line):
         (gzip.compress(PLAIN.encode())[:-9], {}, "cannot read"),
         (SPELLINGS["Parquet"][:-9], {}, "as Parquet"),
         (PLAIN, {"rating": "user", "time": "user", "x": "item"}, "'x' is no role"),
-        (["ann,A,4"], {}, "all dicts or all tuples"),
+        (iter(["ann,A,4"]), {}, "all dicts or all tuples"),
+        ("17:\n1488844,3,2005-09-06\n822109,5,2005-05-13\n", {}, "one row for each"),
+        ("0 5 17 9\n1 4 8\n2 7 1 30 12 6\n3 9 2\n4 1 6 8 11\n", {}, "one row for each"),
+        ("user,items\n1,5 17 9\n2,4 8\n", {}, "one row for each"),
+        (np.arange(1200).reshape(40, 30) % 6, {}, "sparse matrix"),
+        ("<!DOCTYPE html>\n<p>Sign in, please</p>\n" * 9, {}, "a web page"),
+        ("Access denied\n", {}, "a web page or a message"),
+        ("Sorry, your link has expired", {}, "a web page or a message"),
+        ("user,item,d_in,d_out\na,A,2024-01-01,2024-01-02\n", {}, "time='d_in'"),
+        (PLAIN.encode("utf-16"), {"encoding": "utf-8"}, "`encoding`"),
+        (PLAIN, {"encoding": "morse"}, "`encoding`"),
+        (PLAIN, {"user": ["user", "item"]}, "more than one"),
         (17, {}, "expected a path or a data frame"),
     ],
     ids=lambda value: repr(value)[:24],

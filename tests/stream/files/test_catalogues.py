@@ -4,11 +4,12 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from toprecs import Recommender
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Describe, Trust
-from toprecs.stream.files.read import read_items, read_trust
+from toprecs.stream.files.catalogues import read_items, read_trust
 
-ITEMS = [Describe("01", "Été, The", ["a", "b c"], time=0), Describe("2", '"Q" Tip', [], time=0)]
+ITEMS = [Describe("01", "Été, The", ["a", "b c"]), Describe("2", '"Q" Tip', [])]
 COLUMNS = {"id": ["01", "2"], "name": ["Été, The", '"Q" Tip'], "tags": [["a", "b c"], []]}
 
 
@@ -47,14 +48,28 @@ def test_tags_add_up_over_rows_columns_and_files(saved):
     films = saved("item,title,genre,keywords,hidden\n1,Up,fun,sky;old,no\n", "films")
     tags = saved('userId,movieId,tag\n7,1,"sad, sweet"\n8,1,fun\n8,2,long\n', "tags")
     assert read_items([films, tags]).events == [
-        Describe("1", "Up", ["fun", "sky", "old", "sad, sweet"], False, time=0),
-        Describe("2", tags=["long"], time=0),
+        Describe("1", "Up", ["fun", "sky", "old", "sad, sweet"], False),
+        Describe("2", tags=["long"]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("item,category,brand\n1,a,b\n", {"tags": ["category", "brand"]}),
+        ("item_id:token\tclass:token_seq\n1\ta b\n", None),
+        ("ITEM_ID,CATEGORY_L1,CATEGORY_L2,stage\n1,a,b,c\n", None),
+        ('{"asin":"1","categories":[["a"],["a","b"]]}', None),
+        ('{"id":1,"genres":[{"id":7,"name":"a"},{"id":8,"name":"b"}]}', None),
+    ],
+)
+def test_tags_as_other_tools_write_them(saved, content, columns):
+    assert read_items(saved(content), columns=columns).events == [Describe("1", tags=["a", "b"])]
 
 
 def test_bad_items_cost_only_themselves(saved):
     file = read_items(saved(f"item,title,hidden\n,A,\n2,{'B' * 5000},\n3,C,maybe\n4,D,1\n"))
-    assert file.events == [Describe("4", "D", hidden=True, time=0)]
+    assert file.events == [Describe("4", "D", hidden=True)]
     assert [bad[1:3] for bad in file.bad_rows] == [(2, "item"), (3, "title"), (4, "hidden")]
 
 
@@ -62,7 +77,7 @@ def test_a_file_with_no_titles_or_tags_is_refused(saved):
     with pytest.raises(InvalidInput, match="title=NAME"):
         read_items(saved("user,item,rating\nann,A,4\n"))
     file = read_items(saved("nr,titel\n1,Up\n"), columns={"item": "nr", "title": "titel"})
-    assert file.events == [Describe("1", "Up", time=0)]
+    assert file.events == [Describe("1", "Up")]
 
 
 @pytest.mark.parametrize(
@@ -70,12 +85,12 @@ def test_a_file_with_no_titles_or_tags_is_refused(saved):
     ["1 02\n", "1 02 1\n", "trustee,truster\n02,1\n", '{"user":1,"trusted":"02"}'],
 )
 def test_every_spelling_of_trust_reads_the_same(saved, content):
-    assert read_trust(saved(content)).events == [Trust("1", "02", 1.0, time=0)]
+    assert read_trust(saved(content)).events == [Trust("1", "02", 1.0)]
 
 
 def test_a_weight_is_from_0_to_1(saved):
     file = read_trust(saved("user;friend;weight\na;b;0,5\na;c;-1\na;d;\n"))
-    assert file.events == [Trust("a", "b", 0.5, time=0)]
+    assert file.events == [Trust("a", "b", 0.5)]
     assert [bad.reason for bad in file.bad_rows] == [
         f"weight {cell!r} is not a number from 0 to 1" for cell in ("-1", "")
     ]
@@ -102,3 +117,14 @@ def test_public_tags_and_trust(datasets):
     trust = read_trust(datasets / "filmtrust/trust.txt")
     assert (len(tags.events), tags.bad_count) == (1572, 0)
     assert (len(trust.events), trust.bad_count) == (1853, 0)
+
+
+def test_the_later_import_wins_but_titles_do_not_unhide(saved):
+    feeds = ["item,hidden\nA,false\n", '{"type":"item","item":"A","hidden":false}']
+    with Recommender() as rec:
+        for feed in feeds:
+            rec.describe("A", hidden=True)
+            rec.load(items=saved("item,title\nA,Alien\n"))
+            assert rec.engine.lookup.item("A").hidden
+            rec.load(**{"source" if "type" in feed else "items": saved(feed)})
+            assert not rec.engine.lookup.item("A").hidden

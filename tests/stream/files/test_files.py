@@ -11,8 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from rating_files import OBJECTS, PLAIN, ROWS, SPELLINGS, places, reader, rows  # noqa: F401
+from scipy import sparse
 
-from toprecs.stream.files.read import is_recording, read_ratings
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.files.read import read_ratings
+from toprecs.stream.files.recording import is_recording
 from toprecs.stream.ratings import CLICK
 
 
@@ -39,6 +42,79 @@ def test_text_from_windows_is_read_with_a_note(read):
     file = read("user,item\nZoë,€\n".encode("cp1252"))
     assert rows(file) == [("Zoë", "€", CLICK, 0)]
     assert "cp1252" in file.notes[0]
+    assert read("Иван,Чай".encode("cp1251"), encoding="cp1251").ratings.items == ["Чай"]
+
+
+@pytest.mark.parametrize(
+    ("row", "encoding"),
+    [
+        ("田中,寿司", "cp932"),
+        ("张伟,饺子", "gb18030"),
+        ("김철수,김치", "cp949"),
+        ("Müller,Käse", "cp1252"),
+    ],
+)
+def test_a_common_encoding_needs_no_option(read, row, encoding):
+    assert rows(read(f"{row},5\n".encode(encoding))) == [(*row.split(","), 5, 0)]
+
+
+@pytest.mark.parametrize("name", ["ratings.gz", "ratings.parquet"])
+def test_the_name_of_a_file_does_not_decide_its_format(read, tmp_path, name):
+    (tmp_path / name).write_text(PLAIN)
+    assert rows(read(tmp_path / name)) == ROWS
+
+
+def test_a_folder_or_several_files_are_one_source(read, tmp_path):
+    (tmp_path / "a.csv").write_text(PLAIN + "cy,C,x,1\n")
+    (tmp_path / "b.json").write_text(json.dumps(OBJECTS))
+    (tmp_path / "_SUCCESS").touch()
+    for source in (tmp_path, [tmp_path / "a.csv", OBJECTS]):
+        file = read(source)
+        assert rows(file) == ROWS * 2
+        assert [bad[:2] for bad in file.bad_rows] == [(str(tmp_path / "a.csv"), 4)]
+    (tmp_path / "tags.csv").write_text("user,item,tag\nann,A,fun\n")
+    with pytest.raises(InvalidInput, match="different columns"):
+        read(tmp_path)
+
+
+def test_a_sparse_matrix_is_users_by_items(read):
+    matrix = sparse.csr_array(np.array([[0, 4.5], [3, 0]]))
+    assert rows(read(matrix)) == [("0", "1", 4.5, 0), ("1", "0", 3, 0)]
+
+
+def test_an_option_names_the_one_user_of_an_export(read):
+    with pytest.raises(InvalidInput, match="owner=NAME"):
+        read("Title,My Rating\nUp,4\n")
+    for content in ("Title,My Rating\nUp,4\n", "Up,4\n"):
+        assert rows(read(content, owner="ann")) == [("ann", "Up", 4, 0)]
+
+
+@pytest.mark.parametrize(
+    "header", ["userID,placeID", "household_id,ProdID", "user_pseudo_id,click_article_id"]
+)
+def test_plain_names_of_ids_are_known(read, header):
+    assert rows(read(f"{header}\n1,2\n")) == [("1", "2", CLICK, 0)]
+
+
+def test_each_object_may_use_other_names(read):
+    lines = '{"user":"a","item":"A","stars":1}\n{"userId":"b","sku":"B","rating":2}\n'
+    assert rows(read(lines)) == [("a", "A", 1, 0), ("b", "B", 2, 0)]
+
+
+def test_mostly_ones_with_no_header_are_asked_about(read):
+    content = "".join(f"u{n},i,{count}\n" for n, count in enumerate([1] * 18 + [2, 3, 4]))
+    with pytest.raises(InvalidInput, match="rating=2, quantity=2, or rating=none"):
+        read(content)
+    assert read(content, rating=2).ratings.rating[-1] == 4
+    assert read(content, quantity=2).ratings.quantity[-1] == 4
+
+
+def test_mostly_zeros_are_asked_about(read):
+    content = "user,item,rating\n" + "".join(f"u,i,{r}\n" for r in [0] * 18 + [*range(5, 11)])
+    with pytest.raises(InvalidInput, match="zero=click"):
+        read(content, scale=None)
+    assert read(content, scale=None, zero="click").ratings.rating[0] == CLICK
+    assert read(content, scale=None, zero="lowest").ratings.rating[0] == 0
 
 
 def test_an_index_with_no_header_is_not_the_user(read):
@@ -114,22 +190,6 @@ def test_a_file_with_no_rating_column_is_clicks(read):
     assert rows(read("ann,A,1700000000\n")) == [("ann", "A", CLICK, 1_700_000_000)]
 
 
-def test_a_shop_export_is_clicks_without_the_returns(read):
-    file = read(
-        "order_id,customer_id,sku,product_name,event_type,quantity,price,order_date\n"
-        "1,ann,A,Mug,view,,4.5,2024-01-01\n2,ann,B,Pen,purchase,3,2,2024-01-01\n"
-        "3,bob,A,Mug,remove_from_cart,1,4.5,2024-01-01\n4,bob,B,Pen,purchase,-1,2,2024-01-01\n"
-    )
-    assert rows(file) == [("ann", item, CLICK, 1_704_067_200) for item in "AB"]
-    assert file.bad_count == 0
-    assert file.notes == [
-        "rows with no rating, which count as clicks: 2",
-        "rows left out because 'event_type' is 'remove_from_cart': 1",
-        "rows left out because 'quantity' is not above 0: 1",
-    ]
-    assert rows(read("ann,A,purchase,3\nbob,B,refund,1\n")) == [("ann", "A", CLICK, 0)]
-
-
 def test_views_and_ratings_may_share_a_file(read):
     file = read("user,item,event,rating\na,A,view,\na,B,rate,2\na,C,rate,\n")
     assert (rows(file), places(file)) == ([("a", "A", CLICK, 0), ("a", "B", 2, 0)], [(4, "rating")])
@@ -150,7 +210,9 @@ def test_columns_by_name_or_position(read):
         ('{"user":"a","item":"A"}', False),
         ('{"user":"a","item":"A","type":"purchase"}', False),
         ('{"type":"forget","user":"a"}', True),
-        ('{"user":"a","id":"r1"}', True),
+        ('{"user":"x"}', False),
+        ('{"user":"a","exclude":["A"]}', True),
+        ('{"type":"merge","user":"a","from":"b"}', True),
         ('{"user":"a","k":5,"device":"tv"}', True),
         ('[{"user":"a","item":"A"}]', True),
     ],

@@ -18,7 +18,9 @@ from rating_files import NOW, SPELLINGS, rows
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files import blocks
-from toprecs.stream.files.read import is_recording, read_items, read_ratings, read_trust
+from toprecs.stream.files.catalogues import read_items, read_trust
+from toprecs.stream.files.read import read_ratings
+from toprecs.stream.files.recording import is_recording
 
 ROUNDS = 80 * int(os.environ.get("FUZZ_SCALE", 1))
 SEEDS = [text for text in SPELLINGS.values() if isinstance(text, str | bytes)] + [
@@ -82,7 +84,7 @@ def read_every_way(source):
             continue
         assert all(str(bad).isprintable() for bad in file.bad_rows)
         for user, item, rating, time in rows(file) if read is read_ratings else []:
-            assert user.encode() and item.encode() and 0 <= time <= NOW
+            assert user.encode() and item.encode() and 0 <= time <= NOW + 86_400
             assert rating == np.inf or file.scale[0] <= rating <= file.scale[1]
             taken += 1
     return taken

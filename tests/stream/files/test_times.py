@@ -1,6 +1,6 @@
 """Times, as files spell them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pandas as pd
 import pytest
@@ -8,6 +8,7 @@ from rating_files import NOW, reader  # noqa: F401
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files import blocks
+from toprecs.stream.times import unix_seconds
 
 
 @pytest.mark.parametrize(
@@ -31,7 +32,20 @@ def test_spellings_of_time(read, written):
 
 def test_times_that_are_empty_small_or_a_little_ahead(read):
     file = read(f"user,item,time\na,A,\na,B,10\na,C,{NOW + 60}\na,D,1/1/2024 12:05 AM\n")
-    assert file.ratings.time.tolist() == [0, 10, NOW, 1_704_067_500]
+    assert file.ratings.time.tolist() == [0, 10, NOW + 60, 1_704_067_500]
+
+
+def test_dates_are_the_time_whatever_their_name(read):
+    file = read("user,item,birth,d_visit\na,A,1990-01-01,2023-11-14T22:13:20\n")
+    assert file.ratings.time.tolist() == [1_700_000_000]
+
+
+def test_a_column_reads_as_each_of_its_times_does(read):
+    spellings = ["%b %d %Y %I:%M:%S %p", "%d/%b/%Y:%H:%M:%S +0200", "%Y-%m-%d %H:%M Europe/Paris"]
+    moments = [datetime(2023, 3, 25) + timedelta(minutes=37 * step) for step in range(80)]
+    texts = [moment.strftime(spelling) for moment in moments for spelling in spellings]
+    file = read(pd.DataFrame({"user": "a", "item": "A", "time": texts}))
+    assert file.ratings.time.tolist() == list(map(unix_seconds, texts))
 
 
 def test_the_order_of_day_and_month_comes_from_the_whole_file(read, monkeypatch):
