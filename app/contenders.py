@@ -1,31 +1,30 @@
 """The rankers that an evaluation compares, each behind the same three verbs."""
 
+import inspect
 from collections.abc import Iterable
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from toprecs.consumers.engine import Engine
 from toprecs.ranking.data import TrainingData
-from toprecs.ranking.evaluation.protocols import Row, rows_of
+from toprecs.ranking.evaluation.rules import Ask, Past
+from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER
 from toprecs.state.kernels.jit import Array
 from toprecs.stream.logins import Login
 from toprecs.stream.ratings import Ratings
 from toprecs.stream.values import plain
-from toprecs.topk.query import NO_ITEMS
 
-
-def ratings_of(data: TrainingData) -> Ratings:
-    return Ratings(data.users, data.items, data.user, data.item, data.rating, data.time)
+_COMPILING_ROWS = 200
 
 
 class Neighbours:
-    """Probe and explore alone: it learns as ratings arrive, and needs no training."""
+    """Probe and explore alone: it learns as events arrive, and needs no training."""
 
-    name = NO_RANKER
+    name, for_repeats = NO_RANKER, False
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -33,15 +32,12 @@ class Neighbours:
     def train(self) -> float:
         return 0.0
 
-    def recommend(self, user: str, k: int) -> Iterable[str]:
-        return [hit.item for hit in self._engine.answer(Login(user=user, k=k, ranker=self.name))]
+    def recommend(self, ask: Ask) -> Iterable[str]:
+        login = Login(user=ask.user, k=ask.k, repeats=ask.repeats, ranker=self.name)
+        return [hit.item for hit in self._engine.answer(login)]
 
     def predict(self, user: str, items: list[str]) -> Array | None:
-        if not items:
-            return None
-        search = self._engine.search
-        query = search.query(Login(user=user))
-        return np.array([search.predict(query, item) for item in items])
+        return self._engine.predict_each(user, items, self.name)
 
 
 class Learned(Neighbours):
@@ -56,7 +52,8 @@ class Learned(Neighbours):
         if not self._compiled and type(self._model).__module__.startswith("toprecs."):
             # Train on a few rows first, so that compilation does not pass for training time.
             data = rankers.training_data()
-            self._model.fit(TrainingData.of(ratings_of(data).take(slice(200)), data.scale))
+            rows = Ratings(data.users, data.items, data.user, data.item, data.rating, data.time)
+            self._model.fit(TrainingData.of(rows.take(slice(_COMPILING_ROWS)), data.scale))
             rankers.adopt(self.name, self._model)
             self._compiled = True
         started = perf_counter()
@@ -64,45 +61,48 @@ class Learned(Neighbours):
         return perf_counter() - started
 
     def predict(self, user: str, items: list[str]) -> Array | None:
-        if not (items and self._model.predicts_ratings):
-            return None
-        query = self._engine.search.query(Login(user=user))
-        return self._engine.rankers.predict_each(self.name, query, items)
+        return super().predict(user, items) if self._model.predicts_ratings else None
 
 
-class Trending(Neighbours):
-    """The hottest unrated items: what the service falls back on."""
-
-    def recommend(self, user: str, k: int) -> Iterable[str]:
-        search, names = self._engine.search, self._engine.state.items.names
-        found = search.trending(search.query(Login(user=user)), k, NO_ITEMS)
-        return [names[item] for item in found.items.tolist()]
-
-    def predict(self, user: str, items: list[str]) -> Array | None:
-        return None
+def trending(engine: Engine, past: Past, ask: Ask) -> Iterable[str]:
+    """What the neighbours give a stranger, less the items that this user may not get."""
+    login = Login(profile={}, k=ask.k, exclude=list(past.barred(ask)), ranker=NO_RANKER)
+    return [hit.item for hit in engine.answer(login)]
 
 
-class Popular(Trending):
-    """The most rated of the unrated items."""
+class _Rating(NamedTuple):
+    user: str
+    item: str
+    rating: float
+    time: float
 
-    def recommend(self, user: str, k: int) -> Iterable[str]:
-        state = self._engine.state
-        counts = state.memory.rater_counts[: len(state.items)].astype(np.int64)
-        counts[self._engine.search.query(Login(user=user)).items] = 0
-        least = max(1, np.partition(counts, -min(k, len(counts)))[-min(k, len(counts))])
-        items = np.flatnonzero(counts >= least)
-        return [state.items.names[n] for n in items[np.argsort(-counts[items], kind="stable")[:k]]]
+
+class Row(_Rating):
+    """One event. It unpacks as four values, and has the others as attributes."""
+
+    action: str | None = None
+    session: str | None = None
+    quantity: float | None = None
 
 
 class Own:
     """The caller's ranker: `fit(rows)`, `recommend(user, k)`, and maybe `learn` and `predict`."""
 
+    for_repeats = False
+
     def __init__(self, ranker: Any) -> None:
         self._ranker, self._fitted = ranker, False
+        self._takes_repeats = "repeats" in inspect.signature(ranker.recommend).parameters
         self._rows: list[Row] = []
 
-    def feed(self, ratings: Ratings) -> None:
-        rows = rows_of(ratings)
+    def feed(self, timeline: Timeline, chosen: Array) -> None:
+        rows = []
+        events = timeline.rows.take(chosen).events()
+        for event, value in zip(events, timeline.value[chosen].tolist(), strict=True):
+            rows.append(row := Row(event.user, event.item, value, event.time or 0.0))
+            for name in ("action", "session", "quantity"):
+                if (detail := getattr(event, name)) is not None:
+                    setattr(row, name, detail)
         self._rows += rows
         if self._fitted and hasattr(self._ranker, "learn"):
             self._ranker.learn(rows)
@@ -113,8 +113,9 @@ class Own:
         self._fitted = True
         return perf_counter() - started
 
-    def recommend(self, user: str, k: int) -> Iterable[str]:
-        items = self._ranker.recommend(user, k)
+    def recommend(self, ask: Ask) -> Iterable[str]:
+        options = {"repeats": ask.repeats} if self._takes_repeats else {}
+        items = self._ranker.recommend(ask.user, ask.k, **options)
         return (item if type(item) is str else str(plain(item)) for item in items)
 
     def predict(self, user: str, items: list[str]) -> Array | None:

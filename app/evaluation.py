@@ -1,103 +1,97 @@
-"""`toprecs.evaluate`: which ranker suits these ratings?"""
+"""`toprecs.evaluate`: which ranker suits these events?"""
 
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
 
 from toprecs.consumers.engine import Engine
-from toprecs.contenders import Learned, Neighbours, Own, Popular, Trending, ratings_of
+from toprecs.contenders import Learned, Neighbours, Own, trending
 from toprecs.output import sentence
 from toprecs.ranking.evaluation.metrics import lowest_relevant
-from toprecs.ranking.evaluation.protocols import Contender, Trial
-from toprecs.ranking.evaluation.results import Results
+from toprecs.ranking.evaluation.protocols import Plan, Trial
+from toprecs.ranking.evaluation.results import RULES, Results
+from toprecs.ranking.evaluation.rules import Past, Rule, rules
+from toprecs.ranking.evaluation.tally import Contender
+from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER, model_type, parse_options
 from toprecs.recommender import Recommender
+from toprecs.state.history.merges import Merges
+from toprecs.state.kernels.jit import Array
+from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Describe, Merge, Trust
+from toprecs.stream.events import Describe, Event, Merge, Rate, Trust
+from toprecs.stream.files.columns import Given
 from toprecs.stream.files.sources import Source
-from toprecs.stream.logins import MAX_K
-from toprecs.stream.ratings import Ratings
+from toprecs.stream.ratings import Labels, Ratings
 from toprecs.stream.values import plain
 
 DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
-_ALWAYS = {"popular": Popular, "trending": Trending, NO_RANKER: Neighbours}
-
-
-class _Plan(Struct):
-    split: Literal["time", "random", "test-then-train"]
-    k: Annotated[int, Meta(ge=1, le=MAX_K)]
-    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)]
-    relevant: float | None
-    logins: Annotated[int, Meta(ge=1)]
-    refits: Annotated[int, Meta(ge=1)]
+_ALWAYS = (*RULES, NO_RANKER)
+# Never the caller's store; and by today's clock, all of an old file would have expired.
+_SCRATCH: dict[str, Any] = dict.fromkeys(("data", "kafka", "ranker", "retention"))
 
 
 def evaluate(
     data: Any,
     rankers: Iterable[Any] | Mapping[str, Any] | None = None,
-    split: str = "time",
+    split: str = "stream",
     k: int = 10,
     seed: int = 0,
     *,
-    columns: Mapping[str, str | int] | None = None,
+    action: str | None = None,
+    repeats: bool | None = None,
+    columns: Given | None = None,
     items: Any = None,
     trust: Any = None,
     relevant: float | None = None,
-    logins: int = 50_000,
-    refits: int = 20,
+    logins: int | None = None,
+    refits: int | None = None,
     **settings: Any,
 ) -> Results:
-    """Compare rankers on a ratings file or table, beside popular, trending and the neighbours.
+    """Compare rankers on a file or table of events, beside one-line rules and the neighbours.
 
     A ranker is a name, a name with options as "mf:factors=8,epochs=10", a `Model`, or any object
-    with `fit(rows)` and `recommend(user, k)`. A mapping gives each a label. `split` is "time",
-    "random" or "test-then-train". Other keywords are settings.
+    with `fit(rows)` and `recommend(user, k)`. A mapping gives each a label. `split` is "stream",
+    "time", "random" or "test-then-train". Only an `action` counts as a hit, if one is given. Lists
+    are scored without `repeats` and with them, unless it says which. Other keywords are settings.
     """
-    plan = _checked(split=split, k=k, seed=seed, relevant=relevant, logins=logins, refits=refits)
+    sizes = {"k": k, "logins": logins, "refits": refits}
+    plan = _plan(split=split, seed=seed, relevant=relevant, action=action, repeats=repeats, **sizes)
     entrants = _entrants(DEFAULT_RANKERS if rankers is None else rankers, plan.seed)
     if plan.split == "random":
         settings = {"recency": None, "trend": 0} | settings
-    settings["data"] = settings["kafka"] = None  # Never the caller's store.
-    settings["ranker"] = None
-    with Recommender(**settings) as rec:
+    with Recommender(**settings | _SCRATCH) as rec:
         engine = rec.engine
         source, ratings = _read(engine, data, columns, items, trust)
         notes = _notes(source)
-        if plan.split != "random" and not np.ptp(ratings.time):
-            notes.append("the ratings have no times to go by, so their order is taken as random")
-            if plan.split == "time":
-                plan.split = "random"
-            else:
-                ratings = ratings.take(np.random.default_rng(plan.seed).permutation(len(ratings)))
+        if plan.split != "random" and not np.ptp(np.nan_to_num(ratings.time)):
+            notes.append("the events have no times to go by, so their order is taken as random")
+            plan.split = "test-then-train" if plan.split == "test-then-train" else "random"
+        rng = None if plan.split == "random" else np.random.default_rng(plan.seed)
+        timeline = Timeline(ratings, engine.scale, engine.rules.actions or Actions(), rng)
         least = lowest_relevant(engine.scale) if plan.relevant is None else plan.relevant
-        contenders = _contenders(engine, entrants)
-
-        def feed(more: Ratings) -> None:
-            engine.load(more)
-            for contender in contenders.values():
-                if isinstance(contender, Own):
-                    contender.feed(more)
-
-        trial = Trial(ratings, contenders, feed, plan.k, plan.seed, least, plan.logins)
-        streamed = plan.split == "test-then-train"
-        results = trial.test_then_train(plan.refits) if streamed else trial.holdout(plan.split)
-        notes += [*engine.admin.advice(), f"ratings of {least:g} or more are relevant"]
+        results = _trial(engine, timeline, entrants, plan, least).run()
+        notes += engine.admin.advice()
+        if timeline.is_rating.any():
+            notes.append(f"ratings of {least:g} or more are relevant")
     results.notes[:0] = map(sentence, notes)
     results.bad_rows, results.bad_count = list(map(str, source.bad_rows)), source.bad_count
     return results
 
 
-def _checked(**plan: Any) -> _Plan:
-    if plan["split"] not in ("time", "random", "test-then-train"):
-        raise InvalidInput(f"`split` is time, random or test-then-train, not {plan['split']!r}")
+def _plan(**options: Any) -> Plan:
+    if options["split"] not in get_args(Plan.__annotations__["split"]):
+        raise InvalidInput(
+            f"`split` is stream, time, random or test-then-train, not {options['split']!r}"
+        )
     try:
-        return msgspec.convert(plain(plan), _Plan)
+        return msgspec.convert(plain(options), Plan)
     except msgspec.ValidationError as error:
         raise InvalidInput(str(error)) from None
 
@@ -129,40 +123,54 @@ def _entrants(rankers: Any, seed: int) -> dict[str, Any]:
     return entrants
 
 
-def _contenders(engine: Engine, entrants: dict[str, Any]) -> dict[str, Contender]:
-    contenders: dict[str, Contender] = {name: kind(engine) for name, kind in _ALWAYS.items()}
+def _trial(
+    engine: Engine, timeline: Timeline, entrants: dict[str, Any], plan: Plan, least: float
+) -> Trial:
+    past = Past(timeline)
+    timed = plan.split != "random" and bool(np.ptp(timeline.rows.time))
+    contenders: dict[str, Contender] = {**rules(past, timed=timed)}
+    contenders["trending"] = Rule(partial(trending, engine, past))
+    contenders[NO_RANKER] = Neighbours(engine)
     for label, ranker in entrants.items():
         is_model = isinstance(ranker, Model)
         contenders[label] = Learned(engine, label, copy(ranker)) if is_model else Own(ranker)
-    return contenders
+
+    def feed(chosen: Array) -> None:
+        engine.load(timeline.rows.take(chosen))
+        past.feed(chosen)
+        for contender in contenders.values():
+            if isinstance(contender, Own):
+                contender.feed(timeline, chosen)
+
+    return Trial(timeline, contenders, feed, plan, least)
 
 
 def _read(
-    engine: Engine, data: Any, columns: Mapping[str, str | int] | None, items: Any, trust: Any
+    engine: Engine, data: Any, columns: Given | None, items: Any, trust: Any
 ) -> tuple[Source, Ratings]:
-    """The source and its ratings. The scale, the items and the trust go to the engine."""
-    source = Source(None if isinstance(data, Ratings) else data, engine.parameters.scale, columns)
+    """The source and its rows, each under its user's id. The engine gets all the rest."""
+    given = None if isinstance(data, Ratings) else data
+    source = Source(given, engine.parameters.scale, columns, actions=engine.rules.actions)
     if items is not None:
         source.add_items(items)
     if trust is not None:
         source.add_trust(trust)
-    ratings, catalogue = data if isinstance(data, Ratings) else source.ratings, source.catalogue
-    if source.recording:
-        ratings, catalogue = _outcome(source)
+    ratings: Ratings = data if isinstance(data, Ratings) else source.ratings
+    others: list[Event] = [*source.catalogue]
+    if source.recording:  # Only what it leaves in a store: nothing that was unrated or forgotten.
+        actions = engine.parameters.actions
+        with Recommender(scale=source.scale, actions=actions, memory=0, **_SCRATCH) as rec:
+            rec.engine.load_source(source)
+            others = list(rec.export())
+        ratings = Ratings.of([event for event in others if isinstance(event, Rate)])
     if not len(ratings):
         fault = f"; the first fault is {source.bad_rows[0]}" if source.bad_rows else ""
-        raise InvalidInput(f"there are no ratings to evaluate on{fault}")
+        raise InvalidInput(f"there are no events to evaluate on{fault}")
     engine.set_scale(source.scale)
-    engine.apply(catalogue)
-    return source, replace(ratings, rating=np.minimum(ratings.rating, source.scale[1]))
-
-
-def _outcome(recording: Source) -> tuple[Ratings, list[Describe | Trust | Merge]]:
-    """What a recording leaves in a store: nothing that was unrated or forgotten."""
-    with Recommender(data=None, scale=recording.scale, memory=0, ranker=None) as rec:
-        rec.engine.load_source(recording)
-        catalogue = (event for event in rec.export() if isinstance(event, Describe | Trust))
-        return ratings_of(rec.engine.rankers.training_data()), [*catalogue]
+    engine.apply([event for event in others if isinstance(event, Describe | Trust)])
+    merges = Merges(event for event in others if isinstance(event, Merge))
+    owners, places = Labels.of(list(map(merges.owner, ratings.users)))
+    return source, replace(ratings, users=owners, user=places[ratings.user])
 
 
 def _notes(source: Source) -> list[str]:

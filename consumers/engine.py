@@ -19,7 +19,7 @@ from toprecs.stream.events import Event, Rules, Scale
 from toprecs.stream.logins import Answer, Login
 from toprecs.stream.parse import convert_events
 from toprecs.stream.progress import progress
-from toprecs.stream.ratings import Ratings
+from toprecs.stream.ratings import Floats, Ratings
 from toprecs.topk.search import Search
 
 if TYPE_CHECKING:
@@ -104,11 +104,14 @@ class Engine:
         return self._pipeline.answer(login, algorithm)
 
     def predict(self, user: str, item: str, ranker: str | None = None) -> float:
+        return float(self.predict_each(user, [item], ranker)[0])
+
+    def predict_each(self, user: str, items: list[str], ranker: str | None = None) -> Floats:
         with self.state.reading():
             query = self.search.query(Login(user=user))
             if learned := self._learned(ranker):
-                return self.rankers.predict(learned.name, query, item)
-            return self.search.predict(query, item)
+                return self.rankers.predict_each(learned.name, query, items)
+            return np.array([self.search.predict(query, item) for item in items])
 
     def rating_distribution(self, user: str, item: str) -> dict[float, float]:
         with self.state.reading():

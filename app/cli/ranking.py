@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from toprecs.cli.folder import writing
-from toprecs.cli.inputs import INPUT
+from toprecs.cli.inputs import INPUTS
 from toprecs.cli.options import ENGINE, columns_option, command, json_option
 from toprecs.output import counted, report_bad_rows, say, say_json
 from toprecs.ranking.registry import MODELS, check_name, parse_options
 from toprecs.settings import Settings
 
-_TUNABLE = [name for name in ENGINE if name != "ranker"]
+_TUNABLE = [name for name in ENGINE if name not in ("ranker", "retention")]
 _RANKERS = f"The rankers are {', '.join(MODELS)}."
 
 
@@ -40,7 +40,7 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
 
 
 @command(*_TUNABLE)
-@click.argument("file", type=INPUT)
+@click.argument("file", type=INPUTS)
 @click.argument("named", nargs=-1, callback=_rankers, metavar="[RANKER]...")
 @click.option(
     "--rankers",
@@ -52,18 +52,25 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
 )
 @click.option(
     "--split",
-    type=click.Choice(["time", "random", "test-then-train"]),
-    default="time",
+    type=click.Choice(["stream", "time", "random", "test-then-train"]),
+    default="stream",
     show_default=True,
-    help="Test on the newest fifth, on a random fifth, or along the stream.",
+    help="Stream the newest fifth; hold it out, or a random fifth; or stream the second half.",
 )
 @click.option("-k", "--k", default=10, show_default=True, help="The lists' length.")
 @click.option("--seed", default=0, help="For the split, the samples and the models.")
 @click.option("--relevant", type=float, help="The lowest rating that counts as a hit.")
-@click.option("--logins", default=50_000, show_default=True, help="Sample at most this many tests.")
-@click.option("--refits", default=20, show_default=True, help="Trainings along the stream.")
-@click.option("--items", type=INPUT, multiple=True, help="Tags, for the rankers that use them.")
-@click.option("--trust", type=INPUT, help="Who trusts whom, for trustsvd.")
+@click.option("--action", metavar="NAME", help="Count only this action as a hit, such as purchase.")
+@click.option(
+    "--logins",
+    type=int,
+    help="Sample at most this many.  [default: 5000; or 50000 for other splits]",
+)
+@click.option(
+    "--refits", type=int, help="Trainings along a stream.  [default: 1; or 20 for test-then-train]"
+)
+@click.option("--items", type=INPUTS, multiple=True, help="Tags, for the rankers that use them.")
+@click.option("--trust", type=INPUTS, help="Who trusts whom, for trustsvd.")
 @columns_option
 @json_option
 @click.option(
@@ -82,7 +89,7 @@ def evaluate(
     plot: Path | None,
     **plan: Any,
 ) -> int:
-    """Compare rankers on a ratings file. The store is not touched."""
+    """Compare rankers on a file of ratings or actions. The store is not touched."""
     from toprecs import evaluation
 
     # Only the settings that were chosen, since the random split has defaults of its own.

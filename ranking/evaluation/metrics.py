@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+import numpy as np
+
+from toprecs.state.kernels.jit import Array
 from toprecs.stream.events import Scale
 
 
@@ -33,6 +36,20 @@ def quality(items: Sequence[str], relevant: Set[str], k: int) -> Quality:
         map=sum(hits / rank for hits, rank in enumerate(ranks, 1)) / len(relevant),
         mrr=1 / ranks[0] if ranks else 0.0,
     )
+
+
+def margin(scores: Array, users: Array) -> float:
+    """Half of the 95% interval of a mean score, or 1 if all the scores are one user's.
+
+    A user's logins are alike, so the error is clustered by `users`, who are numbered from 0.
+    """
+    from scipy.special import stdtrit
+
+    sums = np.bincount(users, scores - scores.mean())
+    if (count := len(sums)) < 2:
+        return 1.0
+    error = math.sqrt(np.square(sums).sum() * count / (count - 1)) / len(scores)
+    return float(stdtrit(count - 1, 0.975) * error)
 
 
 def _discount(rank: int) -> float:

@@ -1,213 +1,174 @@
-"""Ways to hold ratings back, and to judge rankers by them."""
+"""Ways to hold events back, and to judge rankers by them."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import dataclass
-from itertools import islice
-from time import perf_counter
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
 import numpy as np
+from msgspec import Meta, Struct
 
-from toprecs.ranking.evaluation.metrics import Quality, quality
-from toprecs.ranking.evaluation.results import Result, Results
+from toprecs.ranking.evaluation.results import Results
+from toprecs.ranking.evaluation.tally import Contender, Tally, Test, scored
+from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.state.kernels.jit import Array
 from toprecs.stream.errors import InvalidInput
+from toprecs.stream.logins import MAX_K
 from toprecs.stream.progress import progress
-from toprecs.stream.ratings import Ratings
 
 TEST_SHARE = 0.2
+STREAM_LOGINS, OTHER_LOGINS = 5000, 50_000
 
 
-class Contender(Protocol):
-    """A ranker under test. It knows the ratings that have been fed so far."""
+class Plan(Struct):
+    """The options of `evaluate`. With `repeats` None, lists are scored without them and with."""
 
-    def train(self) -> float:
-        """Learn from them, and return the seconds that took."""
-
-    def recommend(self, user: str, k: int) -> Iterable[str]: ...
-
-    def predict(self, user: str, items: list[str]) -> Array | None:
-        """Ratings, or None from one that predicts none."""
-
-
-class Test(NamedTuple):
-    """A login, the items that it should bring, and ratings to predict."""
-
-    user: str
-    relevant: Set[str]
-    rated: Mapping[str, float]
+    split: Literal["stream", "time", "random", "test-then-train"]
+    k: Annotated[int, Meta(ge=1, le=MAX_K)]
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+    relevant: float | None
+    logins: Annotated[int, Meta(ge=1)] | None
+    refits: Annotated[int, Meta(ge=1)] | None
+    action: str | None
+    repeats: bool | None
 
 
-class Tally:
-    """What one contender has scored so far."""
+@dataclass
+class Trial:
+    """`feed` gives rows of the timeline to every contender. Ratings from `least` up are liked."""
 
-    def __init__(self, contender: Contender, k: int) -> None:
-        self._contender, self._k = contender, k
-        self._qualities: list[Quality] = []
-        self._latencies: list[float] = []
-        self._shown: set[str] = set()
-        self._squares, self._predictions, self._training = 0.0, 0, 0.0
+    timeline: Timeline
+    contenders: Mapping[str, Contender]
+    feed: Callable[[Array], None]
+    plan: Plan
+    least: float
+    notes: list[str] = field(default_factory=list)
 
-    def train(self) -> None:
-        self._training += self._contender.train()
-
-    def judge(self, test: Test) -> None:
-        if test.relevant:
-            started = perf_counter()
-            items = list(islice(self._contender.recommend(test.user, self._k), self._k))
-            self._latencies.append(perf_counter() - started)
-            self._qualities.append(quality(list(dict.fromkeys(items)), test.relevant, self._k))
-            self._shown.update(items)
-        if (predicted := self._contender.predict(test.user, list(test.rated))) is not None:
-            self._squares += float(np.square(predicted - list(test.rated.values())).sum())
-            self._predictions += len(predicted)
-
-    def result(self, name: str, catalogue: list[str]) -> Result:
-        qualities = np.array(self._qualities)
-        return Result(
-            ranker=name,
-            **Quality(*qualities.mean(axis=0).tolist())._asdict(),
-            ndcg_margin=float(1.96 * qualities[:, 0].std() / math.sqrt(len(qualities))),
-            coverage=len(self._shown.intersection(catalogue)) / len(catalogue),
-            rmse=math.sqrt(self._squares / self._predictions) if self._predictions else None,
-            train_seconds=self._training,
-            latency_ms=1000 * float(np.median(self._latencies)),
+    def run(self) -> Results:
+        return (
+            self._along() if self.plan.split in ("stream", "test-then-train") else self._holdout()
         )
 
-
-@dataclass(frozen=True)
-class Trial:
-    """Ratings, with clicks as the scale's top, and how to test on them.
-
-    `feed` gives ratings to every contender. Those of `relevant` or more should be recommended.
-    """
-
-    ratings: Ratings
-    contenders: Mapping[str, Contender]
-    feed: Callable[[Ratings], None]
-    k: int
-    seed: int
-    relevant: float
-    logins: int
-
-    def holdout(self, split: str) -> Results:
+    def _holdout(self) -> Results:
         """Train on four fifths, the oldest or a random choice; then log each test user in."""
-        ratings, rng = self.ratings, np.random.default_rng(self.seed)
-        if split == "random":
-            held = rng.random(len(ratings)) < TEST_SHARE
+        timeline, rows, places = self.timeline, self.timeline.rows, np.arange(len(self.timeline))
+        if self.plan.split == "random":  # All of a pair's events are on one side.
+            last = timeline.last_of_pair()
+            held = (self._rng().random(len(rows)) < TEST_SHARE)[timeline.order][last]
+            testable, new = held & (~timeline.is_rating | (last == places)), held
         else:
-            held = np.zeros(len(ratings), np.bool_)
-            held[self._in_time_order()[round((1 - TEST_SHARE) * len(ratings)) :]] = True
-        by_pair, first = self._pairs()
-        # A pair rated twice must not be on both sides. In time, its first rating is the news.
-        once = np.zeros(len(ratings), np.bool_)
-        once[by_pair[np.roll(first, -1) if split == "random" else first]] = True
-        train = ratings.take(~held & once if split == "random" else ~held)
-        rated: dict[str, dict[str, float]] = defaultdict(dict)
-        for user, item, rating, _ in rows_of(ratings.take(held & once)):
-            rated[user][item] = rating
-        everyone, notes = [self._test(*each) for each in rated.items()], list[str]()
-        tests = [everyone[number] for number in self._sample(np.arange(len(everyone)), notes)]
-        logins = [test.user for test in tests if test.relevant]
-        self._require(len(logins) and len(train))
-        if new := len(set(logins).difference(train.users)):
-            notes.append(
-                f"{new:,} of the logins are by users with no training ratings, who get trending "
-                "items. Test-then-train follows such users from their first rating on."
+            held = places >= (start := round((1 - TEST_SHARE) * len(rows)))
+            testable, new = self._open(start)
+            testable &= held
+        wanted, now = timeline.wanted(self.least, self.plan.action), rows.time[~held].max(initial=0)
+        by_user: dict[int, list[int]] = {}
+        for row in np.flatnonzero(testable & (wanted | timeline.is_rating)).tolist():
+            by_user.setdefault(rows.user[row], []).append(row)
+        groups = list(by_user.values())
+        tests = [
+            self._test(groups[n], wanted, new, now) for n in self._sample(places[: len(groups)])
+        ]
+        tallies = self._tallies(tests if not held.all() else [])
+        known = {rows.users[user] for user in np.unique(rows.user[~held]).tolist()}
+        if strangers := sum(bool(t.relevant[True]) and t.user not in known for t in tests):
+            self.notes.append(
+                f"{strangers:,} of the logins are by users with no training events, who get what "
+                "is popular. The split `stream` follows such users from their first event on."
             )
-        self.feed(train)
-        tallies = self._tallies()
+        self.feed(places[~held])
         for name, tally in tallies.items():
             tally.train()
             with progress(name, len(tests), "users") as bar:
                 for test in tests:
                     tally.judge(test)
                     bar.update()
-        return self._results(split, len(logins), tallies, notes)
+        return self._results(tallies, tests)
 
-    def test_then_train(self, refits: int) -> Results:
-        """Stream the second half, with a login before each relevant rating by a known user."""
-        order, notes = self._in_time_order(), list[str]()
-        ratings, half = self.ratings.take(order), len(order) // 2
-        by_pair, first = self._pairs()
-        new_pair = np.zeros(len(order), np.bool_)
-        new_pair[by_pair[first]] = True
-        testable = new_pair[order] & (ratings.rating >= self.relevant)
-        testable[np.unique(ratings.user, return_index=True)[1]] = testable[:half] = False
-        places = self._sample(np.flatnonzero(testable), notes)
-        self._require(len(places))
-        tallies, fed, period = self._tallies(), 0, -1
-        with progress("test-then-train", len(places), "logins") as bar:
-            for place in places:
-                self.feed(_slice(ratings, fed, place))
-                fed, last, period = place, period, (place - half) * refits // (len(order) - half)
-                user, item = ratings.users[ratings.user[place]], ratings.items[ratings.item[place]]
+    def _along(self) -> Results:
+        """Stream the newest events, with a login before some of those by users who are known."""
+        timeline, times, places = (
+            self.timeline,
+            self.timeline.rows.time,
+            np.arange(len(self.timeline)),
+        )
+        quick = self.plan.split == "stream"
+        start = round((1 - TEST_SHARE) * len(times)) if quick else len(times) // 2
+        known = np.searchsorted(times, times) if quick else places  # The rows fed before each.
+        testable, new = self._open(known)
+        testable &= (places >= start) & (timeline.first_of_user() < known)
+        wanted = timeline.wanted(self.least, self.plan.action)
+        testable &= new | (self.plan.repeats is not False)
+        # On relevant ratings alone, an RMSE would reward whoever guesses highest.
+        chosen = self._sample(np.flatnonzero(testable & (wanted | (timeline.is_rating & quick))))
+        tests = [self._test([row], wanted, new, times[row]) for row in chosen]
+        tests = tests if quick else [test._replace(rated={}) for test in tests]
+        tallies, fed, period = self._tallies(tests), 0, -1
+        refits = self.plan.refits or (1 if quick else 20)
+        with progress(self.plan.split, len(tests), "logins") as bar:
+            for row, test in zip(chosen, tests, strict=True):
+                if known[row] > fed:
+                    self.feed(places[fed : (fed := known[row])])
+                last, period = period, (row - start) * refits // (len(times) - start)
                 for tally in tallies.values():
                     if period > last:
                         tally.train()
-                    # No RMSE: on relevant ratings alone, it would reward whoever guesses highest.
-                    tally.judge(Test(user, {item}, {}))
+                    tally.judge(test)
                 bar.update()
-        return self._results("test-then-train", len(places), tallies, notes)
+        return self._results(tallies, tests)
 
-    def _test(self, user: str, rated: dict[str, float]) -> Test:
-        return Test(user, {item for item in rated if rated[item] >= self.relevant}, rated)
+    def _open(self, known: Array | int) -> tuple[Array, Array]:
+        """Given the first `known` rows: whose item may still be recommended, and whose is new."""
+        timeline = self.timeline
+        verdict = timeline.first_of_pair(timeline.is_verdict)
+        first_rating = ~timeline.is_rating | (verdict == np.arange(len(timeline)))
+        new = timeline.first_of_pair(timeline.shows_interest) >= known
+        return (verdict >= known) & first_rating, new
 
-    def _in_time_order(self) -> Array:
-        return np.argsort(self.ratings.time, kind="stable")
+    def _test(self, own: list[int], wanted: Array, new: Array, time: float) -> Test:
+        """The test that some of one user's rows make."""
+        rows, is_rating = self.timeline.rows, self.timeline.is_rating
+        items = {row: rows.items[rows.item[row]] for row in own}
+        return Test(
+            rows.users[rows.user[own[0]]],
+            float(time),
+            {
+                repeats: {items[row] for row in own if wanted[row] and (repeats or new[row])}
+                for repeats in (False, True)
+            },
+            {items[row]: rows.rating[row] for row in own if is_rating[row]},
+        )
 
-    def _pairs(self) -> tuple[Array, Array]:
-        """The rows by pair and then by time, and which of them is its pair's first."""
-        ratings = self.ratings
-        pair = ratings.user.astype(np.int64) * len(ratings.items) + ratings.item
-        by_pair = np.lexsort((ratings.time, pair))
-        return by_pair, np.diff(pair[by_pair], prepend=-1) != 0
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.plan.seed)
 
-    def _sample(self, choices: Array, notes: list[str]) -> list[int]:
-        if len(choices) > self.logins:
-            notes.append(f"The tests are a sample of {self.logins:,} from {len(choices):,}.")
-            rng = np.random.default_rng(self.seed)
-            choices = np.sort(rng.choice(choices, self.logins, replace=False))
-        return choices.tolist()  # type: ignore[no-any-return]
+    def _sample(self, choices: Array) -> list[int]:
+        most = self.plan.logins or (STREAM_LOGINS if self.plan.split == "stream" else OTHER_LOGINS)
+        if len(choices) > most:
+            self.notes.append(f"The tests are a sample of {most:,} from {len(choices):,}.")
+            choices = np.sort(self._rng().choice(choices, most, replace=False))
+        return list(choices.tolist())
 
-    def _require(self, enough: int) -> None:
-        if not enough:
+    def _tallies(self, tests: list[Test]) -> dict[str, Tally]:
+        modes = [self.plan.repeats]
+        if self.plan.repeats is None:
+            differ = any(test.relevant[False] != test.relevant[True] for test in tests)
+            modes = [False, True] if differ else [False]
+        self._modes = [bool(m) for m in modes if any(test.relevant[bool(m)] for test in tests)]
+        if not self._modes:
+            wanted = repr(self.plan.action) if self.plan.action else "action and no rating of"
             raise InvalidInput(
-                f"the split of {len(self.ratings):,} ratings leaves nothing to train on, or no "
-                f"rating of {self.relevant:g} or more to test; give more, or a lower `relevant`"
+                f"the split of {len(self.timeline):,} events leaves nothing to train on, or no "
+                f"{wanted}{f' {self.least:g} or more' * (not self.plan.action)} to test; give more "
+                "events, another `split`, or a lower `relevant`"
             )
+        return {name: Tally(one, self.plan.k, self._modes) for name, one in self.contenders.items()}
 
-    def _tallies(self) -> dict[str, Tally]:
-        return {name: Tally(contender, self.k) for name, contender in self.contenders.items()}
-
-    def _results(
-        self, split: str, logins: int, tallies: dict[str, Tally], notes: list[str]
-    ) -> Results:
-        rows = [tally.result(name, self.ratings.items) for name, tally in tallies.items()]
-        return Results(split, self.k, self.seed, logins, rows, notes)
-
-
-class Row(NamedTuple):
-    """One rating."""
-
-    user: str
-    item: str
-    rating: float
-    time: float
-
-
-def rows_of(ratings: Ratings) -> list[Row]:
-    users = map(ratings.users.__getitem__, ratings.user.tolist())
-    items = map(ratings.items.__getitem__, ratings.item.tolist())
-    return list(map(Row, users, items, ratings.rating.tolist(), ratings.time.tolist()))
-
-
-def _slice(ratings: Ratings, start: int, end: int) -> Ratings:
-    """`take`, at a cost that follows the rows taken and not the number of ids."""
-    users, user = np.unique(ratings.user[start:end], return_inverse=True)
-    items, item = np.unique(ratings.item[start:end], return_inverse=True)
-    names = [ratings.users[n] for n in users.tolist()], [ratings.items[n] for n in items.tolist()]
-    columns = user.astype(np.int32), item.astype(np.int32)
-    return Ratings(*names, *columns, ratings.rating[start:end], ratings.time[start:end])
+    def _results(self, tallies: dict[str, Tally], tests: list[Test]) -> Results:
+        plan, tables = self.plan, []
+        for repeats in self._modes:
+            rows, margins = scored(tallies, tests, repeats, self.timeline.rows.items)
+            logins = sum(bool(test.relevant[repeats]) for test in tests)
+            table = Results(plan.split, plan.k, plan.seed, logins, rows, [], repeats, plan.action)
+            table.margins = margins
+            tables.append(table)
+        tables[0].notes, tables[0].with_repeats = self.notes, tables[1] if tables[1:] else None
+        return tables[0]

@@ -23,7 +23,7 @@ _COLUMNS = {
     "train_seconds": ("train s", ".2f"),
     "latency_ms": ("login ms", ".3f"),
 }
-BASELINES = ("popular", "trending")
+RULES = ("popular", "popular-hour", "popular-day", "own-recent", "own-frequent", "trending")
 
 
 @frame_row
@@ -41,10 +41,23 @@ class Result(Struct):
     rmse: float | None
     train_seconds: float
     latency_ms: float
+    significantly_worse: bool = False
+    """Than the row with the best NDCG."""
+
+
+class Comparison(Struct):
+    """One ranker's NDCG less another's on the same logins, and half of its 95% interval."""
+
+    difference: float
+    margin: float
+    significant: bool
 
 
 class Results(Struct):
-    """A row for each ranker: `results["ease"].ndcg`. It prints as a table."""
+    """A row for each ranker: `results["ease"].ndcg`. It prints as a table.
+
+    `with_repeats` is a second such table, in which items that the user has acted on count too.
+    """
 
     split: str
     k: int
@@ -52,6 +65,10 @@ class Results(Struct):
     logins: int
     rows: list[Result]
     notes: list[str]
+    repeats: bool = False
+    action: str | None = None
+    with_repeats: "Results | None" = None
+    margins: dict[str, dict[str, float]] = {}
     bad_rows: list[str] = []
     bad_count: int = 0
 
@@ -72,16 +89,36 @@ class Results(Struct):
     def __repr__(self) -> str:
         return "\n".join(self.lines())
 
+    def compare(self, ranker: str, other: str) -> Comparison:
+        difference, margin = self[ranker].ndcg - self[other].ndcg, self.margins[ranker][other]
+        return Comparison(difference, margin, abs(difference) > margin)
+
     def lines(self) -> list[str]:
-        """The title, the table and the notes."""
+        """The title, the table and its verdict; the same with repeats; and the notes."""
         header, rows = self.cells()
-        sides = ["left"] + ["right"] * len(_COLUMNS)
+        best, second = (row.ranker for row in sorted(self.rows, key=lambda row: -row.ndcg)[:2])
+        for cells, row in zip(rows, self.rows, strict=True):
+            standing = (
+                "worse" if row.significantly_worse else "best" if row.ranker == best else "tie"
+            )
+            cells.insert(3, standing)
+        header.insert(3, "vs best")
+        sides = ["left"] + ["right"] * (len(header) - 1)
         table = tabulate(rows, header, disable_numparse=True, colalign=sides)
-        return [self.title, "", *table.splitlines(), "", *self.notes]
+        lead = self.compare(best, second)
+        verdict = (
+            f"`{best}` leads `{second}` by {lead.difference:.4f} ± {lead.margin:.4f}, which is "
+            f"{'' if lead.significant else 'not '}significant (paired, 95%)."
+        )
+        more = self.with_repeats.lines() if self.with_repeats else []
+        return [self.title, "", *table.splitlines(), "", verdict, "", *more, *self.notes]
 
     @property
     def title(self) -> str:
-        return f"Split: {self.split}. {self.logins:,} logins, each for a top {self.k} of all items."
+        items = "all items, repeats included" if self.repeats else "the items new to its user"
+        judged = f" Only `{self.action}` counts." if self.action else ""
+        asked = f"{self.logins:,} logins, each for a top {self.k} of {items}"
+        return f"Split: {self.split}. {asked}.{judged}"
 
     def cells(self) -> tuple[list[str], list[list[str]]]:
         """The table's header and rows, as text."""
@@ -104,7 +141,7 @@ class Results(Struct):
         )
         quality, cost = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1])
         places = range(len(rows))
-        colours = ["#9aa3ad" if row.ranker in BASELINES else "#2b6cb0" for row in rows]
+        colours = ["#9aa3ad" if row.ranker in RULES else "#2b6cb0" for row in rows]
         margins = [row.ndcg_margin for row in rows]
         quality.barh(places, [row.ndcg for row in rows], xerr=margins, color=colours)
         quality.set_yticks(places, [row.ranker for row in rows], parse_math=False)

@@ -55,3 +55,9 @@ def liked_levels(ratings: Array, scale: Scale) -> Array:
 def liking(ratings: Array, scale: Scale) -> Array:
     """Each rating's weight, from 0 to 1."""
     return liked_levels(ratings, scale) / LOVED
+
+
+def rating_with_liking(weights: Array, scale: Scale) -> Array:
+    """The rating that has each weight; the lowest, for a weight of 0 or less."""
+    low, high = scale
+    return np.where(weights > 0, low + (0.4 + 0.6 * weights) * (high - low), low)

@@ -98,8 +98,8 @@ class Table:
         """`read` of each row's cell, called once for each distinct text."""
         cells = self.cells.get(role) or _absent(self._length)
         texts = cells.dictionary.to_pylist()
-        values: NDArray[Any] = np.fromiter(map(read, texts), dtype, len(texts))
-        return values.take(cells.indices.to_numpy())
+        values = np.fromiter(map(read, texts), dtype, len(texts))
+        return np.asarray(values.take(cells.indices.to_numpy()))
 
     def refuse(self, role: str, bad: Mask, reason: str | Callable[[int], str]) -> None:
         """Report rows for a cell, which {} stands for in `reason`; or it is given for each row."""

@@ -8,12 +8,18 @@ import pandas as pd
 import pytest
 import pytrec_eval
 from planted import SCALE, planted
+from scipy import stats
 
 import toprecs
 from toprecs import InvalidInput, Recommender
 from toprecs.cli.main import main
-from toprecs.ranking.evaluation.metrics import quality
+from toprecs.ranking.evaluation.metrics import margin, quality
+from toprecs.ranking.evaluation.results import Comparison
+from toprecs.ranking.evaluation.rules import Ask, Past, rules
+from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.ranking.model import Model
+from toprecs.stream.actions import Actions
+from toprecs.stream.files.read import read_ratings
 
 FRAME = pd.DataFrame(planted(120))
 FRAME["time"] = np.random.default_rng(0).permutation(FRAME["time"])
@@ -79,7 +85,7 @@ def test_a_holdout_equals_one_done_by_hand_through_the_recommender(split):
         rec.load(FRAME[~held])
         rec.train("ease")
         rec.train("mf", factors=4, seed=3)
-        for row in results.rows[2:]:
+        for row in results.rows[-3:]:
             name = row.ranker.partition(":")[0]
             lists = {u: [hit.item for hit in rec.recommend(u, 5, ranker=name)] for u in relevant}
             metrics = [row.ndcg, row.recall, row.precision, row.map, row.mrr]
@@ -93,7 +99,7 @@ def test_a_holdout_equals_one_done_by_hand_through_the_recommender(split):
 
 
 def test_a_callers_ranker_sees_only_the_training_rows():
-    results = evaluate(own := MostRated())
+    results = evaluate(own := MostRated(), split="time")
     test = FRAME.sort_values("time")[own.fits[0] :]
     assert max(row.time for row in own.rows) < test["time"].min()
     assert results["MostRated"].rmse == pytest.approx(((test["rating"] - 3) ** 2).mean() ** 0.5)
@@ -124,7 +130,7 @@ def test_test_then_train_asks_before_each_relevant_rating_and_refits_on_the_way(
     assert {row.rmse for row in results} == {None}
 
 
-@pytest.mark.parametrize("split", ["random", "time", "test-then-train"])
+@pytest.mark.parametrize("split", ["stream", "random", "time", "test-then-train"])
 def test_a_pair_rated_twice_is_not_tested_on_what_it_was_trained_on(split):
     class Parrot(MostRated):
         def recommend(self, user, k):
@@ -133,6 +139,93 @@ def test_a_pair_rated_twice_is_not_tested_on_what_it_was_trained_on(split):
     once = FRAME[:400]
     twice = pd.concat([once, once.assign(time=once["time"] + 5e5)])
     assert evaluate(Parrot(), data=twice, split=split, k=60)["Parrot"].recall == 0
+
+
+def shop(count=900, seed=0):
+    """Users who return to a few items of their own, a dozen events to each hour."""
+    rng = np.random.default_rng(seed)
+    user = rng.integers(30, size=count)
+    item = (user + rng.geometric(0.15, count)) % 50
+    action = rng.choice(["view", "buy", "impression", "refund"], count, p=[0.6, 0.2, 0.1, 0.1])
+    time = 1.7e9 + 3600 * np.sort(rng.integers(count // 12, size=count))
+    frame = pd.DataFrame({"user": user, "item": item, "action": action, "time": time})
+    return frame.astype({"user": str, "item": str})
+
+
+def test_a_stream_of_actions_equals_one_done_by_hand():
+    class Spy(MostRated):
+        def recommend(self, user, k, repeats):
+            self.logins.append((user, repeats, len(self.rows)))
+            return []
+
+    frame = shop()
+    results = evaluate(spy := Spy(), data=frame, action="purchase", k=50)
+    start = frame.time[round(0.8 * len(frame))]
+    asked, found = [], Counter()
+    for user, item, _, time in frame[(frame.action == "buy") & (frame.time > start)].to_numpy():
+        before = frame[frame.time < time]
+        own = before[(before.user == user) & before.action.isin(["view", "buy"])]
+        asked += [(user, repeats, len(before)) for repeats in {True, item in set(own.item)}]
+        found[item in set(own.item)] += 1
+    later = [login for login in spy.logins if login[2] >= (frame.time <= start).sum()]
+    assert sorted(later) == sorted(asked) and min(found.values()) > 3
+    assert Counter(row.action for row in spy.rows) == Counter(frame.action[: len(spy.rows)])
+    assert {row.rmse for row in results} == {None}
+    assert "own-frequent" not in results and results.with_repeats.logins > results.logins
+    assert results.with_repeats["own-frequent"].ndcg > results.with_repeats["popular"].ndcg
+    alone = evaluate(data=frame, action="purchase", k=50, repeats=True)
+    assert alone["neighbours"].ndcg == results.with_repeats["neighbours"].ndcg
+
+
+def test_the_rules_equal_their_definitions():
+    frame = shop()
+    frame["time"] += np.arange(len(frame))
+    timeline = Timeline(read_ratings(frame, scale=SCALE).ratings, SCALE, Actions(), None)
+    past, liked = Past(timeline), frame[frame.action.isin(["view", "buy"])]
+    named = rules(past, timed=True)
+    for end in range(100, 900, 100):
+        past.feed(np.arange(end - 100, end))
+        ask, before = Ask(frame.user[end], 3, True, frame.time[end]), liked[liked.index < end]
+        own = before[before.user == ask.user]
+        for name, counted in {
+            "popular": before,
+            "popular-hour": before[before.time >= ask.time - 3600],
+            "popular-day": before[before.time >= ask.time - 86_400],
+            "own-frequent": own,
+        }.items():
+            counts = Counter(counted.item)
+            best = [count for _, count in counts.most_common(3)]
+            assert [counts[item] for item in named[name].recommend(ask)][: len(best)] == best
+        latest = own.item[::-1].unique()[:3].tolist()
+        assert named["own-recent"].recommend(ask)[: len(latest)] == latest
+        assert not set(own.item) & set(named["popular"].recommend(ask._replace(repeats=False)))
+
+
+@pytest.mark.parametrize("split", ["stream", "test-then-train"])
+def test_the_order_of_a_days_rows_does_not_leak(split):
+    class Last(MostRated):
+        def recommend(self, user, k):
+            return [self.rows[-1].item]
+
+    frame = shop().drop(columns="action").eval("time = time // 86400 * 86400")
+    assert evaluate(Last(), data=frame.sort_values("item"), split=split)["Last"].recall < 0.1
+
+
+def test_a_visitors_events_count_as_their_users():
+    frame = shop()
+    split_up = frame.assign(cookie="c" + frame.user, user=frame.user.where(frame.index % 2 == 0))
+    ours, plain = evaluate(data=split_up), evaluate(data=frame)
+    assert (ours.logins, ours["neighbours"].ndcg) == (plain.logins, plain["neighbours"].ndcg)
+
+
+def test_margins_are_paired_and_count_users():
+    scores, users = np.random.default_rng(0).random(40), np.arange(40)
+    low, high = stats.ttest_1samp(scores, 0).confidence_interval()
+    assert margin(scores, users) == pytest.approx((high - low) / 2)
+    assert margin(scores.repeat(5), users.repeat(5)) == pytest.approx((high - low) / 2)
+    results = toprecs.evaluate(FRAME, {"one": "slim", "same": "slim"}, scale=SCALE)
+    assert results.compare("one", "same") == Comparison(0, 0, significant=False)
+    assert results.compare("one", "popular").significant and results["popular"].significantly_worse
 
 
 def test_a_recording_counts_for_what_it_leaves_in_a_store(tmp_path):
@@ -160,6 +253,8 @@ def test_undated_clicks_are_split_at_random_and_sampled():
         ([MostRated(), MostRated()], {}, "two rankers are called"),
         ([], {"split": "folds"}, "time, random or test-then-train"),
         ([], {"k": 0}, "k"),
+        ([], {"action": "purchse"}, "did you mean `purchase`"),
+        ([], {"action": "cart"}, "no 'cart' to test"),
         ([], {"relevant": 6}, "no rating of 6 or more"),
         ([], {"data": FRAME[:1]}, "nothing to train on"),
         ([], {"neighbors": 5}, "neighbours"),
@@ -172,13 +267,13 @@ def test_mistakes_are_named(rankers, options, message):
 
 def test_results_print_and_convert():
     results = evaluate("slim")
-    names = ["popular", "trending", "neighbours", "slim"]
-    assert [line.split()[0] for line in str(results).splitlines()[4:8]] == names
+    names = ["popular", "popular-hour", "popular-day", "trending", "neighbours", "slim"]
+    assert [line.split()[0] for line in str(results).splitlines()[4:10]] == names
     assert [row["ranker"] for row in json.loads(results.to_json())["rows"]] == names
     assert results.to_frame().loc["slim", "ndcg"] == results["slim"].ndcg
     assert pd.DataFrame(results)["ranker"].tolist() == names
     assert "slim" in results and "ease" not in results
-    assert len(results.plot().axes[0].patches) == 4
+    assert len(results.plot().axes[0].patches) == 6
 
 
 def test_the_evaluate_command(tmp_path, capsys):

@@ -135,7 +135,7 @@ def test_hostile_input_is_refused_under_a_cap_on_time_and_memory(tmp_path):
         "a 10 GB line": (gzip.compress(b"x" * 10**6) * 10**4, "a line is longer"),
         "columns": (b"," * many + b"x\n", "columns"),
         "spaces": (b"a b 4\nc" + b" " * many + b"d x\n", "not a number"),
-        "quotes": (header + b'x","y\n' * 30_000, "expected 3 columns"),
+        "quotes": (header + b'x","y\n' * 30_000, "a quote is opened"),
         "cell": (header + b'a,"%b",4\n' % (b"x " * many), "512"),
         "time": (b"user,item,time\na,b,%b\n" % (b"1 Jan " * 10**5), "time"),
         "nesting": (b'{"user":%b' % (b"[" * many), "nested too deeply"),
