@@ -118,8 +118,8 @@ class Actions:
         return self.meaning(action).weight
 
     def for_quantity(self, action: str | None, quantity: float) -> str:
-        """A quantity with no action is a purchase, and a negative one takes its action back."""
-        action = action or PURCHASE
+        """A quantity with no action is a purchase, unless it is 0. A negative one takes it back."""
+        action = action or (PURCHASE if quantity else "skip")
         if quantity >= 0:
             return action
         name = self.meaning(action).name if action in self else action

@@ -17,6 +17,7 @@ ONE_ROW_EACH = "write one row for each user and item"
 _SEPARATORS = ("::", "\t", ";", "|", ",", " ")
 _SAMPLE_LINES = 60
 _IN_DATA = re.compile(r"\d\d|^(\w\d|nan?|n/a|null|none|inf|\W+)$", re.IGNORECASE)
+_MARKUP = re.compile(r"(?i)\s*<(!|\?xml|html|head|body|meta|script|title|div|h1|p>|error)").match
 _COMPLAINT = re.compile(
     r"(?i).{,40}\b(error|denied|forbidden|unauthori[sz]ed|not found|too many|git-lfs)\b"
 ).match
@@ -136,15 +137,16 @@ def _refuse_other_text(source: str, text: str, separator: str, rows: list[list[s
     """With no header to go by, much that is no table would pass for clicks."""
     widths = Counter(len(row) for row in rows)
     words = separator == " " or " " in rows[0][0] or (separator == "," and ", " in text)
-    prose = max(widths.values()) == 1 and not re.search(r"(?m)\d$", text)
-    if re.match(r"\s*<[!?a-zA-Z]", text) or (words and (prose or _COMPLAINT(text))):
+    figures = re.search(r"(?m)\d$", text) or any(is_number(c) for row in rows for c in row[2:3])
+    prose = max(widths.values()) == 1 and not figures
+    if _MARKUP(text) or (words and (prose or _COMPLAINT(text))):
         raise InvalidInput(
             f"{source} reads like a web page or a message: {shown(text.lstrip())}; if it is a"
             " table, give it a header, such as user,item"
         )
     if re.search(r"(?m)^\w+:\n", text) and widths[_usual_width(dict(enumerate(rows)))] > 1:
         raise InvalidInput(f"{source} lists rows under headings such as '17:'; {ONE_ROW_EACH}")
-    if len(widths) > 1 and max(widths.values()) <= 2 * len(rows) / 3 and min(widths) > 1:
+    if len(widths) > 2 and max(widths.values()) <= 2 * len(rows) / 3 and min(widths) > 1:
         raise InvalidInput(
             f"{source} has no header, and rows of {min(widths)} to {max(widths)} cells; if a line"
             f" lists all of a user's items, {ONE_ROW_EACH}"

@@ -64,11 +64,15 @@ class RatingColumns(Columns):
             self.given |= {"user": None, "visitor": None}
 
     def fits(self, batch: Batch, role: str, index: int) -> bool:
-        if role == "action" and is_vague(batch.names[index]):
+        name = simplified(batch.names[index])
+        if role == "action" and is_vague(name):
             texts = encoded(batch.column(index)).dictionary[:1000].to_pylist()
-            if simplified(batch.names[index]) == "type":  # As often new or returning, book or play.
-                return _share(batch, index, self._is_action) > 0.5 or "forget" in texts
+            if name == "type":  # As often new or returning, a book or a play.
+                commands = {"unrate", "forget", "merge"}.intersection(texts)
+                return bool(commands) or _share(batch, index, self._is_action) > 0.5
             return any(map(self._is_action, texts))
+        if name == "feedback":
+            return not _could_be_ratings(batch, index)
         if role == "rating":
             return _share(batch, index, self._is_action) <= 0.5
         return role != "quantity" or _share(batch, index, lambda t: not is_number(t)) <= 0.5
@@ -76,7 +80,9 @@ class RatingColumns(Columns):
     def by_place(self, batch: Batch, taken: Roles, free: list[int]) -> Roles:
         numeric = [index for index in free if _share(batch, index, is_number) >= 0.5]
         stars = len(free) > 4 and all(_could_be_ratings(batch, index) for index in free[1:])
-        if not self.given and (stars or (len(free) > 6 and len(numeric) >= len(free) - 1)):
+        ids = [index for index in numeric if not _could_be_ratings(batch, index)]
+        ids = [index for index in ids if _share(batch, index, _is_time) <= 0.5]
+        if not self.given and (stars or (len(free) > 3 and set(free[2:]) <= set(ids))):
             raise InvalidInput(
                 f"{batch.source} has {len(batch.names)} columns of numbers and no header. If it is"
                 f" a matrix or lists a user's items, {ONE_ROW_EACH}, or give a SciPy sparse matrix;"
@@ -147,7 +153,7 @@ class RatingColumns(Columns):
             )
         settled = "rating" in (*roles, *self.given) or "item" not in roles
         for index, name in () if settled else spare().items():
-            plain = not _NOT_A_RATING(name) and not {"action", "quantity"} & roles.keys()
+            plain = not _NOT_A_RATING(name) and "action" not in roles
             if (plain or re.search("rating|stars|score", name)) and _could_be_ratings(batch, index):
                 column = shown(batch.names[index])
                 raise InvalidInput(
@@ -162,7 +168,8 @@ class RatingColumns(Columns):
         others = named.get(role, [])
         if role == "user" and "visitor" not in named:
             others += filter(is_visit, named.get("session", ()))
-        keys = list(dict.fromkeys([batch.names[index], *(k for k in others if not is_vague(k))]))
+        others = [key for key in others if self.fits(batch, role, batch.names.index(key))]
+        keys = list(dict.fromkeys([batch.names[index], *others]))
         if not batch.objects or role in self.given or len(keys) < 2:
             return batch.column(index)
         return column_of([next((r[k] for k in keys if k in r), ABSENT) for r in batch.objects])

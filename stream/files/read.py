@@ -21,7 +21,7 @@ from toprecs.stream.files.rating_columns import RatingColumns
 from toprecs.stream.files.rows import Report, shown
 from toprecs.stream.files.table import Table
 from toprecs.stream.files.times import read_times
-from toprecs.stream.names import GUEST, role_of
+from toprecs.stream.names import GUEST, role_of, simplified
 from toprecs.stream.parse import events_of
 from toprecs.stream.ratings import CLICK, Floats, Labels, Ratings
 from toprecs.stream.values import UNCONVERTIBLE, undecodable
@@ -189,7 +189,7 @@ def _actions(
     texts, codes = [""], np.zeros(len(rated), np.int64)
     if cells := table.cells.get("action"):
         texts, codes = cells.dictionary.to_pylist(), codes + cells.indices.to_numpy()
-    key = table.names.get("action", "action")
+    key = simplified(table.names.get("action", "action"))
     key = key if "action" not in chosen.given and role_of(key) == "action" else "action"
     signs = 3 if quantity is None else np.nan_to_num(np.sign(quantity) + 1, nan=3).astype(np.int64)
     kinds = (codes * 2 + rated) * 4 + signs

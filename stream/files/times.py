@@ -39,7 +39,9 @@ def read_times(table: Table, order: str | None, now: float) -> Floats:
     if days.sum() >= 0.9 * np.count_nonzero(seconds > 0) > 0:
         seconds[days] = np.round((seconds[days] - _SPREADSHEET_1970) * _DAY, 3)
         table.report.note(["times were read as spreadsheet days"])
-    table.refuse("time", np.isnan(seconds), f"time {{}} does not exist, read {order} as the others")
+    table.refuse(
+        "time", np.isnan(seconds), f"time {{}} does not exist, if it is {order} like the rest"
+    )
     table.refuse("time", seconds < 0, "time {} is not a moment since 1970")
     table.refuse("time", seconds > now + CLOCK_SKEW, "time {} is more than a day ahead")
     table.count("undated rows, which count as the oldest", seconds == 0)
@@ -82,8 +84,10 @@ def _unix(column: pa.Array) -> Floats:
     limits = (times.MILLISECONDS_FROM, times.MICROSECONDS_FROM, times.NANOSECONDS_FROM)
     seconds: Floats = numbers / np.take([1, 1e3, 1e6, 1e9], np.digitize(numbers, limits))
     for low, high in (times.COMPACT_DATES, times.COMPACT_TIMES):
-        if (compact := (low <= numbers) & (numbers < high)).sum() > 0.9 * len(numbers):
-            seconds[compact] = _one_by_one(column.filter(compact))[0]
+        if (compact := (low <= numbers) & (numbers < high)).any():
+            dates = _one_by_one(column.filter(compact))[0]
+            if (exist := dates != seconds[compact]).sum() >= 0.9 * np.count_nonzero(numbers):
+                seconds[compact] = np.where(exist, dates, np.nan)
     return seconds
 
 

@@ -45,6 +45,17 @@ def test_a_column_that_holds_no_actions_is_ignored(read):
     assert (actions(file), file.bad_rows) == ([None, None], [])
 
 
+def test_a_table_holds_no_other_events_than_ratings_and_actions(read):
+    file = read("Type,user,item,qty\nunrate,a,A,\nrate,b,B,\nrate,c,C,0\n")
+    assert (places(file), actions(file)) == ([(2, "Type")], [None, "skip"])
+
+
+def test_each_object_may_name_its_action_in_its_own_way(read):
+    objects = [{"action": "view"}, {"type": "purchase"}, {"event": "like"}]
+    file = read([{"user": "a", "item": "A"} | fields for fields in objects])
+    assert actions(file) == ["view", "purchase", "like"]
+
+
 def test_an_unknown_action_is_a_bad_row_until_it_is_set(read, tmp_path):
     file = read("user,item,action\na,A,view\na,B,poke\n")
     assert places(file) == [(3, "action")]

@@ -99,6 +99,7 @@ def test_each_line_keeps_its_own_encoding(read, head, line):
         (iter(["ann,A,4"]), {}, "all dicts or all tuples"),
         ("17:\n1488844,3,2005-09-06\n822109,5,2005-05-13\n", {}, "one row for each"),
         ("0 5 17 9\n1 4 8\n2 7 1 30 12 6\n3 9 2\n4 1 6 8 11\n", {}, "one row for each"),
+        ("1 15 17 19\n2 14 18 12\n", {}, "one row for each"),
         ("user,items\n1,5 17 9\n2,4 8\n", {}, "one row for each"),
         (np.arange(1200).reshape(40, 30) % 6, {}, "sparse matrix"),
         ("<!DOCTYPE html>\n<p>Sign in, please</p>\n" * 9, {}, "a web page"),

@@ -35,6 +35,11 @@ def test_times_that_are_empty_small_or_a_little_ahead(read):
     assert file.ratings.time.tolist() == [0, 10, NOW + 60, 1_704_067_500]
 
 
+def test_a_column_of_compact_dates_may_have_gaps_and_faults(read):
+    file = read("user,item,date\na,A,0\na,A,20231399\n" + "a,A,20231114\n" * 9)
+    assert (set(file.ratings.time), file.bad_count) == ({0, 1_699_920_000}, 1)
+
+
 def test_dates_are_the_time_whatever_their_name(read):
     file = read("user,item,birth,d_visit\na,A,1990-01-01,2023-11-14T22:13:20\n")
     assert file.ratings.time.tolist() == [1_700_000_000]
