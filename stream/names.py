@@ -98,7 +98,9 @@ def candidates(names: Iterable[str], aliases: Aliases = ALIASES) -> dict[str, li
     for name in names:
         spelt.setdefault(simplified(name), []).append(name)
     found = {
-        role: [name for alias in dict.fromkeys(usual) for name in spelt.get(alias, ())]
+        role: [
+            name for alias in sorted(spelt.keys() & usual, key=usual.index) for name in spelt[alias]
+        ]
         for role, usual in aliases.items()
     }
     return {role: matches for role, matches in found.items() if matches}

@@ -68,9 +68,7 @@ def encoded(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
 def _texts(column: pa.Array) -> pa.Array:
     kind = column.type
     with suppress(pa.ArrowException):
-        if pa.types.is_timestamp(kind):
-            column = column.cast(pa.timestamp(kind.unit))  # In UTC.
-        elif pa.types.is_floating(kind):  # 17.0 is the id 17, but a float that lost digits is none.
+        if pa.types.is_floating(kind):  # 17.0 is the id 17, but a float that lost digits is none.
             values = column.to_numpy(zero_copy_only=False)
             exact = np.abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)
             exact &= values == np.floor(values)
@@ -86,6 +84,17 @@ def _texts(column: pa.Array) -> pa.Array:
     except (pa.ArrowException, *UNCONVERTIBLE):  # Python has no type to hold them.
         values = [NOT_TEXT] * len(column)
     return pa.array([_text(value) or "" for value in values], pa.string())
+
+
+def moments(column: pa.Array) -> pa.Array:
+    """A column of times, which mostly differ, as plain numbers or else as plain text."""
+    if pa.types.is_timestamp(kind := column.type):
+        per_second = 1000 ** ["s", "ms", "us", "ns"].index(kind.unit)
+        whole, part = np.divmod(np.asarray(column.cast(pa.int64()).fill_null(0)), per_second)
+        return pa.array(whole + part / per_second)
+    if pa.types.is_integer(kind) or kind == pa.float64():
+        return pa.array(np.nan_to_num(np.asarray(column.cast(pa.float64(), safe=False))))
+    return encoded(column).dictionary_decode()
 
 
 def joined(parts: list[pa.DictionaryArray]) -> pa.DictionaryArray:

@@ -79,6 +79,7 @@ def _requoted(cell: str) -> str:
 
 def _parsed(source: str, block: Block, layout: Layout, bad_rows: list[BadRow], trim: bool) -> Batch:
     names, misfits = numbered(len(layout.names)), []
+    quoted = layout.dialect.quotes and b'"' in block.text
 
     def set_aside(row: csv.InvalidRow) -> str:
         misfits.append(row)
@@ -89,8 +90,8 @@ def _parsed(source: str, block: Block, layout: Layout, bad_rows: list[BadRow], t
         csv.ReadOptions(use_threads=False, block_size=len(block.text) + 2, column_names=names),
         csv.ParseOptions(
             delimiter=layout.dialect.mark,
-            quote_char=layout.dialect.quotes and '"',
-            newlines_in_values=True,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         ),
@@ -99,7 +100,7 @@ def _parsed(source: str, block: Block, layout: Layout, bad_rows: list[BadRow], t
     fits = np.ones(len(table) + len(misfits), np.bool_)
     fits[[row.number - 1 for row in misfits]] = False
     lines = np.arange(block.line, block.line + len(fits))
-    if b'"' in block.text and len(fits) < count_lines(block.text):  # Cells span lines.
+    if quoted and len(fits) < count_lines(block.text):  # Cells span lines.
         within = np.zeros_like(lines)
         within[fits] = sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
         lines += np.cumsum(within) - within

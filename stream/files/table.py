@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import MAX_ID_LENGTH
-from toprecs.stream.files.cells import ABSENT, NOT_TEXT, Mask, bare, encoded, joined
+from toprecs.stream.files.cells import ABSENT, NOT_TEXT, Mask, bare, encoded, joined, moments
 from toprecs.stream.files.columns import Columns, Roles
 from toprecs.stream.files.rows import MAX_BAD_ROWS, BadRow, Batch, Report, shown
 from toprecs.stream.files.tables import each_source, files_in, read_batches
@@ -39,10 +39,11 @@ class Table:
                 raise InvalidInput(
                     f"{odd[0]} and {odd[1]} have different columns; name the files to read"
                 )
-        self.cells = {
-            role: pa.chunked_array(parts) if role == "time" else joined(parts)
-            for role, parts in self._parts.items()
-        }
+        times = self._parts.pop("time", [])
+        self.cells = {role: joined(parts) for role, parts in self._parts.items()}
+        if times:
+            kind = pa.string() if len({part.type for part in times}) > 1 else times[0].type
+            self.cells["time"] = pa.chunked_array([part.cast(kind) for part in times])
         self._parts.clear()
         self.good = np.ones(self._length, np.bool_)
         report.columns |= self.names
@@ -66,17 +67,16 @@ class Table:
         self.names |= {role: batch.names[index] for role, index in roles.items()}
         self.unread |= {name: None for name in batch.names if name not in self.names.values()}
         for role in self.names:
-            new = [_absent(self._length)] * (role not in self._parts and self._length > 0)
-            index = roles.get(role)
-            cells = (
-                _absent(len(batch.lines)) if index is None else columns.cells(batch, role, index)
+            parts, convert = (
+                self._parts.setdefault(role, []),
+                moments if role == "time" else encoded,
             )
-            new.append(encoded(cells))
-            parts = self._parts.setdefault(role, [])
-            parts += [part.dictionary_decode() for part in new] if role == "time" else new
-            # Each part has its own copy of the ids. Times mostly differ, so they stay as they are.
+            if self._length and not parts:
+                parts.append(convert(_absent(self._length)))
+            found = columns.cells(batch, role, roles[role]) if role in roles else None
+            parts.append(convert(_absent(len(batch.lines)) if found is None else found))
             if role != "time" and len(parts) > 8 and 2 * len(parts[0]) < self._length:
-                parts[:] = [joined(parts)]
+                parts[:] = [joined(parts)]  # Each has its own copy of the ids.
         self._places.append((self._length, batch.source, batch.unit, batch.lines.astype(np.uint32)))
         self._length += len(batch.lines)
 
@@ -92,7 +92,7 @@ class Table:
         return BadRow(source, int(lines[row - start]), None, "", unit)
 
     def text(self, role: str, row: int) -> str:
-        return bare(self.cells[role][row].as_py())
+        return bare(str(self.cells[role][row].as_py()))
 
     def each(self, role: str, read: Callable[[str], Any], dtype: Any) -> NDArray[Any]:
         """`read` of each row's cell, called once for each distinct text."""

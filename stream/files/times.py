@@ -28,7 +28,8 @@ def read_times(table: Table, order: str | None, now: float) -> Floats:
         return np.zeros(len(table.good))
     column = table.cells["time"]
     if "hour" in table.cells:
-        column = pc.binary_join_element_wise(column, table.cells["hour"].dictionary_decode(), " ")
+        hours = table.cells["hour"].dictionary_decode()
+        column = pc.binary_join_element_wise(column.cast(pa.string()), hours, " ")
     month_first, day_first = np.concatenate([_readings(part) for part in column.chunks], axis=1)
     unread = np.isnan(month_first) & np.isnan(day_first)
     table.refuse("time", unread, "time {} is neither Unix time nor a date")
@@ -63,6 +64,8 @@ def _date_order(table: Table, month_first: Floats, day_first: Floats) -> str:
 
 def _readings(column: pa.Array) -> Floats:
     """Two rows of seconds: with the month first, and with the day first."""
+    if column.type != pa.string():
+        return np.broadcast_to(_unix(column), (2, len(column)))
     column = pc.utf8_trim(column, f" {NOT_TEXT}{ABSENT}")
     dated = ~np.asarray(pc.is_in(column, pa.array(BLANKS)))
     column, values = column.filter(dated), np.zeros((2, len(column)))
@@ -85,7 +88,7 @@ def _unix(column: pa.Array) -> Floats:
     seconds: Floats = numbers / np.take([1, 1e3, 1e6, 1e9], np.digitize(numbers, limits))
     for low, high in (times.COMPACT_DATES, times.COMPACT_TIMES):
         if (compact := (low <= numbers) & (numbers < high)).any():
-            dates = _one_by_one(column.filter(compact))[0]
+            dates = _one_by_one(column.filter(compact).cast(pa.string()))[0]
             if (exist := dates != seconds[compact]).sum() >= 0.9 * np.count_nonzero(numbers):
                 seconds[compact] = np.where(exist, dates, np.nan)
     return seconds
