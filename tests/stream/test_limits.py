@@ -130,7 +130,7 @@ def test_hostile_input_is_refused_under_a_cap_on_time_and_memory(tmp_path):
     header = b"user,item,rating\na,b,4\n"
     cases = {
         "values.event": (b"[%b0]" % (b"0," * (2 * many - 9)), "more than 2000000 values"),
-        "type.event": (b'{"type":"%b"}' % (b"x" * many), "`type`"),
+        "type.event": (b'{"type":"%b"}' % (b"x" * many), "$.type"),
         "list.login": (b'{"user":1,"include":[%b1]}' % (b"1," * (2 * many - 99)), "1000000"),
         "a 10 GB line": (gzip.compress(b"x" * 10**6) * 10**4, "a line is longer"),
         "columns": (b"," * many + b"x\n", "columns"),
