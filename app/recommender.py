@@ -143,11 +143,18 @@ class Recommender:
         *,
         session: Id | None = None,
         quantity: float | None = None,
+        shelf: str | None = None,
+        variant: str | None = None,
         time: Moment = None,
     ) -> None:
-        """Add an action, such as "view", "cart", "purchase", "refund" or "dislike"."""
+        """Add an action, such as "view", "cart", "purchase", "refund" or "dislike".
+
+        `shelf` and `variant` cite the answer that it came from, for `report`.
+        """
+        if variant is not None and shelf is None:
+            raise InvalidInput("a `variant` needs its `shelf`")
         details = {"action": action, "session": session, "quantity": quantity, "time": time}
-        self.apply([{"user": user, "item": item} | details])
+        self.apply([{"user": user, "item": item, "shelf": shelf, "variant": variant} | details])
 
     def merge(self, user: Id, visitor: Id, time: Moment = None) -> None:
         """Make a visitor's past and later events the user's."""

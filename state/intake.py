@@ -1,5 +1,6 @@
 """From checked events to the batch that is stored: dated, and with nothing that is forgotten."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -58,8 +59,7 @@ def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
 def dated_rows(rows: Ratings, arrived: Floats) -> Batch:
     undated = np.isnan(rows.time)
     if np.count_nonzero(undated):
-        columns = rows.user, rows.item, rows.rating, np.where(undated, arrived, rows.time)
-        rows = Ratings(rows.users, rows.items, *columns, rows.action, rows.session, rows.quantity)
+        rows = dataclasses.replace(rows, time=np.where(undated, arrived, rows.time))
     return Batch(rows, arrived)
 
 

@@ -39,7 +39,10 @@ class Timed(
 
 
 class Rate(Timed, tag="rate"):
-    """A rating, an action such as a view or a purchase, or both. With neither it is a click."""
+    """A rating, an action such as a view or a purchase, or both. With neither it is a click.
+
+    `shelf` and `variant` cite the list that it came from.
+    """
 
     user: Id
     item: Id
@@ -47,6 +50,8 @@ class Rate(Timed, tag="rate"):
     action: Text | None = None
     session: Id | None = None
     quantity: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
+    shelf: Id | None = None
+    variant: Id | None = None
 
 
 class Unrate(Timed, tag="unrate"):

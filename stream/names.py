@@ -75,6 +75,8 @@ ALIASES: Aliases = {
         "transactionid receiptid"
     ),
     "quantity": ["quantity", "qty", "lineitemquantity", "itemquantity", "units"],
+    "shelf": ["shelf"],
+    "variant": ["variant"],
 }
 _ROLES = {name: role for role, names in ALIASES.items() for name in names}
 _VAGUE = frozenset(("activity", "activitytype", "type", "orderstatus", "status"))

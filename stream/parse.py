@@ -38,7 +38,7 @@ from toprecs.stream.values import (
 )
 
 _TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
-_IDS = ("user", "item", "trusted", "visitor", "session")
+_IDS = ("user", "item", "trusted", "visitor", "session", "shelf", "variant")
 _RATING_WORDS = ("rate", "rated", "rating", "review", "reviewed")  # As actions, these add nothing.
 _DEFAULT_ACTIONS = Actions()
 
@@ -148,7 +148,9 @@ def check(event: Event, rules: Rules, now: float) -> Event:
         if event.quantity is not None and (event.action or event.rating is UNSET):
             event.action = (actions or _DEFAULT_ACTIONS).for_quantity(event.action, event.quantity)
             event.quantity = abs(event.quantity)
-        if type(event.user) is type(event.item) is str and event.session is None:
+        if event.shelf is None:
+            event.variant = None  # With no shelf it is a product's, such as a size.
+        if type(event.user) is type(event.item) is str and event.session is event.shelf is None:
             return event
     for field in _IDS:
         if (value := getattr(event, field, None)) is not None:
@@ -199,9 +201,11 @@ def _settle_action(
     fields: dict[str, Any], keys: dict[str, str], label: Any, actions: Actions
 ) -> None:
     """Read a rating or an action as leniently as a file's row."""
-    for field in ("action", "session", "quantity", "visitor"):
+    for field in ("action", "session", "quantity", "visitor", "shelf", "variant"):
         if (value := fields.get(field)) == "" or value != value:  # NaN is pandas' missing value.
             del fields[field]
+    if fields.get("shelf") is None:
+        fields.pop("variant", None)
     action, key = fields.get("action"), keys.get("action", "action")
     is_optional = key != "action" and ("rating" in fields or is_vague(key))
     if is_optional and not (isinstance(action, str) and action in actions):

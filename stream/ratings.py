@@ -69,6 +69,8 @@ class Ratings:
     action: Labels | None = None
     session: Labels | None = None
     quantity: Floats | None = None
+    shelf: Labels | None = None
+    variant: Labels | None = None
 
     def __len__(self) -> int:
         return len(self.user)
@@ -81,29 +83,35 @@ class Ratings:
         time = np.array([event.time for event in events], np.float64)
         rates = [_UNRATE if isinstance(event, Unrate) else event for event in events]
         rating = np.array([CLICK if e.rating is UNSET else e.rating for e in rates], np.float64)
-        if not [e for e in rates if e.action or e.session or e.quantity is not None]:
+        if not [e for e in rates if e.action or e.session or e.shelf or e.quantity is not None]:
             return cls(users, items, user, item, rating, time)
         action, session = (
             Labels.of([e.action for e in rates]),
             Labels.of([e.session for e in rates]),
         )
         quantity = np.array([event.quantity for event in rates], np.float64)
-        return cls(users, items, user, item, rating, time, action, session, quantity)
+        shelves, cited = [e.shelf for e in rates], []
+        if any(shelves):
+            cited = [Labels.of(shelves), Labels.of([e.variant for e in rates])]
+        return cls(users, items, user, item, rating, time, action, session, quantity, *cited)
 
     def take(self, rows: NDArray[Any] | slice) -> "Ratings":
         """The chosen rows, holding only the ids that they use."""
         users, user = Labels(self.users, self.user).take(rows)
         items, item = Labels(self.items, self.item).take(rows)
-        action, session = (labels and labels.take(rows) for labels in (self.action, self.session))
+        action, session, shelf, variant = (
+            labels and labels.take(rows)
+            for labels in (self.action, self.session, self.shelf, self.variant)
+        )
         quantity = None if self.quantity is None else self.quantity[rows]
         columns = user, item, self.rating[rows], self.time[rows], action, session, quantity
-        return Ratings(users, items, *columns)
+        return Ratings(users, items, *columns, shelf, variant)
 
     def events(self) -> Iterator[Rate | Unrate]:
         """Each row as an event."""
         for start in range(0, len(self), 2**16):
             rows = slice(start, start + 2**16)
-            for user, item, rating, time, action, session, quantity in zip(
+            for user, item, rating, time, action, session, quantity, shelf, variant in zip(
                 map(self.users.__getitem__, self.user[rows].tolist()),
                 map(self.items.__getitem__, self.item[rows].tolist()),
                 self.rating[rows].tolist(),
@@ -111,13 +119,16 @@ class Ratings:
                 self.action.texts(rows) if self.action else repeat(None),
                 self.session.texts(rows) if self.session else repeat(None),
                 repeat(None) if self.quantity is None else _or_none(self.quantity[rows]),
+                self.shelf.texts(rows) if self.shelf else repeat(None),
+                self.variant.texts(rows) if self.variant else repeat(None),
                 strict=False,
             ):
                 if math.isnan(rating):
                     yield Unrate(user, item, time=time)
                 else:
                     given = UNSET if rating == CLICK else rating
-                    yield Rate(user, item, given, action, session, quantity, time=time)
+                    details = action, session, quantity, shelf, shelf and variant
+                    yield Rate(user, item, given, *details, time=time)
 
 
 _UNRATE = Rate("", "", UNRATED)

@@ -73,9 +73,13 @@ def rate(settings: Settings, **fields: Any) -> None:
 @click.argument("action")
 @click.option("--session", help="The visit or the order that it belongs to.")
 @click.option("--quantity", type=float, help="How many were bought, added or returned.")
+@click.option("--shelf", help="The shelf that the item was shown on.")
+@click.option("--variant", help="The variant of that shelf.")
 @_time_option
 def track(settings: Settings, **fields: Any) -> None:
     """Add an action, such as view, cart, purchase, refund or dislike."""
+    if fields["variant"] and not fields["shelf"]:
+        raise click.UsageError("A --variant needs its --shelf.")
     _submit(settings, {"type": "rate", **fields})
 
 

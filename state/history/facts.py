@@ -26,6 +26,7 @@ FACT = np.dtype(
         ("previous", np.int32),  # the user's next fact, in no order
         ("level", np.int8),  # its liking, in twelfths
         ("flags", np.uint8),
+        ("cited", np.uint16),  # its number in `History.citations`; it fills the record's padding
     ],
     align=True,
 )
@@ -144,7 +145,7 @@ def _is_repeat(fact: Record, other: Record) -> bool:
     return bool(
         (fact.stated == other.stated or fact.stated == time_of(other))
         and (fact.action == other.action and fact.session == other.session and same_value)
-        and fact.sender == other.sender
+        and (fact.sender == other.sender and fact.cited == other.cited)
         and not other.flags & REMOVED
     )
 

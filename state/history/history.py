@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toprecs.state.history.citations import Citations
 from toprecs.state.history.facts import (
     ACCOUNT,
     CHANGED,
@@ -59,6 +60,7 @@ class History:
 
     def __init__(self, users: Ids, items: Ids, meanings: Actions, scale: Scale) -> None:
         self.actions, self.sessions = Ids([""]), Ids()
+        self.citations = Citations()
         self._users, self._items, self._meanings, self._scale = users, items, meanings, scale
         self._kinds = Ids([""])
         low, high = scale
@@ -83,6 +85,7 @@ class History:
         count, item = len(rows), self._items.number(rows.items)[rows.item]
         action = self._numbered_actions(rows.action) if rows.action else NO_FACTS
         session = _numbered(self.sessions, rows.session, -1) if rows.session else NO_FACTS
+        cited = self.citations.number(rows.shelf, rows.variant) if rows.shelf else NO_FACTS
         quantity = rows.rating[:0] if rows.quantity is None else rows.quantity
         # A read-only or strided column would have the kernels compiled a second time.
         rating, time, arrived, quantity = (
@@ -97,7 +100,7 @@ class History:
         self.counts["facts"] = _write_facts(
             self.table.facts, self.counts["facts"], self.table.meanings, order,
             senders[rows.user], owners[rows.user], item, rating, liked_levels(rating, self._scale),
-            time, arrived, action, session, quantity,
+            time, arrived, action, session, quantity, cited,
         )  # fmt: skip
 
     def remove(self, numbers: Array) -> None:
@@ -184,6 +187,7 @@ class History:
             Labels(self.actions.names, named) if named.max(initial=-1) >= 0 else None,
             Labels(self.sessions.names, facts["session"]) if len(self.sessions) else None,
             None if np.isnan(quantity).all() else quantity,
+            *self.citations.named(facts["cited"]),
         )  # fmt: skip
         return rows.take(slice(None)), facts["arrived"].copy()
 
@@ -302,7 +306,7 @@ def _numbered(ids: Ids, labels: Labels, none: int) -> Array:
 def _write_facts(
     facts: Array, count: int, meanings: Array, order: Array,
     senders: Array, users: Array, items: Array, ratings: Array, levels: Array,
-    times: Array, arrivals: Array, actions: Array, sessions: Array, quantities: Array,
+    times: Array, arrivals: Array, actions: Array, sessions: Array, quantities: Array, cited: Array,
 ) -> int:  # fmt: skip
     """Write a fact for a row's rating or unrate, and one for its action. Returns the new count."""
     for row in order:
@@ -312,6 +316,7 @@ def _write_facts(
             fact.stated, fact.arrived, fact.flags = times[row], arrivals[row], 0
             fact.user, fact.sender, fact.item = users[row], senders[row], items[row]
             fact.session = sessions[row] if len(sessions) else -1
+            fact.cited = cited[row] if len(cited) else 0
             if is_action:
                 fact.action, fact.level = action, meanings[action].level
                 fact.value = quantities[row] if len(quantities) else math.nan

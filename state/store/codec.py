@@ -41,6 +41,8 @@ class _Packed(Struct, array_like=True, gc=False):
     sessions: tuple[list[str], Column] | None
     quantity: Column | None
     others: list[Other]
+    shelves: tuple[list[str], Column] | None = None
+    variants: tuple[list[str], Column] | None = None
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -62,20 +64,23 @@ def pack(batch: Batch) -> bytes:
             rows.session and (rows.session.names, _raw(rows.session.codes, CODES)),
             None if rows.quantity is None else _raw(rows.quantity, NUMBERS),
             batch.others,
+            rows.shelf and (rows.shelf.names, _raw(rows.shelf.codes, CODES)),
+            rows.variant and (rows.variant.names, _raw(rows.variant.codes, CODES)),
         )
     )
 
 
 def unpack(value: bytes) -> Batch:
     packed = _decode(value)
-    users, items, actions, sessions = (
+    texts = packed.users, packed.items, packed.actions, packed.sessions
+    users, items, actions, sessions, shelves, variants = (
         labels and Labels(labels[0], array_of(labels[1], CODES))
-        for labels in (packed.users, packed.items, packed.actions, packed.sessions)
+        for labels in (*texts, packed.shelves, packed.variants)
     )
     assert users and items
     rating, time = array_of(packed.rating, NUMBERS), array_of(packed.time, TIMES)
     quantity = None if packed.quantity is None else array_of(packed.quantity, NUMBERS)
-    columns = users.codes, items.codes, rating, time, actions, sessions, quantity
+    columns = users.codes, items.codes, rating, time, actions, sessions, quantity, shelves, variants
     arrived = np.broadcast_to(array_of(packed.arrived, TIMES), len(time))
     return Batch(Ratings(users.names, items.names, *columns), arrived, packed.others)
 

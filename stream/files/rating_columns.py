@@ -71,6 +71,8 @@ class RatingColumns(Columns):
                 commands = {"unrate", "forget", "merge"}.intersection(texts)
                 return bool(commands) or _share(batch, index, self._is_action) > 0.5
             return any(map(self._is_action, texts))
+        if role == "variant":  # With no shelf it is a product's, such as a size.
+            return "shelf" in (*self.given, *map(simplified, batch.names))
         if name == "feedback":
             return not _could_be_ratings(batch, index)
         if role == "rating":

@@ -54,8 +54,10 @@ def read_ratings(
     table = Table(source, chosen, read)
     if not len(table.good):
         return read
-    session = table.ids("session", optional=BLANKS) if "session" in table.cells else None
-    visitor = table.ids("visitor", optional=BLANKS) if "visitor" in table.cells else None
+    session, visitor, shelf, variant = (
+        table.ids(role, optional=BLANKS) if role in table.cells else None
+        for role in ("session", "visitor", "shelf", "variant")
+    )
     user, item = _users(table, chosen, visitor, session), table.ids("item")
     rating, quantity = _ratings(table, chosen, scale), _quantities(table)
     action = _actions(table, chosen, actions, np.isfinite(rating), quantity)
@@ -72,7 +74,9 @@ def read_ratings(
     table.count("rows with no rating or action, which count as clicks", ~rated & ~acted)
     amounts = None if quantity is None else np.abs(quantity)
     rows = user.names, item.names, user.codes, item.codes, rating, times, action, session, amounts
-    read.ratings = Ratings(*rows).take(slice(None) if table.good.all() else table.good)
+    read.ratings = Ratings(*rows, shelf, variant).take(
+        slice(None) if table.good.all() else table.good
+    )
     if visitor:
         read.merges = _merges(table, chosen, user, visitor, times)
     for role in table.cells.keys() & {"user", "item"}:
