@@ -180,20 +180,22 @@ class Recommender:
         title: str | None = None,
         tags: Iterable[str] | None = None,
         hidden: bool | None = None,
+        fields: Mapping[str, Any] | None = None,
+        expires: Moment = None,
         time: Moment = None,
     ) -> None:
-        """Set those of an item's fields that are given."""
+        """Set what is given. In `fields`, None clears a field; `expires="never"` clears that."""
         tags = [tags] if isinstance(tags, str) else tags
-        fields = {"title": title, "tags": tags, "hidden": hidden}
-        self.apply([{"type": "item", "item": item, "time": time} | fields])
+        given = {"title": title, "tags": tags, "hidden": hidden, "fields": fields}
+        self.apply([{"type": "item", "item": item, "time": time, "expires": expires} | given])
 
     def recommend(
         self, user: Id | None = None, k: int = 10, *, algorithm: str = "two-phase", **options: Any
     ) -> Answer:
         """The top k for a user, or for a visitor's `profile`: {item: rating}, or clicks in order.
 
-        The other options are `include`, `exclude`, `tags`, `without_tags`, `offset`, `repeats`
-        and `ranker`.
+        The other options are `include`, `exclude`, `tags`, `without_tags`, `where`, `at_most`,
+        `boost`, `new_slots`, `fill`, `offset`, `repeats` and `ranker`.
         """
         options["user"], options["k"] = user, k
         return self.engine.answer(convert_login(options), algorithm)

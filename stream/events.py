@@ -10,6 +10,8 @@ from toprecs.stream.actions import Actions
 MAX_ID_LENGTH = 512
 MAX_TITLE_LENGTH = 4096
 MAX_TAGS = 10_000
+MAX_FIELDS = 1000
+MAX_VALUE_LENGTH = 65_536
 MAX_RECORD_BYTES = 16 * 2**20
 MAX_VALUES = 2_000_000
 MAX_FAULTS = 10_000
@@ -19,6 +21,10 @@ Scale = tuple[float, float]
 DEFAULT_SCALE = (0.0, 5.0)
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Tags = Annotated[list[Text], Meta(max_length=MAX_TAGS)]
+Scalar = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | bool | int | float
+Value = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_TAGS)]
+Fields = Annotated[dict[Text, Value | None], Meta(max_length=MAX_FIELDS)]
+NEVER = "never"
 
 # The decoder takes all that a sender may write. The rest of the program sees only checked events,
 # whose ids are text, and whose time is in seconds or is None for "when it arrives".
@@ -88,12 +94,17 @@ class Merge(Timed, tag="merge"):
 
 
 class Describe(Timed, tag="item"):
-    """Sets each of an item's fields that it gives."""
+    """Sets what it gives of an item, and leaves the rest.
+
+    In `fields`, null clears a field. `expires` is a time, or "never".
+    """
 
     item: Id
     title: Annotated[str, Meta(max_length=MAX_TITLE_LENGTH)] | None = None
     tags: Tags | None = None
     hidden: bool | None = None
+    fields: Fields | None = None
+    expires: float | Annotated[str, Meta(max_length=64)] | None = None
 
 
 class Trust(Timed, tag="trust"):

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from toprecs.stream.errors import InvalidInput, advice, closest
 from toprecs.stream.events import MAX_RECORD_BYTES, Id, Tags, Text
+from toprecs.stream.fields import Boosts, Caps, Where
 from toprecs.stream.values import UNCONVERTIBLE, UNDECODABLE, id_text, plain, undecodable
 
 MAX_K = 10_000
@@ -31,6 +32,9 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     A `profile` is items with their ratings, or a list of clicked items, oldest first. Beside a
     `user` it counts as that user's newest events, for this answer only.
     `tags` keeps the items that have any of them, `without_tags` those that have none.
+    `where` keeps those whose fields meet every condition, `at_most` limits how many may share a
+    field's value, and `boost` scales scores. `new_slots` places are kept for items with no events.
+    With `fill` false, a short list stays short.
     """
 
     id: Id | None = None
@@ -45,6 +49,11 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     without_tags: Tags | None = None
     ranker: Text | None = None
     repeats: bool | None = None
+    where: Where | None = None
+    at_most: Caps | None = None
+    boost: Boosts | None = None
+    new_slots: Annotated[int, Meta(ge=0, le=MAX_K)] | None = None
+    fill: bool | None = None
 
     def __post_init__(self) -> None:
         if (self.user is None and self.profile is None) == (self.item is None):
@@ -118,6 +127,7 @@ _SYNONYMS = dict.fromkeys(("n", "limit", "count", "num", "top_k", "size"), "k") 
     **dict.fromkeys(("blacklist", "blocklist", "filter_items", "exclude_items"), "exclude"),
     **dict.fromkeys(("whitelist", "allowlist", "include_items", "candidates"), "include"),
     **dict.fromkeys(("category", "categories"), "tags"),
+    **dict.fromkeys(("filter", "filters"), "where"),
 }
 
 

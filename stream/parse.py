@@ -18,6 +18,7 @@ from toprecs.stream.events import (
     MAX_FAULTS,
     MAX_RECORD_BYTES,
     MAX_VALUES,
+    Describe,
     Event,
     Fault,
     Merge,
@@ -25,6 +26,7 @@ from toprecs.stream.events import (
     Rules,
     off_scale,
 )
+from toprecs.stream.fields import checked_fields, expiry
 from toprecs.stream.names import GUEST, is_vague, keys_by_role
 from toprecs.stream.times import unix_seconds
 from toprecs.stream.values import (
@@ -152,6 +154,9 @@ def check(event: Event, rules: Rules, now: float) -> Event:
             event.variant = None  # With no shelf it is a product's, such as a size.
         if type(event.user) is type(event.item) is str and event.session is event.shelf is None:
             return event
+    elif isinstance(event, Describe):
+        event.fields = checked_fields(event.fields) if event.fields else None
+        event.expires = None if event.expires is None else expiry(event.expires)
     for field in _IDS:
         if (value := getattr(event, field, None)) is not None:
             setattr(event, field, id_text(value))

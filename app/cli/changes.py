@@ -15,6 +15,7 @@ from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import Rules, Scale
+from toprecs.stream.fields import value_of
 from toprecs.stream.parse import convert_events
 
 _IMPORT = "`toprecs replay FILE --kafka HOST:PORT`"
@@ -101,17 +102,33 @@ def unrate(settings: Settings, **fields: Any) -> None:
     _submit(settings, {"type": "unrate", **fields})
 
 
+def _fields(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Any:
+    if not all("=" in pair for pair in given):
+        raise click.BadParameter("write it as brand=Acme, or as brand= to clear the field.")
+    pairs = (pair.partition("=") for pair in given)
+    return {name: value_of(text) for name, _, text in pairs} or None
+
+
 @command("data", *KAFKA)
 @click.argument("item")
 @click.option("--title", help="Its title.")
 @click.option("--tags", multiple=True, callback=listed, metavar="TAGS", help="All of its tags.")
 @click.option("--hidden/--visible", default=None, help="Whether it is kept out of every list.")
+@click.option(
+    "--field",
+    "fields",
+    multiple=True,
+    callback=_fields,
+    metavar="NAME=VALUE",
+    help="Set a field to text, a number or a JSON list. With no value, clear it.",
+)
+@click.option("--expires", metavar="TIME", help="When it leaves every list, or `never`.")
 @_time_option
-def describe(settings: Settings, **fields: Any) -> None:
-    """Set an item's title or tags, or hide it."""
-    if all(fields[name] is None for name in ("title", "tags", "hidden")):
-        raise click.UsageError("Give --title, --tags, --hidden or --visible.")
-    _submit(settings, {"type": "item", **fields})
+def describe(settings: Settings, item: str, time: str | None, **given: Any) -> None:
+    """Set an item's title, tags, fields or expiry, or hide it."""
+    if all(value is None for value in given.values()):
+        raise click.UsageError("Give --title, --tags, --field, --expires, --hidden or --visible.")
+    _submit(settings, {"type": "item", "item": item, "time": time, **given})
 
 
 @command("data", *KAFKA)

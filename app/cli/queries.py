@@ -10,6 +10,7 @@ from toprecs.cli.options import ENGINE, command, json_option
 from toprecs.output import note, say, say_json, table
 from toprecs.settings import Settings
 from toprecs.stream.logins import Answer, convert_login
+from toprecs.stream.values import UNDECODABLE, decode_json, undecodable
 
 if TYPE_CHECKING:
     from toprecs.consumers.engine import Engine
@@ -35,6 +36,21 @@ def _profile(context: click.Context, parameter: click.Parameter, given: tuple[st
         raise click.BadParameter("write it as alien=5,heat=3, or as clicks: alien,heat.") from None
 
 
+def _json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+    try:
+        return None if text is None else decode_json(text)
+    except UNDECODABLE as error:
+        raise click.BadParameter(f"it takes JSON: {undecodable(error)}") from None
+
+
+def _caps(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:
+    try:
+        pairs = (value.rpartition("=") for value in listed(context, parameter, given) or ())
+        return {field: int(most) for field, _, most in pairs} or None
+    except ValueError:
+        raise click.BadParameter("write it as brand=2.") from None
+
+
 def _list_option(*names: str, metavar: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, multiple=True, callback=listed, metavar=metavar, help=help)
 
@@ -51,6 +67,27 @@ def _query_options(function: Callable[..., None]) -> Callable[..., None]:
             _list_option("--exclude", metavar="ITEMS", help="Never these items."),
             _list_option("--tags", "--tag", metavar="TAGS", help="Only items with any of these."),
             _list_option("--without-tags", metavar="TAGS", help="No item with any of these."),
+            click.option(
+                "--where",
+                callback=_json,
+                metavar="JSON",
+                help='Only items whose fields match, as {"brand": "Acme", "price": {"max": 50}}.',
+            ),
+            click.option(
+                "--at-most",
+                multiple=True,
+                callback=_caps,
+                metavar="FIELD=N",
+                help="No more than N items that share a value of the field.",
+            ),
+            click.option(
+                "--boost",
+                callback=_json,
+                metavar="JSON",
+                help='Scale some scores, as [{"where": {"campaign": "spring"}, "by": 1.5}].',
+            ),
+            click.option("--new-slots", type=int, help="Places kept for items with no events."),
+            click.option("--fill/--no-fill", default=None, help="Whether to fill a short list."),
             _ranker_option,
             click.option(
                 "--algorithm",

@@ -12,9 +12,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from toprecs.http.batching import Overloaded
-from toprecs.http.openapi import JSON, Problem
+from toprecs.http.openapi import JSON, Problem, holds_objects
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import MAX_RECORD_BYTES
+from toprecs.stream.values import UNDECODABLE, undecodable
 
 MAX_BYTES_HELD = 8 * MAX_RECORD_BYTES
 UPLOAD_SECONDS = 60
@@ -45,12 +46,19 @@ def path_id(request: Request) -> str:
 
 
 class QueryString:
-    """Reads some of a struct's fields from a URL. A list repeats its name, or has bare commas."""
+    """Reads some of a struct's fields from a URL. A list repeats its name, or has bare commas.
+
+    A value that holds objects is written as JSON.
+    """
 
     def __init__(self, kind: type[msgspec.Struct], without: Iterable[str] = ()) -> None:
         self._kind = kind
         self.fields = [field for field in msgspec.structs.fields(kind) if field.name not in without]
-        self._is_list = {field.name: _is_list(field.type) for field in self.fields}
+        self._json = {field.name: field.type for field in self.fields if holds_objects(field.type)}
+        self._is_list = {
+            field.name: _is_list(field.type) and field.name not in self._json
+            for field in self.fields
+        }
 
     def read(self, request: Request, **values: Any) -> Any:
         try:
@@ -65,6 +73,8 @@ class QueryString:
                     values.setdefault(name, []).extend(map(_unescaped, value.split(",")))
                 elif name in values:
                     raise InvalidInput(f"the parameter {name!r} is given twice")
+                elif name in self._json:
+                    values[name] = _decoded(name, _unescaped(value), self._json[name])
                 else:
                     values[name] = _unescaped(value)
             return msgspec.convert(values, self._kind, strict=False)
@@ -76,6 +86,13 @@ class QueryString:
 
 def _unescaped(text: str) -> str:
     return unquote_plus(text, errors="strict")
+
+
+def _decoded(name: str, text: str, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except UNDECODABLE as error:
+        raise InvalidInput(f"the parameter {name!r} takes JSON: {undecodable(error)}") from None
 
 
 def _is_list(kind: Any) -> bool:

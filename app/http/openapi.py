@@ -38,6 +38,13 @@ class Operation(NamedTuple):
         return Route(self.path, self.handler, methods=[self.method])
 
 
+def holds_objects(kind: Any) -> bool:
+    """Whether a query parameter of this type has to be written as JSON."""
+    schema = msgspec.json.schema(kind)
+    first = schema.get("anyOf", [schema])[0]
+    return first.get("type") == "object" or "$ref" in first.get("items", {})
+
+
 def document(operations: Sequence[Operation], needs_token: bool) -> dict[str, Any]:
     schemas: dict[str, Any] = {}
 
@@ -71,6 +78,8 @@ def _describe(operation: Operation, schema_of: Callable[[Any], dict[str, Any]]) 
         return {"text/plain" if kind is str else JSON: {"schema": schema_of(kind)}}
 
     def parameter(place: str, name: str, kind: Any, required: bool) -> dict[str, Any]:
+        if holds_objects(kind):
+            return {"in": place, "name": name, "required": required, "content": content(kind)}
         schema = schema_of(kind)
         # A URL has neither null nor a difference between 17 and "17": keep the first choice.
         schema = schema.get("anyOf", [schema])[0]
