@@ -29,6 +29,7 @@ from toprecs.stream.events import Describe, Event, Merge, Rate, Trust
 from toprecs.stream.files.columns import Given
 from toprecs.stream.files.sources import Source
 from toprecs.stream.ratings import Labels, Ratings
+from toprecs.stream.sources.decoder import Named, SourceDecoder, decoder_of
 from toprecs.stream.values import plain
 
 DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
@@ -47,6 +48,7 @@ def evaluate(
     action: str | None = None,
     repeats: bool | None = None,
     columns: Given | None = None,
+    mapping: Named | None = None,
     items: Any = None,
     trust: Any = None,
     relevant: float | None = None,
@@ -68,7 +70,8 @@ def evaluate(
         settings = {"recency": None, "trend": 0} | settings
     with Recommender(**settings | _SCRATCH) as rec:
         engine = rec.engine
-        source, ratings = _read(engine, data, columns, items, trust)
+        decoder = decoder_of(mapping, rec.settings.kafka.sources) if mapping else None
+        source, ratings = _read(engine, data, columns, decoder, items, trust)
         notes = _notes(source)
         if plan.split != "random" and not np.ptp(np.nan_to_num(ratings.time)):
             notes.append("the events have no times to go by, so their order is taken as random")
@@ -146,11 +149,18 @@ def _trial(
 
 
 def _read(
-    engine: Engine, data: Any, columns: Given | None, items: Any, trust: Any
+    engine: Engine,
+    data: Any,
+    columns: Given | None,
+    mapping: SourceDecoder | None,
+    items: Any,
+    trust: Any,
 ) -> tuple[Source, Ratings]:
     """The source and its rows, each under its user's id. The engine gets all the rest."""
     given = None if isinstance(data, Ratings) else data
-    source = Source(given, engine.parameters.scale, columns, actions=engine.rules.actions)
+    source = Source(
+        given, engine.parameters.scale, columns, actions=engine.rules.actions, mapping=mapping
+    )
     if items is not None:
         source.add_items(items)
     if trust is not None:

@@ -39,6 +39,7 @@ class LoadReport:
     bad_rows: "list[BadRow]"
     bad_count: int
     notes: list[str]
+    skipped: int = 0
 
 
 class Recommender:
@@ -95,16 +96,20 @@ class Recommender:
         items: Any = None,
         trust: Any = None,
         columns: Mapping[str, str | int | None] | None = None,
+        mapping: str | dict[str, Any] | None = None,
     ) -> LoadReport:
         """Take files, tables or recordings of events; titles and tags; and a trust graph.
 
+        A `mapping` reads files of nested records: a preset, a source's topic, or a source's table.
         Bad rows are left out, logged and counted in the report.
         """
         from toprecs.stream.files.sources import Source
+        from toprecs.stream.sources.decoder import decoder_of
 
         engine = self._writable()
+        decoder = decoder_of(mapping, self.settings.kafka.sources) if mapping else None
         scale = engine.scale if engine.scale_is_set else None
-        read = Source(source, scale, columns, actions=engine.rules.actions)
+        read = Source(source, scale, columns, actions=engine.rules.actions, mapping=decoder)
         if items is not None:
             read.add_items(items)
         if trust is not None:
@@ -120,6 +125,7 @@ class Recommender:
             bad_rows=read.bad_rows,
             bad_count=read.bad_count,
             notes=read.notes + advice,
+            skipped=read.skipped,
         )
         _log_report(report)
         return report

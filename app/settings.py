@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -194,6 +195,9 @@ def _convert(setting: Setting, value: Any, place: str) -> Any:
         is_text = setting.takes(inspect.StrType) and setting.name != "ranker"
         if value.lower() == "none" and setting.takes(inspect.NoneType) and not is_text:
             value = None
+        elif setting.name == "kafka.sources":
+            with suppress(msgspec.DecodeError):
+                value = msgspec.json.decode(value)
         elif setting.takes(inspect.DictType):
             pairs = (pair.partition("=") for pair in value.split(",") if pair)
             value = {name.strip(): _number_or_text(text.strip()) for name, _, text in pairs}

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from itertools import chain, cycle, islice
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from toprecs.stream.kafka import clients
 from toprecs.stream.kafka.cluster import open_cluster
 from toprecs.stream.kafka.sender import Sender
 from toprecs.stream.kafka.settings import KafkaSettings
+from toprecs.stream.sources.settings import SourceSettings
 
 PAGE = "benchmarks-kafka.md"
 LOAD = 5000
@@ -84,10 +86,11 @@ def ingest(settings, count, scale):
         recommender.engine.warm_up()
         started = time.perf_counter()
         with Service(recommender.engine, settings) as service:
-            while service.stats.snapshot().events < count:
+            while service.stats.lag != 0 or not service.stats.snapshot().events:
                 service.wait(0.05)
             seconds = time.perf_counter() - started
-        assert recommender.engine.admin.status().ratings == count
+        held = recommender.engine.admin.status()
+        assert count in (held.ratings, held.actions), held
     return seconds
 
 
@@ -103,11 +106,47 @@ def ingest_table(broker, events, scale):
         "**toprecs**, one event a record": ingest(singly, count, scale),
         "**toprecs**, packed as `replay --kafka` packs them": ingest(packed, count, scale),
     }
+    write_shares("ingest", "events a second", count, seconds, min(defaults, tuned))
+
+
+def as_call(number, event):
+    """A rating as a call of Segment's. A third of the users are signed in, and have two ids."""
+    call = {
+        "type": "track",
+        "event": "Product Viewed",
+        "messageId": f"{number:032x}",
+        "userId": event.user if int(event.user) % 3 == 0 else None,
+        "anonymousId": f"visitor-{event.user}",
+        "timestamp": datetime.fromtimestamp(event.time, UTC).isoformat(timespec="milliseconds"),
+        "properties": {"product_id": event.item, "price": 9.99, "currency": "USD"},
+        "context": {"page": {"path": f"/products/{event.item}"}, "locale": "en-GB"},
+    }
+    return call["anonymousId"], msgspec.json.encode(call)
+
+
+def source_table(broker, events, scale):
+    clicks, count = topics(broker, "clicks."), len(events)
+    with Sender(clicks, patience=60, linger_ms=20) as sender:
+        for number, event in enumerate(events):
+            sender.send(clicks.ratings, *as_call(number, event))
+        sender.flush()
+    source = SourceSettings(topic=clicks.ratings, format="segment")
+    ours = msgspec.structs.replace(topics(broker, "source."), sources=(source,))
+    defaults = poll_only(clicks, count, lambda: KafkaConsumer(bootstrap_servers=broker.servers))
+    tuned = poll_only(clicks, count, lambda: clients.consumer(clicks, "bare"))
+    seconds = {
+        "bare loop, default options": defaults,
+        "bare loop, toprecs' options": tuned,
+        "**toprecs**, a JSON source": ingest(ours, count, scale),
+    }
+    write_shares("source", "records a second", count, seconds, min(defaults, tuned))
+
+
+def write_shares(table, unit, count, seconds, bare):
     rows = [
-        [name, f"{count / taken:,.0f}", f"{min(defaults, tuned) / taken:.0%}"]
-        for name, taken in seconds.items()
+        [name, f"{count / taken:,.0f}", f"{bare / taken:.0%}"] for name, taken in seconds.items()
     ]
-    write_table(PAGE, "ingest", ["reader", "events a second", "share"], rows)
+    write_table(PAGE, table, ["reader", unit, "share"], rows)
 
 
 def echo(settings):
@@ -222,6 +261,7 @@ def main(folder):
     events, scale = shuffled(Path(folder))
     with running_broker() as broker:
         ingest_table(broker, events, scale)
+        source_table(broker, events, scale)
         latency_table(broker, events, scale)
 
 

@@ -145,6 +145,10 @@ class Engine:
     def set_scale(self, scale: Scale) -> None:
         self.state.set_scale(scale)
 
+    def learn_actions(self, table: dict[str, float | str]) -> None:
+        if self.rules.actions and self.rules.actions.unknown_of(table):  # Else wait for no write.
+            self.state.learn_actions(table)
+
     @property
     def position(self) -> Position | None:
         return self._store.position

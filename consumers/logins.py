@@ -41,12 +41,13 @@ class QueryConsumer:
 
     engine: Engine
     stats: Stats
-    wait_until_fresh: Callable[[], bool] | None = None
+    wait_until_fresh: Callable[[float], bool] | None = None
     login_ttl: float | None = None
 
     def handle(self, records: Sequence[Record]) -> tuple[list[Reply], list[Rejection]]:
         """One reply for each record, in order, and a rejection for each that was at fault."""
-        outcomes = self.answer_all([self._decode(record) for record in records])
+        sent = min((record.timestamp / 1000 for record in records), default=0.0)
+        outcomes = self.answer_all([self._decode(record) for record in records], time.time() - sent)
         replies, rejected = [], []
         for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, Answer):
@@ -58,12 +59,14 @@ class QueryConsumer:
         self.stats.reject_all(rejected)
         return replies, rejected
 
-    def answer_all(self, logins: Sequence[Login | ToprecsError]) -> list[Answer | ToprecsError]:
+    def answer_all(
+        self, logins: Sequence[Login | ToprecsError], queued: float = 0.0
+    ) -> list[Answer | ToprecsError]:
         """Each login's answer or error, after one wait for ingest. Errors given pass through."""
         started = time.perf_counter()
         fresh = True
         if self.wait_until_fresh and any(isinstance(login, Login) for login in logins):
-            fresh = self.wait_until_fresh()
+            fresh = self.wait_until_fresh(queued)
         outcomes = [
             self._answer(login, fresh) if isinstance(login, Login) else login for login in logins
         ]

@@ -19,6 +19,7 @@ RECENT_REJECTIONS = 20
 _COUNTERS = {
     "events": "Events stored and applied",
     "rejected": "Events and logins refused as malformed",
+    "skipped": "Records of sources whose action is not listed",
     "logins": "Logins replied to, with an answer or an error",
     "stale": "Answers given before ingest had caught up",
     "fallbacks": "Answers ranked by trending alone",
@@ -40,6 +41,7 @@ class Snapshot(Struct):
 
     events: int
     rejected: int
+    skipped: int
     logins: int
     stale: int
     fallbacks: int
@@ -55,7 +57,7 @@ class Stats(Collector):
 
     def __init__(self) -> None:
         self.lag: int | None = None
-        """Records of the ratings topic not yet applied; None with no broker in reach."""
+        """Records of `ratings` and the sources not yet applied; None with no broker in reach."""
         self.registry = CollectorRegistry()
         self._counters = {
             name: Counter(f"toprecs_{name}", meaning, registry=self.registry)
@@ -72,9 +74,10 @@ class Stats(Collector):
         self._latencies: deque[float] = deque(maxlen=RECENT_LOGINS)
         self._rejections: deque[Rejected] = deque(maxlen=RECENT_REJECTIONS)
 
-    def applied(self, events: int) -> None:
-        """Count stored events."""
+    def applied(self, events: int, skipped: int = 0) -> None:
+        """Count stored events, and records that gave none."""
         self._counters["events"].inc(events)
+        self._counters["skipped"].inc(skipped)
 
     def reject(self, place: str, reason: str, record: str | None = None) -> None:
         """Count refused input, and keep it among the latest."""

@@ -35,7 +35,8 @@ class Service:
     ) -> None:
         self.engine = engine
         self.stats = Stats()
-        self.ingest = IngestConsumer(engine, self.stats)
+        self.kafka_settings = kafka or KafkaSettings()
+        self.ingest = IngestConsumer(engine, self.stats, kafka)
         self.queries = QueryConsumer(engine, self.stats, login_ttl=login_ttl)
         self._kafka: KafkaRuntime | None = None
         if kafka and kafka.servers:
@@ -113,10 +114,12 @@ class Service:
             raise outcome
         return outcome
 
-    def answer_all(self, logins: Sequence[Login]) -> list[Answer | ToprecsError]:
-        """Each login's answer or error, after one such wait for them all."""
+    def answer_all(
+        self, logins: Sequence[Login], queued: float = 0.0
+    ) -> list[Answer | ToprecsError]:
+        """Each login's answer or error, after one such wait for all, less any seconds `queued`."""
         with self._ending_without_memory():
-            return self.queries.answer_all(logins)
+            return self.queries.answer_all(logins, queued)
 
     @contextmanager
     def _ending_without_memory(self) -> Iterator[None]:

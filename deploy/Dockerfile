@@ -2,7 +2,7 @@
 FROM python:3.11-slim AS build
 COPY . /src
 RUN python -m venv /opt/toprecs \
-    && /opt/toprecs/bin/pip install --no-cache-dir --constraint /src/constraints.txt /src
+    && /opt/toprecs/bin/pip install --no-cache-dir --constraint /src/constraints.txt "/src[registry]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/toprecs /opt/toprecs

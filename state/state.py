@@ -153,6 +153,16 @@ class State:
                 self._rebuild()
             self.rules = self.rules._replace(scale=scale)
 
+    def learn_actions(self, table: dict[str, float | str]) -> None:
+        """Take also those of these actions that are unknown so far. No stored fact changes."""
+        with self.writing():
+            known = self.rules.actions or Actions()
+            if new := known.unknown_of(table):
+                stored = new | self.store.meta.actions
+                self.store.append(Batch(), actions=stored)
+                self.dataset.history.meanings = Actions(stored | self.parameters.actions)
+                self.rules = self.rules._replace(actions=Actions(new | known.table))
+
     def purge(self) -> None:
         """Erase from the store's files all that is forgotten, superseded or expired."""
         with self.writing():

@@ -109,6 +109,16 @@ class Actions:
             self._seen[action] = meaning
         return meaning
 
+    def unknown_of(self, table: Mapping[str, float | str]) -> dict[str, float | str]:
+        """The entries of another table that would add to these actions, and change none."""
+        new: dict[str, float | str] = {}
+        known = self
+        for name, effect in table.items():
+            if name not in known and (not isinstance(effect, str) or effect in known):
+                new[name] = known.meaning(effect).name if isinstance(effect, str) else effect
+                known = Actions(new | self.table)
+        return new
+
     def name_of(self, action: str) -> str:
         """The name to store, which is the sender's own spelling. Raises for an unknown action."""
         self.meaning(action)

@@ -152,8 +152,8 @@ def check(event: Event, rules: Rules, now: float) -> Event:
             event.quantity = abs(event.quantity)
         if event.shelf is None:
             event.variant = None  # With no shelf it is a product's, such as a size.
-        if type(event.user) is type(event.item) is str and event.session is event.shelf is None:
-            return event
+            if type(event.user) is type(event.item) is str and not isinstance(event.session, int):
+                return event
     elif isinstance(event, Describe):
         event.fields = checked_fields(event.fields) if event.fields else None
         event.expires = None if event.expires is None else expiry(event.expires)

@@ -46,6 +46,11 @@ def unix_seconds(moment: float | str) -> float:
         if moment < MILLISECONDS_FROM and type(moment) is float:
             return moment
         return _from_number(moment)
+    if moment[10:11] == "T":  # Nearly all times in records are ISO 8601, and this is quicker.
+        try:
+            return _timestamp(datetime.fromisoformat(moment))
+        except ValueError:
+            pass
     month_first, day_first = readings(moment)
     if month_first == day_first or math.isnan(month_first) != math.isnan(day_first):
         return day_first if math.isnan(month_first) else month_first

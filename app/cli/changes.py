@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from toprecs.cli.folder import advising, require_store
-from toprecs.cli.inputs import read_source, require_input, source_options
+from toprecs.cli.inputs import read_source, report_left_out, require_input, source_options
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.cli.queries import listed
 from toprecs.output import counted, note, report_bad_rows, say, sentence
@@ -35,7 +35,7 @@ def load(settings: Settings, **given: Any) -> int:
         raise InvalidInput(f"with Kafka, data must go through the topic: use {_IMPORT}")
     advice = f"stop it first, or send the file with {_IMPORT} or POST /events"
     scale, actions = _local_rules(settings, advice, f"import with {_IMPORT}")
-    source = read_source(given, scale, actions)
+    source = read_source(given, settings, scale, actions)
     if source.total == 0:
         report_bad_rows(source.bad_rows, source.bad_count)
         raise InvalidInput("no row could be taken, so nothing was loaded")
@@ -52,7 +52,7 @@ def load(settings: Settings, **given: Any) -> int:
     )
     for remark in remarks:
         note(sentence(remark))
-    return report_bad_rows(source.bad_rows, source.bad_count)
+    return report_left_out(source)
 
 
 @command("data", *KAFKA)
@@ -172,11 +172,11 @@ def _require_topic(settings: Settings) -> None:
 
 
 def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
-    from toprecs.cli.kafka import send, service_scale
+    from toprecs.cli.kafka import send, service_rules
     from toprecs.stream.files.recording import ANY_SCALE
 
-    rules = Rules(service_scale(settings) or ANY_SCALE, Actions(settings.actions))
-    send(settings, [convert_events(given, rules, time.time())])
+    scale, actions = service_rules(settings)
+    send(settings, [convert_events(given, Rules(scale or ANY_SCALE, actions), time.time())])
 
 
 def _local_rules(

@@ -40,7 +40,9 @@ def demo(
     if not given["file"] and (user or any(given.values())):
         raise click.UsageError("--user, --items, --trust and --columns need a FILE.")
     source = (
-        read_source(given, settings.scale, Actions(settings.actions)) if given["file"] else None
+        read_source(given, settings, settings.scale, Actions(settings.actions))
+        if given["file"]
+        else None
     )
     from toprecs.demo import story as stories
     from toprecs.demo.sample import SCALE

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from toprecs.cli.options import columns_option, parse_columns
-from toprecs.output import note, sentence
+from toprecs.cli.options import columns_option, mapping_option, parse_columns
+from toprecs.output import counted, note, report_bad_rows, sentence
+from toprecs.settings import Settings
 from toprecs.stream.events import Scale
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ def source_options(function: Function) -> Function:
         [
             click.argument("file", type=INPUTS, nargs=-1),
             columns_option,
+            mapping_option,
             click.option(
                 "--items", type=INPUTS, multiple=True, help="Titles and tags; repeatable."
             ),
@@ -69,13 +71,22 @@ def require_input(given: dict[str, Any]) -> None:
 
 
 def read_source(
-    given: dict[str, Any], scale: Scale | None, actions: "Actions", *, replaying: bool = False
+    given: dict[str, Any],
+    settings: Settings,
+    scale: Scale | None,
+    actions: "Actions",
+    *,
+    replaying: bool = False,
 ) -> "Source":
     """Read the files of `source_options`, and say which columns and scale were taken."""
     from toprecs.stream.files.sources import Source
+    from toprecs.stream.sources.decoder import decoder_of
 
+    mapping = decoder_of(given["mapping"], settings.kafka.sources) if given["mapping"] else None
     files = given["file"] or None
-    source = Source(files, scale, given["columns"], actions=actions, replaying=replaying)
+    source = Source(
+        files, scale, given["columns"], actions=actions, mapping=mapping, replaying=replaying
+    )
     if given["items"]:
         source.add_items(given["items"], given["item_columns"])
     if given["trust"]:
@@ -86,3 +97,10 @@ def read_source(
         low, high = source.scale
         note(f"Took the scale to be {low:g} to {high:g}; give --scale LOW,HIGH to choose another.")
     return source
+
+
+def report_left_out(source: "Source") -> int:
+    """Once a source has been read, say what gave no event, and return the exit status."""
+    if source.skipped:
+        note(f"Skipped {counted(source.skipped, 'record')} whose action is not listed.")
+    return report_bad_rows(source.bad_rows, source.bad_count)

@@ -49,14 +49,14 @@ def serve(settings: Settings, purge: bool) -> None:
 
 @command(*KAFKA, "scale")
 def record(settings: Settings) -> int:
-    """Print the topics' ratings and logins so far, merged in time, as JSON Lines."""
+    """Print the topics' events and logins so far, merged in time, as JSON Lines."""
     from toprecs.stream.files.recording import ANY_SCALE, encode_lines
     from toprecs.stream.kafka.capture import capture
     from toprecs.stream.progress import progress
     from toprecs.stream.records import Rejection
 
-    rules = Rules(service_scale(settings) or ANY_SCALE, Actions(settings.actions))
-    entries = capture(settings.kafka, rules)
+    scale, actions = service_rules(settings)
+    entries = capture(settings.kafka, Rules(scale or ANY_SCALE, actions))
     bad: list[Rejection] = []
     bad_count = good_count = 0
     with progress("Recording") as bar:
@@ -72,8 +72,8 @@ def record(settings: Settings) -> int:
     return report_bad_rows([f"{entry.origin}: {entry.reason}" for entry in bad], bad_count)
 
 
-def service_scale(settings: Settings) -> Scale | None:
-    """The scale that the instances have published, if it can be read; else the setting."""
+def service_rules(settings: Settings) -> tuple[Scale | None, Actions]:
+    """The scale and actions that the instances have published, if that can be read; else ours."""
     from toprecs.stream.kafka.cluster import open_cluster
     from toprecs.stream.kafka.settings import KafkaRefused
     from toprecs.stream.kafka.shared import SharedSettings, about
@@ -83,15 +83,15 @@ def service_scale(settings: Settings) -> Scale | None:
         if ratings := cluster.describe(settings.kafka.ratings):
             shared.refresh(cluster)
             published = shared.values.get(about(ratings, "scale"))
-    if not published:
-        return settings.scale
+    if not (ratings and published):
+        return settings.scale, Actions(settings.actions)
     low, high = published
     if settings.scale not in (None, (low, high)):
         raise InvalidInput(
             f"the service's scale is {low:g} to {high:g}, and `scale` names another; "
             "leave it out, or check --kafka and --prefix"
         )
-    return low, high
+    return (low, high), Actions(Actions().unknown_of(shared.actions(ratings)))
 
 
 def send(settings: Settings, batches: Iterable[Sequence[Event | Login]]) -> None:

@@ -21,6 +21,7 @@ MODULES = {
     "ranking": ["evaluate", "train"],
     "queries": ["recommend", "similar", "predict"],
     "kafka": ["serve", "record"],
+    "peek": ["peek"],
     "replay": ["replay"],
     "operations": ["status", "export", "verify", "backup", "restore", "purge"],
 }

@@ -42,9 +42,9 @@ def status(settings: Settings, as_json: bool) -> None:
         "memory": f"{held.memory_bytes / 1e6:,.1f} MB",
         "topic": held.position.topic if held.position else "none",
     }
-    if held.position:
-        offsets = sorted(held.position.offsets.items())
-        rows["next offsets"] = ", ".join(f"{partition}: {offset}" for partition, offset in offsets)
+    for position in [held.position, *held.position.sources] if held.position else []:
+        name = "next offsets" + f" in {position.topic}" * (position is not held.position)
+        rows[name] = ", ".join(f"{n}: {offset}" for n, offset in sorted(position.offsets.items()))
     rows["local writes"] = "yes" if held.local_writes else "no"
     click.echo(table(rows.items()))
     for remark in remarks:

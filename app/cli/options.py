@@ -35,7 +35,9 @@ def _option(setting: Setting, shown: bool) -> click.Option:
             names, default=None, help=sentence(setting.description), hidden=not shown
         )
     default = (
-        "" if setting.default in (None, msgspec.NODEFAULT) else f"  [default: {setting.default}]"
+        ""
+        if setting.default in (None, (), msgspec.NODEFAULT)
+        else f"  [default: {setting.default}]"
     )
     return click.Option(
         [flag(setting), setting.variable.lower()],
@@ -88,5 +90,10 @@ columns_option = click.option(
     callback=parse_columns,
     metavar="ROLE=NAME,...",
     help="Which columns hold the user, item, rating, action and time, as user=customer,item=sku.",
+)
+mapping_option = click.option(
+    "--mapping",
+    metavar="NAME",
+    help="Read nested records as segment, ga4 or snowplow, or like the source with this topic.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")

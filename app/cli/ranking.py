@@ -8,7 +8,7 @@ import click
 
 from toprecs.cli.folder import writing
 from toprecs.cli.inputs import INPUTS
-from toprecs.cli.options import ENGINE, columns_option, command, json_option
+from toprecs.cli.options import ENGINE, columns_option, command, json_option, mapping_option
 from toprecs.output import counted, report_bad_rows, say, say_json
 from toprecs.ranking.registry import MODELS, check_name, parse_options
 from toprecs.settings import Settings
@@ -72,6 +72,7 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
 @click.option("--items", type=INPUTS, multiple=True, help="Tags, for the rankers that use them.")
 @click.option("--trust", type=INPUTS, help="Who trusts whom, for trustsvd.")
 @columns_option
+@mapping_option
 @json_option
 @click.option(
     "--plot",
@@ -91,6 +92,7 @@ def evaluate(
 ) -> int:
     """Compare rankers on a file of ratings or actions. The store is not touched."""
     from toprecs import evaluation
+    from toprecs.stream.sources.decoder import decoder_of
 
     # Only the settings that were chosen, since the random split has defaults of its own.
     source = click.get_current_context().get_parameter_source
@@ -100,6 +102,8 @@ def evaluate(
         if getattr(settings, name) != getattr(Settings(), name)
         or source(f"toprecs_{name}") == click.core.ParameterSource.COMMANDLINE
     }
+    if plan["mapping"]:
+        plan["mapping"] = decoder_of(plan["mapping"], settings.kafka.sources).source
     results = evaluation.evaluate(
         file, rankers + named or None, items=items or None, **plan, **given
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from toprecs.cli.inputs import INPUT, read_source, require_input, source_options
+from toprecs.cli.inputs import INPUT, read_source, report_left_out, require_input, source_options
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.output import FAILED, counted, note, report_bad_rows, say, say_json
 from toprecs.settings import Settings
@@ -51,11 +51,10 @@ def replay(
 def _send(
     settings: Settings, given: dict[str, Any], rate: float | None, speed: float | None
 ) -> int:
-    from toprecs.cli.kafka import send, service_scale
+    from toprecs.cli.kafka import send, service_rules
     from toprecs.stream.files.sources import batched, paced
 
-    source = read_source(given, service_scale(settings), Actions(settings.actions))
-    tally = Counter[str]()
+    source, tally = read_source(given, settings, *service_rules(settings)), Counter[str]()
     batches = paced(source, rate=rate, speed=speed) if rate or speed else batched(source, 200_000)
     send(settings, _tallied(batches, tally, source.total))
     say(
@@ -64,7 +63,7 @@ def _send(
         * ("logins" in tally)
         + "."
     )
-    return report_bad_rows(source.bad_rows, source.bad_count)
+    return report_left_out(source)
 
 
 def _answer(settings: Settings, given: dict[str, Any], expect: Path | None) -> int:
@@ -73,7 +72,7 @@ def _answer(settings: Settings, given: dict[str, Any], expect: Path | None) -> i
 
     saved = read_saved(expect) if expect else []
     scale, actions = settings.scale or DEFAULT_SCALE, Actions(settings.actions)
-    source = read_source(given, scale, actions, replaying=True)
+    source = read_source(given, settings, scale, actions, replaying=True)
     tally = Counter[str]()
     nothing_asked = InvalidInput(
         "the file holds no login to answer; to import its ratings, add --kafka HOST:PORT "

@@ -94,6 +94,7 @@ def _offered_token(headers: Headers) -> bytes:
         return credentials.strip()
     try:
         is_basic = scheme.lower() == b"basic"
-        return base64.b64decode(credentials).partition(b":")[2] if is_basic else b""
+        user, _, password = base64.b64decode(credentials if is_basic else b"").partition(b":")
+        return password or user  # Segment's libraries send their key as the user.
     except ValueError:
         return b""

@@ -1,7 +1,7 @@
 """The HTTP routes, which pass requests on to the service."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from toprecs.http.access import PROBES, Access
 from toprecs.http.batching import Batcher, call_each
 from toprecs.http.dashboard import Dashboard
 from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
+from toprecs.http.mapped import Mapped
 from toprecs.http.metrics import Metrics
 from toprecs.http.openapi import Operation
 from toprecs.stream.errors import InvalidInput, ToprecsError
@@ -63,9 +64,10 @@ class Api:
         self._metrics = metrics
         self._bodies = Bodies()
         # Apart, so that writes which wait for a disk or a broker hold up no login.
-        self._answer = Batcher(service.answer_all)
+        self._logins = Batcher(self._answer_together)
         self._write = Batcher(self._write_together)
         self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
+        self.mapped = Mapped(service, self._bodies)
         readable = partial(Operation, readable=True)
         options = OPTIONS.fields
         self.operations = [
@@ -135,6 +137,13 @@ class Api:
         store = await self._observe(self._metrics.status)
         return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
 
+    def _answer(self, login: Login) -> Awaitable[Answer]:
+        return self._logins((login, time.monotonic()))
+
+    def _answer_together(self, jobs: list[tuple[Login, float]]) -> list[Answer | ToprecsError]:
+        logins, arrivals = zip(*jobs, strict=True)
+        return self._service.answer_all(logins, time.monotonic() - arrivals[0])
+
     def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
         """One durable write for all the requests; a bad one costs only itself."""
         checked = call_each([partial(self._events_in, body) for body in bodies])
@@ -164,7 +173,8 @@ def application(service: Service, token: str | None, read_token: str | None) -> 
     """The ASGI application of a service."""
     metrics = Metrics(service)
     dashboard = Dashboard(service.engine)
-    operations = [*Api(service, metrics).operations, *dashboard.operations]
+    api = Api(service, metrics)
+    operations = [*api.operations, *api.mapped.operations, *dashboard.operations]
 
     async def document(request: Request) -> Response:
         return reply(openapi.document(operations, needs_token=bool(token or read_token)))

@@ -1,4 +1,4 @@
-"""What instances must agree on to hold the same events: the scale, and where each topic starts."""
+"""What instances must agree on to hold the same events: the scale, actions and starts."""
 
 import logging
 
@@ -10,6 +10,7 @@ from toprecs.consumers.kafka import gaps
 from toprecs.consumers.kafka.positions import in_topic
 from toprecs.state.store.log import Position
 from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Rules
 from toprecs.stream.kafka.cluster import Cluster, Topic
 from toprecs.stream.kafka.settings import GapError, KafkaRefused, KafkaSettings
 from toprecs.stream.kafka.shared import SharedSettings, about
@@ -23,15 +24,18 @@ class Agreement:
         self._settings = settings
         self._shared = SharedSettings(settings)
         self._allowed = True
+        self._ratings: Topic | None = None
         self._replace_scale = settings.replace_scale
 
     def check(self, cluster: Cluster, ratings: Topic) -> None:
-        """Publish this instance's scale if it is the first, and otherwise hold it to that one."""
+        """Publish what this instance is the first to know, and hold it to the rest."""
+        self._ratings = ratings
         try:
             if self._allowed:
                 cluster.create_missing([self._settings.shared])
                 self._shared.refresh(cluster)
                 self._check_scale(cluster, about(ratings, "scale"))
+                self._share_actions(cluster, ratings)
         except KafkaRefused as error:
             if len(self._settings.followed) > 1:
                 raise
@@ -39,6 +43,13 @@ class Agreement:
             log.warning("nothing checks that all instances have the same settings: %s", error)
         if not self._allowed:
             self._require_scale()
+
+    def latest_rules(self, cluster: Cluster) -> Rules:
+        """The engine's rules, once it has learned of any action that was just published."""
+        if self._allowed and self._ratings:
+            self._shared.refresh(cluster)
+            self._engine.learn_actions(self._shared.actions(self._ratings))
+        return self._engine.rules
 
     def start(self, cluster: Cluster, topic: Topic, stored: Position | None) -> Position:
         """Where to read next: where the store stands, or where the first instance began."""
@@ -70,17 +81,23 @@ class Agreement:
         engine = self._engine
         if name not in self._shared.values or self._replace_scale:
             self._require_scale()
-        low, high = self._shared.agree(cluster, name, engine.scale, self._replace_scale)
+        low, high = self._shared.agree(cluster, name, engine.rules.scale, self._replace_scale)
         self._replace_scale = False
         if not engine.scale_is_set:
             engine.set_scale((low, high))
-        if engine.scale != (low, high):
+        if (own := engine.rules.scale) != (low, high):
             raise InvalidInput(
-                f"this instance's `scale` is {engine.scale[0]:g} to {engine.scale[1]:g}, and the "
+                f"this instance's `scale` is {own[0]:g} to {own[1]:g}, and the "
                 f"one in {self._settings.shared} is {low:g} to {high:g}, so instances would take "
                 f"different ratings; use --scale {low:g},{high:g}, or to change it for all, "
                 "start from empty folders with --replace-scale"
             )
+
+    def _share_actions(self, cluster: Cluster, ratings: Topic) -> None:
+        """All take every action that any has known, so a rolling restart can add one."""
+        for action, effect in self._engine.parameters.actions.items():
+            self._shared.agree(cluster, about(ratings, "action") + action, effect)
+        self._engine.learn_actions(self._shared.actions(ratings))
 
     def _require_scale(self) -> None:
         """A stream of actions from sources needs none, and gets the default."""

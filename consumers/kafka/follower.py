@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from toprecs.consumers.ingest import Decoded, IngestConsumer
+from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.kafka import gaps
 from toprecs.consumers.kafka.agreement import Agreement
 from toprecs.consumers.kafka.freshness import Freshness
@@ -16,6 +16,7 @@ from toprecs.state.store.log import Position
 from toprecs.stream.events import MAX_FAULTS
 from toprecs.stream.kafka.clients import POLL_MS
 from toprecs.stream.kafka.cluster import Cluster, Partition, Topic, open_cluster
+from toprecs.stream.kafka.decoding import Decoded
 from toprecs.stream.kafka.reader import LostPlace, Reader, open_reader
 from toprecs.stream.kafka.sender import Sender
 from toprecs.stream.kafka.settings import GapError, KafkaSettings
@@ -56,6 +57,7 @@ class Follower:
             storing: Future[None] | None = None
             while freshness.topics is topics and not freshness.stopping and not self._stalled():
                 # 1. Read and decode.
+                rules = self._ingest.engine.rules
                 try:
                     batch = self._gather(reader)
                 except LostPlace as error:
@@ -63,6 +65,8 @@ class Follower:
                     raise GapError(f"{error}; {gaps.REPUBLISH}") from None
                 if storing:
                     storing.result()
+                if batch.rejected and self._agreement.latest_rules(cluster) is not rules:
+                    return  # Another instance knows more actions, so read these records again.
                 # 2. Store the events with their offsets. Of a backlog, decode more meanwhile.
                 if moved := reader.offsets != freshness.applied:
                     store = partial(self._store, batch, advanced(start, reader), sender)

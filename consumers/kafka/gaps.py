@@ -55,7 +55,7 @@ def check_identities(cluster: Cluster, names: list[str], engine: Engine) -> None
 
 
 def check_not_compacted(name: str, configuration: dict[str, str]) -> None:
-    """Compaction keeps one record a key, and the key is the user."""
+    """Compaction keeps one record a key, and the key is usually the user."""
     if not (policy := configuration.get("cleanup.policy")):
         raise KafkaRefused(
             f"Kafka does not show the cleanup.policy of {name}, which must be delete"

@@ -79,6 +79,10 @@ class Watcher:
         if not self.configuration:
             gaps.advise(ratings, configuration, settings.replicas or cluster.fitting_replicas())
         self.configuration = configuration
+        for source in settings.sources:
+            if not source.is_catalogue:
+                with suppress(KafkaRefused):  # The right to read a source is all that it needs.
+                    gaps.check_not_compacted(source.topic, cluster.configuration(source.topic))
         self._agreement.check(cluster, ratings)
         cluster.create_missing([settings.logins, settings.recommendations, settings.rejected])
 
@@ -90,7 +94,7 @@ class Watcher:
         try:
             return [found[name] for name in self._settings.followed]
         except KeyError as missing:
-            raise KafkaUnavailable(f"{missing.args[0]} is missing") from None
+            raise KafkaUnavailable(f"there is no topic {missing.args[0]}") from None
 
     def _count_members(self, cluster: Cluster) -> None:
         if self._freshness.caught_up:

@@ -61,7 +61,7 @@ class History:
     def __init__(self, users: Ids, items: Ids, meanings: Actions, scale: Scale) -> None:
         self.actions, self.sessions = Ids([""]), Ids()
         self.citations = Citations()
-        self._users, self._items, self._meanings, self._scale = users, items, meanings, scale
+        self._users, self._items, self.meanings, self._scale = users, items, meanings, scale
         self._kinds = Ids([""])
         low, high = scale
         # An action goes to the index as the rating with the same liking.
@@ -262,7 +262,7 @@ class History:
         return numbers
 
     def _meaning(self, action: str) -> tuple[int, bool, int, int]:
-        name, weight, undoes = self._meanings.meaning(action)
+        name, weight, undoes = self.meanings.meaning(action)
         kind, undone = self._kinds.number([name, undoes or name]).tolist()
         level = max(round(weight * LOVED), 1) if weight > 0 else 0
         return level, weight < 0, kind, undone if undoes else -1

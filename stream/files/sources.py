@@ -13,11 +13,13 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import DEFAULT_SCALE, Describe, Merge, Rate, Rules, Scale, Trust
 from toprecs.stream.files.catalogues import read_items, read_trust
 from toprecs.stream.files.columns import Given
+from toprecs.stream.files.nested import read_nested
 from toprecs.stream.files.read import infer_scale, read_ratings
 from toprecs.stream.files.recording import ANY_SCALE, Entry, is_recording, read_recording
 from toprecs.stream.files.rows import MAX_BAD_ROWS, BadRow, Report
 from toprecs.stream.files.tables import each_source, files_in, is_path
 from toprecs.stream.ratings import Ratings
+from toprecs.stream.sources.decoder import SourceDecoder
 
 Item = TypeVar("Item")
 _TICK = 0.01
@@ -36,18 +38,25 @@ class Source(Report):
         columns: Given | None = None,
         *,
         actions: Actions | None = None,
+        mapping: SourceDecoder | None = None,
         replaying: bool = False,
     ) -> None:
         """`given` is a file, a folder, a table, a list of those, or None.
 
         With no `scale`, it is inferred. When `replaying` logins, any JSON Lines are a recording.
+        With a `mapping`, the files hold nested records, and are read as a recording is.
         """
         super().__init__()
         self.ratings = Ratings.of([])
         self.catalogue: list[Describe | Trust | Merge] = []
         self.scale, self.scale_inferred = scale or DEFAULT_SCALE, False
         self._actions, self._replaying, self._counted = actions or Actions(), replaying, False
-        self.recording = [] if given is None else _recordings(given, columns, replaying)
+        self._mapping, self.skipped = mapping, 0
+        if mapping:
+            mapping.check_actions(Rules(self.scale, self._actions))
+            self.recording = _nested_files(given, columns)
+        else:
+            self.recording = [] if given is None else _recordings(given, columns, replaying)
         """The files that are read line by line, if any."""
         if self.recording and not scale:
             rates = (e.rating for e in self._recorded(ANY_SCALE) if isinstance(e, Rate))
@@ -81,16 +90,22 @@ class Source(Report):
         if len(self.ratings):
             yield from self.ratings.take(np.argsort(self.ratings.time, kind="stable")).events()
         for entry in self._recorded(self.scale):
-            if not isinstance(entry, BadRow):
+            if entry is None:
+                self.skipped += not self._counted
+            elif not isinstance(entry, BadRow):
                 yield entry
             elif not self._counted:
                 self.bad_count += 1
                 self.bad_rows += [entry] * (len(self.bad_rows) < MAX_BAD_ROWS)
         self._counted = True
 
-    def _recorded(self, scale: Scale) -> Iterator[Entry | BadRow]:
+    def _recorded(self, scale: Scale) -> Iterator[Entry | BadRow | None]:
+        rules = Rules(scale, self._actions)
         for path in self.recording:
-            yield from read_recording(path, Rules(scale, self._actions), replaying=self._replaying)
+            if self._mapping:
+                yield from read_nested(path, self._mapping, rules)
+            else:
+                yield from read_recording(path, rules, replaying=self._replaying)
 
     def _report(self, read: Report, given: Any) -> None:
         names = [str(one) if is_path(one) else "the table" for one in each_source(given)]
@@ -99,6 +114,13 @@ class Source(Report):
         self.notes += [f"columns of {name}: {columns}"] * bool(columns) + read.notes
         self.bad_rows += read.bad_rows
         self.bad_count += read.bad_count
+
+
+def _nested_files(given: Any, columns: Given | None) -> list[Path]:
+    files = [file for source in each_source(given) for file in files_in(source)]
+    if columns or not all(map(is_path, files)):
+        raise InvalidInput("a `mapping` reads files or folders, and takes the place of `columns`")
+    return files
 
 
 def _recordings(given: Any, columns: Given | None, expected: bool) -> list[Path]:

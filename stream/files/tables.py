@@ -73,7 +73,7 @@ def read_batches(
         return _read_frame(source)
     name, text = format_of(source, encoding)
     if name == "parquet":
-        return _read_parquet(source)
+        return _arrow_batches(str(source), parquet_batches(source, _BATCH_ROWS))
 
     def noted(block: Block) -> Block:
         if block.guessed:
@@ -88,16 +88,21 @@ def read_batches(
     return read_delimited(str(source), map(noted, text), recognise)
 
 
-def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Batch]:
+def array_elements(source: str, text: Iterable[Block]) -> list[Any]:
+    """The elements of a file that is one JSON array, each still to be decoded."""
     document = bytearray()
     for block in text:
         document += block.text
         if len(document) > MAX_WHOLE_BYTES:
             raise InvalidInput(f"{source}: past {MAX_WHOLE_BYTES} bytes, write one object a line")
     try:
-        records = enumerate(elements(document))
+        return elements(document)
     except UNDECODABLE as error:
         raise InvalidInput(f"{source}: {undecodable(error)}") from None
+
+
+def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Batch]:
+    records = enumerate(array_elements(source, text))
     while some := list(islice(records, _BATCH_ROWS)):
         yield _json_batch(source, some, "row")
 
@@ -122,13 +127,16 @@ def _object_batch(source: str, rows: dict[int, Any], unit: str, bad_rows: list[B
     return Batch(source, list(map(str, keys)), column, lines, unit, bad_rows, objects)
 
 
-def _read_parquet(path: Path) -> Iterator[Batch]:
+def parquet_batches(path: Path, rows: int) -> Iterator[pa.RecordBatch]:
+    """A Parquet file, so many rows at a time."""
     from pyarrow.parquet import ParquetFile
 
     options = {"page_checksum_verification": True, "pre_buffer": False, "buffer_size": 2**20}
     try:
         with ParquetFile(path, **options) as file:
-            yield from _arrow_batches(str(path), file.iter_batches(_BATCH_ROWS))
+            for batch in file.iter_batches(rows):
+                batch.validate(full=True)
+                yield batch
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InvalidInput(f"cannot read {path} as Parquet: {str(error)[:200]!r}") from None
 
@@ -151,6 +159,7 @@ def _read_frame(frame: Any) -> Iterator[Batch]:
         except (pa.ArrowException, TypeError, ValueError) as error:
             got = f"{type(frame).__name__}: {shown(str(error))}"
             raise InvalidInput(f"expected a path or a data frame, got {got}") from None
+        table.validate(full=True)
         yield from _arrow_batches("table", table.to_batches(8 * _BATCH_ROWS))
 
 
@@ -174,7 +183,6 @@ def _python_rows(given: Any) -> Batch:
 def _arrow_batches(source: str, batches: Iterable[pa.RecordBatch]) -> Iterator[Batch]:
     start = 0
     for batch in batches:
-        batch.validate(full=True)
         yield _batch(source, batch.schema.names, batch.column, start, len(batch))
         start += len(batch)
 

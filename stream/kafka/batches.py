@@ -1,4 +1,4 @@
-"""The records of a batch in Kafka's format 2, read in a third of kafka-python's time.
+"""The records of a batch in Kafka's format 2, read in under half of kafka-python's time.
 
 A record is its length, an unused byte, a timestamp and an offset relative to the batch's, a key and
 a value that each follow their length, and its headers. All numbers are varints.
@@ -10,15 +10,25 @@ from typing import Any
 from toprecs.stream.records import LOG_APPEND_TIME, Record
 
 
+def _signed(number: int) -> int:
+    return (number >> 1) ^ -(number & 1)
+
+
+_ZIGZAG = [_signed(number) for number in range(2**14)]
+
+
 def varint(data: bytes, at: int) -> tuple[int, int]:
     """A zigzag number with seven bits a byte, and where it ends."""
-    number, shift = data[at], 7
-    if number > 127:
-        number -= 128
-        while (byte := data[at + 1]) > 127 and shift < 63:
-            number, shift, at = number | (byte - 128) << shift, shift + 7, at + 1
-        number, at = number | byte << shift, at + 1
-    return (number >> 1) ^ -(number & 1), at + 1
+    if (number := data[at]) < 128:
+        return _ZIGZAG[number], at + 1
+    if (byte := data[at + 1]) < 128:
+        return _ZIGZAG[number - 128 + byte * 128], at + 2
+    number = 0
+    for shift, byte in enumerate(data[at : at + 10]):
+        number |= (byte & 127) << 7 * shift
+        if byte < 128:
+            return _signed(number), at + shift + 1
+    raise ValueError("a number does not end")
 
 
 def records(topic: str, partition: int, batch: Any, data: bytes, at: int) -> Iterator[Record]:

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from toprecs.stream.errors import InvalidInput, ToprecsError
+from toprecs.stream.sources.settings import SourceSettings
 
-SECRETS = ("sasl_plain_password", "ssl_password")
+SECRETS = ("sasl_plain_password", "ssl_password", "registry_auth")
 
 
 class KafkaUnavailable(ToprecsError):
@@ -41,6 +42,15 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     session_timeout: Annotated[
         float, Meta(ge=1, le=300, description="seconds until a dead instance's logins move on")
     ] = 10.0
+    sources: Annotated[
+        tuple[SourceSettings, ...], Meta(description="other programs' topics to read; as JSON")
+    ] = ()
+    registry_auth: Annotated[
+        str | None, Meta(description="USER:PASSWORD for the sources' schema registry")
+    ] = None
+    registry_cafile: Annotated[
+        str | None, Meta(description="PEM authorities to trust for that registry")
+    ] = None
     from_oldest: Annotated[
         bool, Meta(description="let an empty store start from what the topics still hold")
     ] = False
@@ -82,6 +92,10 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
                 raise InvalidInput("Kafka's servers must be given as HOST:PORT,HOST:PORT")
         if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", self.prefix):
             raise InvalidInput("`prefix` takes up to 200 letters, digits, dots, dashes and `_`")
+        own = [self.logins, self.recommendations, self.rejected, self.shared]
+        for name in self.followed[1:]:
+            if [*own, *self.followed].count(name) > 1:
+                raise InvalidInput(f"the source `{name}` is given twice, or is one of our topics")
         extensions = self.sasl_oauth_extensions
         if extensions and not re.fullmatch(r"(\s*[A-Za-z]+=[^,\s\x00-\x1f]+\s*(,|$))+", extensions):
             raise InvalidInput("`sasl_oauth_extensions` must be given as NAME=VALUE,NAME=VALUE")
@@ -124,7 +138,7 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     @property
     def followed(self) -> list[str]:
         """The topics that events come from."""
-        return [self.ratings]
+        return [self.ratings, *(source.topic for source in self.sources)]
 
     @property
     def ratings(self) -> str:

@@ -22,7 +22,7 @@ class _Entry(Struct, omit_defaults=True):
 
 def about(topic: Topic, what: str) -> str:
     """The name of a value that holds for this topic, and not for one made later in its place."""
-    return f"{what}/{topic.name}/{topic.id or ''}"
+    return f"{what}/{topic.name}/{topic.id or ''}/"
 
 
 class SharedSettings:
@@ -51,6 +51,12 @@ class SharedSettings:
                         if entry.replace or entry.name not in values:
                             values[entry.name] = entry.value
             self.values, self._read_to = values, (topic.id, end)
+
+    def actions(self, ratings: Topic) -> dict[str, float | str]:
+        """The entries of every instance's `[actions]` table, those with a weight first."""
+        start = about(ratings, "action")
+        found = {n.removeprefix(start): v for n, v in self.values.items() if n.startswith(start)}
+        return dict(sorted(found.items(), key=lambda entry: isinstance(entry[1], str)))
 
     def agree(self, cluster: Cluster, name: str, own: Any, replace: bool = False) -> Any:
         """The value that holds, after offering `own`. The topic's order settles a race."""

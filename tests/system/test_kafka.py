@@ -270,6 +270,23 @@ def test_a_rating_behind_an_open_transaction_makes_answers_say_stale(topics, sta
     assert {event.item for event in service.engine.lookup.profile("ann")} == {"alien", "cube"}
 
 
+def test_logins_that_queue_behind_an_open_transaction_do_not_each_wait_afresh(
+    topics, start_service, monkeypatch
+):
+    monkeypatch.setattr("toprecs.consumers.kafka.responder.LOGINS_A_BATCH", 1)
+    freshness = start_service(fresh_wait=0.5)._kafka.freshness
+    producer = topics.producer({"transactional.id": topics.name("ratings")})
+    producer.init_transactions()
+    producer.begin_transaction()
+    topics.rate(rating("ann", "cube"), producer=producer)
+    waits, wait = [], freshness._wait
+    monkeypatch.setattr(freshness, "_wait", lambda *until: waits.append(until) or wait(*until))
+    logins = [topics.log_in(user="ann") for _ in range(50)]
+    assert not any(topics.reply(login)["fresh"] for login in logins)
+    assert len(waits) < 20
+    producer.abort_transaction()
+
+
 def test_an_open_transaction_does_not_keep_a_new_instance_from_starting(topics, start_service):
     topics.create("ratings")
     producer = topics.producer(

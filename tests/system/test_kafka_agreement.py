@@ -9,6 +9,7 @@ from toprecs.cli.main import main
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.kafka.cluster import open_cluster
 from toprecs.stream.kafka.shared import SharedSettings
+from toprecs.stream.logins import Login
 
 
 def test_the_first_instance_is_told_the_scale_and_later_ones_must_have_it(start_service):
@@ -54,3 +55,20 @@ def test_commands_refuse_ratings_off_the_services_scale(topics, start_service, t
     assert [json.loads(message.value())["item"] for message in topics.read("ratings")] == ["cube"]
     wait_for(lambda: service.stats.snapshot().events)
     assert not topics.read("rejected")
+
+
+def test_an_action_that_one_instance_knows_is_taken_by_all(
+    topics, start_service, capsys, monkeypatch
+):
+    monkeypatch.setattr("toprecs.consumers.kafka.watcher.CHECK_SECONDS", 3600)
+    old = start_service("old")
+    assert main(["track", "ann", "alien", "pin", *topics.flags, "--actions", "pin=1"]) == 1
+    assert "'pin' is unknown" in capsys.readouterr().err
+    new = start_service("new", actions={"pinned": "pin", "pin": 0.9})
+    assert main(["track", "ann", "alien", "pinned", *topics.flags]) == 0
+    for service in (old, new):
+        assert service.answer(Login(user="bob")).items[0].item == "alien"
+    assert not topics.read("rejected")
+    old.stop()
+    old.engine.close()
+    start_service("old", actions={"pin": 0.5}).engine.admin.verify()

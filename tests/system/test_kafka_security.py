@@ -30,6 +30,7 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Rate
 from toprecs.stream.kafka.cluster import open_cluster
 from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings
+from toprecs.stream.sources.settings import SourceSettings
 
 PEM = serialization.Encoding.PEM
 DOCUMENTED_ACLS = [
@@ -110,7 +111,9 @@ def test_the_acls_without_the_settings_topic_are_enough(topics, start_service, l
 def test_the_documented_acls_are_enough(topics, start_service, limited, caplog):
     grants = [*DOCUMENTED_ACLS, ("shared", "READ"), ("shared", "WRITE")]
     allow(topics, grants + [(name, "CREATE") for name in (*NAMES, "shared")])
-    start_service(kafka=limited)
+    topics.create("clicks")
+    allow(topics, [("clicks", "READ")])
+    start_service(kafka=limited | {"sources": (SourceSettings(topic=topics.name("clicks")),)})
     assert "nothing checks" not in caplog.text
 
 

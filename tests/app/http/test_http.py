@@ -167,6 +167,7 @@ def test_metrics_count_what_happened(web):
         "toprecs_login_seconds_count": 2,
         "toprecs_fallbacks_total": 1,
         "toprecs_stale_total": 0,
+        "toprecs_skipped_total": 0,
         "toprecs_users": 13,
         "toprecs_ready": 1,
     }

@@ -58,6 +58,18 @@ def test_records_in_memory_get_the_oracles_answers(service):
     assert [rejection.offset for rejection in rejected] == [1]
 
 
+def test_records_with_no_timestamp_keep_their_events_times_and_order(service):
+    dated, undated = (
+        {"user": "ann", "item": "a", "time": 1_700_000_000},
+        {"user": "ann", "item": "b"},
+    )
+    unstamped = [r._replace(timestamp=-1, timestamp_type=0) for r in records(dated, undated)]
+    assert not service.ingest.handle(unstamped)
+    later, earlier = service.engine.lookup.profile("ann")
+    assert (earlier.item, earlier.time) == ("a", 1_700_000_000)
+    assert earlier.time < later.time < earlier.time + 1
+
+
 def test_rejections_stay_small_whatever_the_record(service):
     rubbish, huge = [0] * 100_000, {"user": "x" * 1_000_000, "item": "alien"}
     rejected = service.ingest.handle(records(rubbish, huge, b"[" * 100_000))

@@ -1,0 +1,87 @@
+"""The routes that take other programs' records: Segment's calls, and those of any source."""
+
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from msgspec import Struct
+from starlette.requests import Request
+from starlette.responses import Response
+
+from toprecs.consumers.service import Service
+from toprecs.http.batching import Batcher, call_each
+from toprecs.http.exchange import Bodies, path_id, reply
+from toprecs.http.openapi import Operation
+from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import Event
+from toprecs.stream.parse import all_or_none
+from toprecs.stream.records import Record, rejections
+from toprecs.stream.sources.decoder import decoder_of
+
+SEGMENT_CALLS = ("track", "identify", "alias", "page", "screen", "group", "batch")
+
+
+class MappedReceipt(Struct):
+    """How many events are now durable, and how many of the records were bad."""
+
+    accepted: int
+    rejected: int
+    success: bool = True
+
+
+Checked = tuple[list[Event], MappedReceipt]
+
+
+class Mapped:
+    def __init__(self, service: Service, bodies: Bodies) -> None:
+        self._service = service
+        self._bodies = bodies
+        self._write = Batcher(self._write_together)
+        self._decoder = cache(partial(decoder_of, sources=service.kafka_settings.sources))
+        post = partial(Operation, "POST", reply=MappedReceipt, body=dict[str, Any] | list[Any])
+        self.operations = [post("/v1/{id}", self.segment), post("/sources/{id}", self.source)]
+
+    async def segment(self, request: Request) -> Response:
+        """Take a call of Segment's HTTP API: track, identify, alias, page, screen, group or batch.
+
+        The good calls of a batch are written even beside bad ones.
+        """
+        if path_id(request) not in SEGMENT_CALLS:
+            raise InvalidInput(f"Segment's calls are {', '.join(SEGMENT_CALLS)}")
+        return await self._take("segment", request)
+
+    async def source(self, request: Request) -> Response:
+        """Take a record, or an array of them, by the mapping of a preset or of a source's topic.
+
+        The good records are written even beside bad ones.
+        """
+        return await self._take(path_id(request), request)
+
+    async def _take(self, name: str, request: Request) -> Response:
+        async with self._bodies.of(request) as body:
+            return reply(await self._write(partial(self._checked, name, body)))
+
+    def _write_together(self, jobs: list[Callable[[], Checked]]) -> list[MappedReceipt | Exception]:
+        checked = call_each(jobs)
+        if events := [event for each in checked if isinstance(each, tuple) for event in each[0]]:
+            try:
+                self._service.submit(events)
+            except InvalidInput:  # Such as an event too large for Kafka: find whose.
+                return call_each([partial(self._write_alone, each) for each in checked])
+        return [each[1] if isinstance(each, tuple) else each for each in checked]
+
+    def _write_alone(self, checked: Checked | Exception) -> MappedReceipt:
+        if isinstance(checked, Exception):
+            raise checked
+        self._service.submit(checked[0])
+        return checked[1]
+
+    def _checked(self, name: str, body: bytes) -> Checked:
+        """Senders drop a batch that is refused, so it is refused only if nothing in it is good."""
+        stats, record = self._service.stats, Record("", 0, 0, 0, body)
+        events, faults = self._decoder(name).decode(record, self._service.engine.rules, time.time())
+        for rejection in rejections(record, faults):
+            stats.reject("HTTP", rejection.reason, rejection.record)
+        stats.applied(0, skipped=not (events or faults))
+        return events or all_or_none([], faults), MappedReceipt(len(events), len(faults))

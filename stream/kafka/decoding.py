@@ -1,0 +1,87 @@
+"""The records of `ratings` and of the sources as checked events, dated alike on every instance."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from toprecs.stream.clock import RECORD_SKEW, Clock
+from toprecs.stream.events import CLOCK_SKEW, Event, Fault, Rules
+from toprecs.stream.kafka.settings import KafkaSettings
+from toprecs.stream.parse import decode_events
+from toprecs.stream.records import CREATE_TIME, Record, Rejection, rejections
+from toprecs.stream.sources.decoder import SourceDecoder
+from toprecs.stream.sources.settings import SourceSettings
+
+if TYPE_CHECKING:
+    from toprecs.stream.kafka.registry import Registry
+
+_BAD_CLOCK = Fault(0, "the record's timestamp is more than a day ahead; check the sender's clock")
+
+Clocks = dict[tuple[str, int], float]
+"""When the last event arrived in each partition of each topic."""
+
+
+@dataclass
+class Decoded:
+    """What records have held so far. `size` is their bytes, and `clocks` is as after the last."""
+
+    events: list[Event] = field(default_factory=list)
+    arrivals: list[float] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+    clocks: Clocks = field(default_factory=dict)
+    skipped: int = 0
+    size: int = 0
+
+
+def registry_of(source: SourceSettings, settings: KafkaSettings) -> "Registry | None":
+    """The source's schema registry, if it has one. Only then is the extra needed."""
+    if not source.registry:
+        return None
+    from toprecs.stream.kafka.registry import Registry
+
+    return Registry(source, settings)
+
+
+class RecordDecoder:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self.sources = {
+            source.topic: SourceDecoder(source, registry_of(source, settings))
+            for source in settings.sources
+        }
+        self.rewind({})
+
+    def rewind(self, clocks: Clocks) -> None:
+        """Go on from these times."""
+        self._clocks = defaultdict(
+            lambda: Clock(0.0, RECORD_SKEW),
+            {partition: Clock(last, RECORD_SKEW) for partition, last in clocks.items()},
+        )
+
+    def decode(self, records: Iterable[Record], rules: Rules, batch: Decoded) -> None:
+        """Add records to a batch."""
+        present, clocks, sources = time.time(), self._clocks, self.sources
+        for record in records:
+            topic, partition, _, stamp, value, stamp_type, _, _ = record
+            now, clock = stamp / 1000 if stamp >= 0 else present, clocks[topic, partition]
+            batch.size += len(value or b"")
+            if stamp_type == CREATE_TIME and now > present + CLOCK_SKEW:
+                batch.rejected += rejections(record, [_BAD_CLOCK])
+                continue
+            if topic in sources:
+                events, faults = sources[topic].decode(record, rules, now)
+                batch.skipped += not (events or faults)
+            else:
+                events, faults = decode_events(value, rules, now)
+            if stamp < 0:  # It has no timestamp, and this machine's time would differ from others'.
+                now = max([clock.last, *(event.time or 0.0 for event in events)])
+            batch.events += events
+            batch.arrivals += clock.arrivals(now, len(events))
+            if faults:
+                batch.rejected += rejections(record, faults)
+
+    @property
+    def clocks(self) -> Clocks:
+        """As they are after the records so far."""
+        return {partition: clock.last for partition, clock in self._clocks.items()}
