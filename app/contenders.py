@@ -14,6 +14,7 @@ from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER
 from toprecs.state.kernels.jit import Array
+from toprecs.stream.blend import BLEND, Untrainable
 from toprecs.stream.logins import Login
 from toprecs.stream.ratings import Ratings
 from toprecs.stream.values import plain
@@ -62,6 +63,30 @@ class Learned(Neighbours):
 
     def predict(self, user: str, items: list[str]) -> Array | None:
         return super().predict(user, items) if self._model.predicts_ratings else None
+
+
+class Blended(Neighbours):
+    """The blend. Where it cannot be trained the neighbours answer, and `notes` says why."""
+
+    name = BLEND
+
+    def __init__(self, engine: Engine, notes: list[str]) -> None:
+        super().__init__(engine)
+        self._notes = notes
+
+    def train(self) -> float:
+        started = perf_counter()
+        try:
+            self._engine.train_blend()
+        except Untrainable as reason:
+            if (
+                note := f"the neighbours stand in for the blend, as {reason.cause}"
+            ) not in self._notes:
+                self._notes.append(note)
+        return perf_counter() - started
+
+    def predict(self, user: str, items: list[str]) -> None:
+        return None
 
 
 def trending(engine: Engine, past: Past, ask: Ask) -> Iterable[str]:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from toprecs.consumers.engine import Engine
-from toprecs.contenders import Learned, Neighbours, Own, trending
+from toprecs.contenders import Blended, Learned, Neighbours, Own, trending
 from toprecs.output import sentence
 from toprecs.ranking.evaluation.metrics import lowest_relevant
 from toprecs.ranking.evaluation.protocols import Plan, Trial
@@ -24,6 +24,7 @@ from toprecs.recommender import Recommender
 from toprecs.state.history.merges import Merges
 from toprecs.state.kernels.jit import Array
 from toprecs.stream.actions import Actions
+from toprecs.stream.blend import BLEND
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Describe, Event, Merge, Rate, Trust
 from toprecs.stream.files.columns import Given
@@ -32,7 +33,7 @@ from toprecs.stream.ratings import Labels, Ratings
 from toprecs.stream.sources.decoder import Named, SourceDecoder, decoder_of
 from toprecs.stream.values import plain
 
-DEFAULT_RANKERS = ("ease", "slim", "bpr", "mf")
+DEFAULT_RANKERS = (BLEND, "ease", "slim", "bpr", "mf")
 _ALWAYS = (*RULES, NO_RANKER)
 # Never the caller's store; and by today's clock, all of an old file would have expired.
 _SCRATCH: dict[str, Any] = dict.fromkeys(("data", "kafka", "ranker", "retention"))
@@ -79,7 +80,7 @@ def evaluate(
         rng = None if plan.split == "random" else np.random.default_rng(plan.seed)
         timeline = Timeline(ratings, engine.scale, engine.rules.actions or Actions(), rng)
         least = lowest_relevant(engine.scale) if plan.relevant is None else plan.relevant
-        results = _trial(engine, timeline, entrants, plan, least).run()
+        results = _trial(engine, timeline, entrants, plan, least, notes).run()
         notes += engine.admin.advice()
         if timeline.is_rating.any():
             notes.append(f"ratings of {least:g} or more are relevant")
@@ -111,7 +112,8 @@ def _entrants(rankers: Any, seed: int) -> dict[str, Any]:
                 continue
             name, _, options = ranker.partition(":")
             label = label or ranker
-            ranker = model_type(name)(**{"seed": seed} | parse_options([options]))
+            if ranker != BLEND:
+                ranker = model_type(name)(**{"seed": seed} | parse_options([options]))
         elif isinstance(ranker, type) or not (
             isinstance(ranker, Model) or (hasattr(ranker, "fit") and hasattr(ranker, "recommend"))
         ):
@@ -127,7 +129,12 @@ def _entrants(rankers: Any, seed: int) -> dict[str, Any]:
 
 
 def _trial(
-    engine: Engine, timeline: Timeline, entrants: dict[str, Any], plan: Plan, least: float
+    engine: Engine,
+    timeline: Timeline,
+    entrants: dict[str, Any],
+    plan: Plan,
+    least: float,
+    notes: list[str],
 ) -> Trial:
     past = Past(timeline)
     timed = plan.split != "random" and bool(np.ptp(timeline.rows.time))
@@ -135,8 +142,10 @@ def _trial(
     contenders["trending"] = Rule(partial(trending, engine, past))
     contenders[NO_RANKER] = Neighbours(engine)
     for label, ranker in entrants.items():
-        is_model = isinstance(ranker, Model)
-        contenders[label] = Learned(engine, label, copy(ranker)) if is_model else Own(ranker)
+        if isinstance(ranker, Model):
+            contenders[label] = Learned(engine, label, copy(ranker))
+        else:
+            contenders[label] = Blended(engine, notes) if isinstance(ranker, str) else Own(ranker)
 
     def feed(chosen: Array) -> None:
         engine.load(timeline.rows.take(chosen))

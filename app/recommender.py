@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from toprecs.consumers.admin import Status
 from toprecs.consumers.engine import Engine
 from toprecs.settings import checked_settings, given_settings
+from toprecs.stream.blend import BLEND, Check, Untrainable
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Scale
 from toprecs.stream.logins import Answer, convert_login
@@ -218,9 +219,21 @@ class Recommender:
         """The chance of each rating, from the trained `ordrec` ranker."""
         return self.engine.rating_distribution(*_pair(user, item))
 
-    def train(self, ranker: str, **options: Any) -> None:
-        """Train a ranker on the ratings so far, and keep it in the store."""
-        self.engine.rankers.train(ranker, **options)
+    def train(self, ranker: str = BLEND, **options: Any) -> Check | None:
+        """Train the blend, or the named ranker, on the events so far, and keep it in the store.
+
+        Returns the blend's check. If the history cannot train one, a warning says why.
+        """
+        if ranker != BLEND:
+            self.engine.rankers.train(ranker, **options)
+            return None
+        if options:
+            raise InvalidInput(f"the blend has no options, so it cannot take `{min(options)}`")
+        try:
+            return self._writable().train_blend()
+        except Untrainable as reason:
+            _log.warning("%s", reason)
+            return None
 
     def export(self) -> Iterator[Event]:
         """The store as events with explicit times, which `apply` takes."""

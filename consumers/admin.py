@@ -12,6 +12,7 @@ from toprecs.state.state import State
 from toprecs.state.store.log import Position
 from toprecs.state.store.rocks import FORMAT
 from toprecs.state.verify import verify
+from toprecs.stream.blend import Check
 from toprecs.stream.events import Event, Scale
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Status(Struct):
 
     `ratings` counts the pairs of a user and an item that have a rating or an action that stands,
     `actions` every action that is kept, and `events` those applied since the store was opened.
+    `blend` is the check of the blend's latest training.
     """
 
     ratings: int
@@ -39,6 +41,7 @@ class Status(Struct):
     position: Position | None
     local_writes: bool
     format: int
+    blend: Check | None = None
 
 
 class Admin:
@@ -64,7 +67,13 @@ class Admin:
                 position=meta.position and replace(meta.position, clocks={}),
                 local_writes=meta.local_writes,
                 format=FORMAT,
+                blend=blend.check if (blend := state.dataset.blend) else None,
             )
+
+    def standing_events(self) -> int:
+        """How many ratings and actions count towards others' lists."""
+        with self._state.reading():
+            return self._state.history.standing_events()
 
     def status_within(self, seconds: float) -> Status | None:
         """None if memory stays busy for that long, as when kernels compile."""

@@ -1,7 +1,7 @@
 """Applies events and answers queries; every interface calls it."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,8 +14,10 @@ from toprecs.state.intake import dated, dated_rows
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
 from toprecs.state.store.log import Position, Store
+from toprecs.stream.blend import BLEND, Check
 from toprecs.stream.clock import Clock
-from toprecs.stream.events import Event, Rules, Scale
+from toprecs.stream.errors import StoreError
+from toprecs.stream.events import Blend, Event, Rules, Scale
 from toprecs.stream.logins import Answer, Login
 from toprecs.stream.parse import convert_events
 from toprecs.stream.progress import progress
@@ -109,13 +111,36 @@ class Engine:
     def predict_each(self, user: str, items: list[str], ranker: str | None = None) -> Floats:
         with self.state.reading():
             query = self.search.query(Login(user=user))
-            if learned := self._learned(ranker):
+            if (learned := self._learned(ranker, False)) and learned.name != BLEND:
                 return self.rankers.predict_each(learned.name, query, items)
             return np.array([self.search.predict(query, item) for item in items])
 
     def rating_distribution(self, user: str, item: str) -> dict[float, float]:
         with self.state.reading():
             return self.rankers.distribution(self.search.query(Login(user=user)), item)
+
+    def train_blend(self, publish: Callable[[list[Event]], None] | None = None) -> Check:
+        """Train and check the blend, and write its event here or give it to `publish`.
+
+        Raises `Untrainable` where the history is too short or has no times.
+        """
+        if publish is None:
+            self._store.require_writable()
+            if self.position:
+                raise StoreError(
+                    f"the store in {self.folder} follows the topic {self.position.topic}, so the "
+                    "blend must go through it; `toprecs serve` trains and sends it by itself"
+                )
+        event = self.rankers.trained_blend()
+        (publish or self.apply)([event])
+        self.rankers.prepare_blend()
+        return event.check
+
+    @property
+    def blend(self) -> Blend | None:
+        """The latest event with the blend's weights."""
+        with self.state.reading():
+            return self.state.dataset.blend
 
     @property
     def rankers(self) -> "Rankers":
@@ -172,5 +197,7 @@ class Engine:
     def close(self) -> None:
         self.state.close()
 
-    def _learned(self, asked: str | None) -> Ranker | None:
-        return self.rankers.choose(asked) if asked or self.parameters.ranker else None
+    def _learned(self, asked: str | None, repeats: bool) -> Ranker | None:
+        if asked or self.parameters.ranker or self.state.dataset.blend:
+            return self.rankers.choose(asked, repeats)
+        return None

@@ -1,10 +1,10 @@
 """The one way from a login to its answer: retrieve, rank, fill."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 from toprecs.state.state import State
-from toprecs.stream.logins import Answer, Hit, Login
+from toprecs.stream.logins import LIKED_WITH, POPULAR_NOW, SIMILAR_TO, TASTE, Answer, Hit, Login
 from toprecs.topk.query import Query
 from toprecs.topk.search import Row, Search
 
@@ -22,6 +22,9 @@ class Ranker(Protocol):
     def rank(self, query: Query, candidates: Any, count: int) -> Iterable[Row]:
         """The best `count` of them, or fewer, in order."""
 
+    def reasons(self, candidates: Any) -> Mapping[int, str]:
+        """By item: why `rank` listed it, where that is more than its likeness to the user's."""
+
 
 class Neighbours:
     """Probe and explore alone. Its candidates come in their exact order."""
@@ -37,12 +40,15 @@ class Neighbours:
     def rank(self, query: Query, candidates: Iterable[Row], count: int) -> Iterable[Row]:
         return candidates
 
+    def reasons(self, candidates: Iterable[Row]) -> Mapping[int, str]:
+        return {}
+
 
 class Pipeline:
     """`learned` gives the learned ranker that a login is to get, or None for the neighbours."""
 
     def __init__(
-        self, state: State, search: Search, learned: Callable[[str | None], Ranker | None]
+        self, state: State, search: Search, learned: Callable[[str | None, bool], Ranker | None]
     ) -> None:
         self._state, self._search, self._learned = state, search, learned
 
@@ -50,24 +56,28 @@ class Pipeline:
         count = login.offset + login.k
         with self._state.reading():
             query = self._search.query(login)
-            ranker = self._learned(login.ranker) if login.item is None else None
+            ranker = self._learned(login.ranker, query.repeats) if login.item is None else None
             ranker = ranker or Neighbours(self._search, algorithm)
 
             # 1. Retrieve candidates that pass the login's filters.
             candidates = ranker.retrieve(query, count)
 
             # 2. Rank them.
-            hits = self._hits(ranker.rank(query, candidates, count), ranker.name)
+            rows = ranker.rank(query, candidates, count)
+            usual = LIKED_WITH if login.item is None else SIMILAR_TO
+            hits = self._hits(rows, ranker.name, usual, ranker.reasons(candidates))
 
             # 3. Fill a short list with trending items.
             if len(hits) < count:
                 taken = self._state.items.known([hit.item for hit in hits])
                 filling = self._search.trending(query, count - len(hits), taken)
-                hits += self._hits(filling.rows(), TRENDING)
+                hits += self._hits(filling.rows(), TRENDING, POPULAR_NOW, {})
         del hits[: login.offset]
         return Answer(login.id, login.user, hits, hits[0].source if hits else TRENDING)
 
-    def _hits(self, rows: Iterable[Row], source: str) -> list[Hit]:
+    def _hits(
+        self, rows: Iterable[Row], source: str, usual: str, reasons: Mapping[int, str]
+    ) -> list[Hit]:
         names, title = self._state.items.names, self._state.catalogue.titles.get
         hits = []
         for score, item, first, second, third in rows:
@@ -77,5 +87,6 @@ class Pipeline:
                 because = [names[first], names[second]]
             else:
                 because = [names[first]] if first >= 0 else []
-            hits.append(Hit(names[item], score, because, source, title(item)))
+            reason = reasons.get(item) or (usual if because or source == TRENDING else TASTE)
+            hits.append(Hit(names[item], score, because, source, title(item), reason))
         return hits

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 
 import msgspec
+from msgspec.structs import replace
 
 from toprecs.consumers.service import Service
+from toprecs.stream.blend import BLEND, Untrainable
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files.recording import Entry
 from toprecs.stream.files.sources import batched
@@ -27,11 +30,13 @@ class Playback:
     """Answers each login from exactly the events before it.
 
     A ranker is trained when a login first needs it, and again once the events have grown by half.
+    So is the blend, if a login or the setting names it and the entries bring no weights.
     """
 
     def __init__(self, service: Service) -> None:
         self.service = service
         self._events = 0
+        self._own_blend: float | None = None  # the time of the weights last trained here
         self._trained_at: dict[str, int] = {}
 
     def play(self, entries: Iterable[Entry | Login]) -> Iterator[Answer | Refusal]:
@@ -62,6 +67,14 @@ class Playback:
     def _train(self, ranker: str) -> None:
         from toprecs.ranking.registry import MODELS
 
-        if ranker in MODELS and self._events > RETRAIN_GROWTH * self._trained_at.get(ranker, 0):
-            self.service.engine.rankers.train(ranker)
-            self._trained_at[ranker] = self._events
+        engine = self.service.engine
+        if self._events <= RETRAIN_GROWTH * self._trained_at.get(ranker, 0):
+            return
+        if ranker in MODELS:
+            engine.rankers.train(ranker)
+        elif ranker == BLEND and not (engine.blend and engine.blend.time != self._own_blend):
+            with suppress(Untrainable):
+                event = engine.rankers.trained_blend()
+                self._own_blend = engine.admin.status().newest_time
+                self.tell([replace(event, time=self._own_blend)])
+        self._trained_at[ranker] = self._events

@@ -10,6 +10,7 @@ from toprecs.consumers.engine import Engine
 from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.logins import QueryConsumer
 from toprecs.consumers.metrics import Stats
+from toprecs.consumers.retrain import Retrainer
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event
 from toprecs.stream.kafka.settings import KafkaSettings
@@ -137,14 +138,11 @@ class Service:
         if self._stopping.is_set():
             return
         with ExitStack() as undo:
-            if self.engine.parameters.ranker:
-                from toprecs.consumers.retrain import Retrainer
-
-                retrainer = Retrainer(self.engine)
-                retrainer.start()
-                undo.callback(retrainer.stop)
             if self._kafka:
                 undo.enter_context(self._kafka.running(self._thread))
+            retrainer = Retrainer(self.engine, self.submit, lambda: self.ready)
+            retrainer.start()
+            undo.callback(retrainer.stop)
             while not self._stopping.wait(1):
                 self.engine.admin.require_sound()
 

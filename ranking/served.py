@@ -1,6 +1,6 @@
 """One model on the live state: from a login's query to its list."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -43,6 +43,9 @@ class Served:
     def retrieve(self, query: Query, count: int) -> Found:
         """Probe and explore's best, in whole blocks."""
         return self._search.top(query, self._depth(count))
+
+    def reasons(self, candidates: object) -> Mapping[int, str]:
+        return {}
 
     def rank(self, query: Query, found: Found, count: int) -> Iterable[Row]:
         numbers, profile = self._numbers.take(found.items, mode="clip"), self.profile(query)

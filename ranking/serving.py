@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import asdict
@@ -19,10 +19,15 @@ from toprecs.state.index.live import joined
 from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
+from toprecs.stream.blend import BLEND, FEWEST_EVENTS, Untrainable, weights_for
 from toprecs.stream.errors import InvalidInput, StoreError
+from toprecs.stream.events import Blend
 from toprecs.stream.ratings import Ratings
 from toprecs.topk.query import Query
 from toprecs.topk.search import Search
+
+if TYPE_CHECKING:
+    from toprecs.ranking.blend.serving import Blender
 
 _log = logging.getLogger("toprecs")
 
@@ -35,11 +40,14 @@ class Rankers:
         self._served: dict[str, Served] = {}
         self._training = RLock()
         self._warned = False
-        self.default = state.parameters.ranker if state.parameters.ranker != NO_RANKER else None
-        if self.default:
-            check_name(self.default)
+        self._blender: Blender | None = None
+        self._can_blend = state.parameters.objective == "ranking"
+        default = state.parameters.ranker or (BLEND if self._can_blend else NO_RANKER)
+        self.default = None if default == NO_RANKER else default
+        if default not in (BLEND, NO_RANKER):
+            check_name(default)
 
-    def choose(self, asked: str | None) -> Served | None:
+    def choose(self, asked: str | None, repeats: bool) -> "Served | Blender | None":
         """The ranker for a login, or None for the neighbours.
 
         They stand in for the `ranker` setting until that has a sound model, so that no login fails.
@@ -47,6 +55,8 @@ class Rankers:
         name = asked or self.default
         if name is None or name.lower() in (NO_RANKER, "none"):
             return None
+        if name == BLEND:
+            return self._blending(repeats)
         if name == self.default and name not in self._served:
             if self._warned:
                 return None
@@ -102,6 +112,28 @@ class Rankers:
             storage.save(model, name, self._path(name))
             self._served[name] = ready
 
+    def trained_blend(self) -> Blend:
+        """Train and check the blend, while logins go on. Nothing changes until it is written."""
+        state = self._state
+        if not self._can_blend:
+            raise Untrainable("it orders by the `ranking` objective, and this store's is `rating`")
+        with self._training:
+            with state.reading():
+                if (count := state.history.standing_events()) < FEWEST_EVENTS:
+                    raise Untrainable(f"it needs {FEWEST_EVENTS:,} events, and there are {count:,}")
+            from toprecs.ranking.blend.past import Snapshot
+            from toprecs.ranking.blend.training import train
+
+            with state.reading():
+                snapshot, in_use = Snapshot(state), state.dataset.blend
+            return train(snapshot, in_use)
+
+    def prepare_blend(self) -> None:
+        """Spare the first blended login the building of its timeline."""
+        with self._state.reading():
+            if blender := self._blending(False) or self._blending(True):
+                blender.warm_up()
+
     def retrain(self, name: str) -> None:
         """Train again, with the options of the last time."""
         with self._training:
@@ -140,6 +172,18 @@ class Rankers:
         """Load every saved model, and compile what its logins need."""
         for name in self.trained():
             self.current(name)
+        if self.default == BLEND:
+            self.prepare_blend()
+
+    def _blending(self, repeats: bool) -> "Blender | None":
+        """None unless weights have passed the check for such logins."""
+        if not (self._can_blend and weights_for(self._state.dataset.blend, repeats)):
+            return None
+        if self._blender is None:
+            from toprecs.ranking.blend.serving import Blender
+
+            self._blender = Blender(self._state, self._search)
+        return self._blender
 
     def _ready(self, name: str, model: Model) -> Served:
         kind = ServedHead if isinstance(model, ItemModel) else Served

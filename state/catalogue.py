@@ -1,7 +1,7 @@
 """What is known of items besides their ratings, and who trusts whom."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from toprecs.state.ids import Ids
@@ -19,6 +19,7 @@ class Catalogue:
         self.titles: dict[int, str] = {}
         self.tagged: dict[str, set[int]] = defaultdict(set)
         self.hidden: set[int] = set()
+        self.reworded: set[int] = set()  # whose title or tags changed; the blend empties it
         self.version = 0  # rises when tags or hiding change
 
     @property
@@ -58,7 +59,16 @@ class Catalogue:
         fields, names = self._fields, self._items.names
         return {names[item]: own["tags"][1] for item, own in fields.items() if "tags" in own}
 
+    def descriptions(
+        self, items: Iterable[int] | None = None
+    ) -> Iterator[tuple[int, list[str], str]]:
+        """The number, tags and title of these items, or of all."""
+        for item in self._fields if items is None else items:
+            yield item, self._fields[item].get("tags", (0, []))[1], self.titles.get(item, "")
+
     def _index(self, item: int, field: str, old: Any, new: Any) -> None:
+        if field != "hidden":
+            self.reworded.add(item)
         if field == "title":
             self.titles[item] = new
             return

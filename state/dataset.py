@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import msgspec
 import numpy as np
 
 from toprecs.state.catalogue import Catalogue, TrustGraph
@@ -18,7 +19,17 @@ from toprecs.state.kernels.jit import Array
 from toprecs.state.store.codec import Batch, Other
 from toprecs.stream.actions import Actions
 from toprecs.stream.clock import TICK
-from toprecs.stream.events import Describe, Event, Forgotten, Merge, Rate, Scale, Trust, Unrate
+from toprecs.stream.events import (
+    Blend,
+    Describe,
+    Event,
+    Forgotten,
+    Merge,
+    Rate,
+    Scale,
+    Trust,
+    Unrate,
+)
 
 
 class Dataset:
@@ -31,6 +42,7 @@ class Dataset:
         self.catalogue, self.trust = Catalogue(items), TrustGraph()
         self.merges, self.tombstones = Merges(), Tombstones(salt)
         self.history = History(users, items, actions, scale)
+        self.blend: Blend | None = None
         self.oldest_expired = math.inf
         """The time of the oldest event that has expired here and may still be on disk."""
         self._expiry = Expiry(self.history)
@@ -88,6 +100,8 @@ class Dataset:
         times = [0.0]
         if isinstance(event, Describe):
             times += self.catalogue.times(event.item)
+        elif isinstance(event, Blend):
+            times.append((self.blend and self.blend.time) or 0.0)
         elif not isinstance(event, Forgotten) and (tombstone := self.tombstones.of(event.user)):
             times.append(tombstone.time or 0.0)
         if isinstance(event, Rate | Unrate):
@@ -123,7 +137,8 @@ class Dataset:
 
     def others(self) -> list[Other]:
         parts = self.tombstones, self.catalogue, self.trust, self.merges
-        return [event for part in parts for event in part.events()]
+        others: list[Other] = [event for part in parts for event in part.events()]
+        return [*others, self.blend] if self.blend else others
 
     def _note(self, events: Iterable[Other]) -> None:
         events = list(events)
@@ -137,6 +152,8 @@ class Dataset:
                 self.merges.add(event)
             elif isinstance(event, Forgotten):
                 self.tombstones.add(event)
+            else:
+                self.blend = max(event, self.blend or event, key=_lateness)
 
     def _add(self, batch: Batch) -> None:
         if len(rows := batch.ratings):
@@ -191,6 +208,11 @@ class Dataset:
         for numbers, sender, owner in moves:
             self.history.move(numbers, owner)
             self._holders[sender] = owner
+
+
+def _lateness(event: Blend) -> tuple[float, bytes]:
+    """Between equal times the bytes decide, so that the order of arrival does not."""
+    return event.time or 0.0, msgspec.msgpack.encode(event)
 
 
 def _people(event: Other) -> Iterable[str | None]:

@@ -60,9 +60,7 @@ class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         str | Annotated[int, Meta(ge=0)],
         Meta(description="budget for pair sums and neighbour lists, as 2GB or 500MB"),
     ] = "2GB"
-    ranker: Annotated[
-        str | None, Meta(description="the learned ranker that orders answers by default")
-    ] = None
+    ranker: Annotated[str | None, Meta(description="what orders answers, if not the blend")] = None
 
     def __post_init__(self) -> None:
         if self.scale and not -math.inf < self.scale[0] < self.scale[1] < math.inf:

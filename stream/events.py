@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from toprecs.stream.actions import Actions
+from toprecs.stream.blend import Check, Count, Weights
 
 MAX_ID_LENGTH = 512
 MAX_TITLE_LENGTH = 4096
@@ -115,7 +116,16 @@ class Trust(Timed, tag="trust"):
     weight: Annotated[float, Meta(ge=0, le=1)] = 1.0
 
 
-Event = Rate | Unrate | Forget | Forgotten | Merge | Describe | Trust
+class Blend(Timed, tag="blend"):
+    """The blend's weights, for logins without `repeats` and with. The latest event stands."""
+
+    layout: Count
+    check: Check
+    new: Weights | None = None
+    repeats: Weights | None = None
+
+
+Event = Rate | Unrate | Forget | Forgotten | Merge | Describe | Trust | Blend
 
 
 class Rules(NamedTuple):

@@ -15,6 +15,9 @@ from toprecs.stream.values import UNCONVERTIBLE, UNDECODABLE, id_text, plain, un
 
 MAX_K = 10_000
 MAX_LIST_LENGTH = 1_000_000
+# The reasons that several kinds of list give.
+LIKED_WITH, SIMILAR_TO, POPULAR_NOW = "liked with", "similar to", "popular now"
+TASTE = "suits your taste"
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)]
 ItemRatings = Annotated[dict[Text, float], Meta(max_length=MAX_LIST_LENGTH)]
@@ -72,13 +75,17 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
 
 @frame_row
 class Hit(Struct, omit_defaults=True, gc=False):
-    """One recommended item. `because` names the user's items that contributed most."""
+    """One recommended item. `because` names the user's items that contributed most.
+
+    `reason` says why in plain words, which those items complete, as in "viewed after".
+    """
 
     item: str
     score: float
     because: list[str]
     source: str
     title: str | None = None
+    reason: str | None = None
 
 
 class Answer(Struct):

@@ -12,12 +12,14 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from toprecs.stream.actions import Actions
+from toprecs.stream.blend import check_weights
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import (
     CLOCK_SKEW,
     MAX_FAULTS,
     MAX_RECORD_BYTES,
     MAX_VALUES,
+    Blend,
     Describe,
     Event,
     Fault,
@@ -157,6 +159,8 @@ def check(event: Event, rules: Rules, now: float) -> Event:
     elif isinstance(event, Describe):
         event.fields = checked_fields(event.fields) if event.fields else None
         event.expires = None if event.expires is None else expiry(event.expires)
+    elif isinstance(event, Blend):
+        check_weights(event)
     for field in _IDS:
         if (value := getattr(event, field, None)) is not None:
             setattr(event, field, id_text(value))

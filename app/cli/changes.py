@@ -10,9 +10,11 @@ from toprecs.cli.folder import advising, require_store
 from toprecs.cli.inputs import read_source, report_left_out, require_input, source_options
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.cli.queries import listed
+from toprecs.cli.ranking import train_blend
 from toprecs.output import counted, note, report_bad_rows, say, sentence
 from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
+from toprecs.stream.blend import BLEND
 from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import Rules, Scale
 from toprecs.stream.fields import value_of
@@ -24,7 +26,8 @@ _time_option = click.option("--time", help="When it happened, in Unix time or IS
 
 @command("data", *ENGINE)
 @source_options
-def load(settings: Settings, **given: Any) -> int:
+@click.option("--train/--no-train", default=True, help="Then train the blend.  [default: train]")
+def load(settings: Settings, train: bool, **given: Any) -> int:
     """Put files of ratings or actions, and titles and tags, into the store.
 
     A FILE is CSV, TSV, JSON Lines or Parquet, compressed or not, what `export` wrote, or a folder
@@ -44,14 +47,16 @@ def load(settings: Settings, **given: Any) -> int:
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
         engine.load_source(source)
-        held, remarks = engine.admin.status(), engine.admin.advice()
-    say(
-        f"Loaded {counted(held.events, 'row')}. {settings.data} now holds "
-        f"{counted(held.ratings, 'rating')} by {counted(held.users, 'user')} of "
-        f"{counted(held.items, 'item')}, on the scale {held.scale[0]:g} to {held.scale[1]:g}."
-    )
-    for remark in remarks:
-        note(sentence(remark))
+        held = engine.admin.status()
+        say(
+            f"Loaded {counted(held.events, 'row')}. {settings.data} now holds "
+            f"{counted(held.ratings, 'rating')} by {counted(held.users, 'user')} of "
+            f"{counted(held.items, 'item')}, on the scale {held.scale[0]:g} to {held.scale[1]:g}."
+        )
+        for remark in engine.admin.advice():
+            note(sentence(remark))
+        if train and (len(source.ratings) or source.recording) and engine.rankers.default == BLEND:
+            train_blend(engine)
     return report_left_out(source)
 
 

@@ -37,6 +37,8 @@ def status(settings: Settings, as_json: bool) -> None:
         "items": f"{held.items:,}",
         "scale": f"{held.scale[0]:g} to {held.scale[1]:g}",
         "newest rating": f"{newest:%Y-%m-%d %H:%M:%S} UTC" if newest else "none with a time",
+        "blend": str(held.blend.new) if held.blend else "not trained; the neighbours answer",
+        **({"blend with repeats": str(held.blend.repeats)} if held.blend else {}),
         "trained rankers": ", ".join(rankers) or "none",
         "disk": f"{disk / 1e6:,.1f} MB",
         "memory": f"{held.memory_bytes / 1e6:,.1f} MB",

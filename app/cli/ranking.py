@@ -2,16 +2,20 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from toprecs.cli.folder import writing
 from toprecs.cli.inputs import INPUTS
 from toprecs.cli.options import ENGINE, columns_option, command, json_option, mapping_option
-from toprecs.output import counted, report_bad_rows, say, say_json
+from toprecs.output import counted, note, report_bad_rows, say, say_json, sentence
 from toprecs.ranking.registry import MODELS, check_name, parse_options
 from toprecs.settings import Settings
+from toprecs.stream.blend import BLEND, Untrainable
+
+if TYPE_CHECKING:
+    from toprecs.consumers.engine import Engine
 
 _TUNABLE = [name for name in ENGINE if name not in ("ranker", "retention")]
 _RANKERS = f"The rankers are {', '.join(MODELS)}."
@@ -48,7 +52,7 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
     multiple=True,
     callback=_rankers,
     metavar="NAME,...",
-    help="Which to compare; options go as mf:factors=8.  [default: ease,slim,bpr,mf]",
+    help="Which to compare; options go as mf:factors=8.  [default: blend,ease,slim,bpr,mf]",
 )
 @click.option(
     "--split",
@@ -118,14 +122,20 @@ def evaluate(
 
 
 @command("data", "memory")
-@click.argument("words", nargs=-1, required=True, metavar="RANKER [OPTION=VALUE]...")
+@click.argument("words", nargs=-1, metavar="[RANKER [OPTION=VALUE]...]")
 # These are settings too, but here they can only mean a ranker's options.
 @click.option("--neighbours", hidden=True)
 @click.option("--shrinkage", hidden=True)
 @click.option("--damping", hidden=True)
 def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> None:
-    """Train a ranker on the store's ratings, as in: toprecs train mf factors=64 epochs=20."""
-    ranker, *assignments = sorted(_assignments(words), key=lambda w: "=" in w.partition(":")[0])
+    """Train the blend on the store's history; or a ranker, as in: toprecs train mf factors=64."""
+    if words in ((), (BLEND,)) and not any(flags.values()):
+        with writing(settings, "it trains the blend by itself") as engine:
+            return train_blend(engine)
+    given = sorted(_assignments(words), key=lambda word: "=" in word.partition(":")[0])
+    ranker, *assignments = given or [BLEND]
+    if ranker == BLEND or "=" in ranker.partition(":")[0]:
+        raise click.UsageError("The blend has no options; name the ranker that these are for.")
     name, _, attached = ranker.partition(":")  # As `evaluate` writes them.
     check_name(name)
     options = parse_options([attached, *assignments])
@@ -136,6 +146,18 @@ def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> No
         engine.rankers.train(name, **options)
         ratings = counted(engine.rankers.model(name).trained_on, "rating")
         say(f"Trained {name} on {ratings} in {time.perf_counter() - started:.1f} s.")
+
+
+def train_blend(engine: "Engine") -> None:
+    """Train the blend, and say how its check went or why there is none."""
+    started = time.perf_counter()
+    try:
+        check = engine.train_blend()
+    except Untrainable as reason:
+        return note(sentence(str(reason)))
+    say(f"Trained the blend in {time.perf_counter() - started:.1f} s.")
+    say(f"Without repeats: {check.new}.")
+    say(f"With repeats: {check.repeats}.")
 
 
 def _assignments(words: tuple[str, ...]) -> list[str]:

@@ -66,7 +66,7 @@ class History:
         low, high = scale
         # An action goes to the index as the rating with the same liking.
         shares = 0.4 + 0.6 * np.arange(1, LOVED) / LOVED
-        self._ratings_by_level = np.array([low, *(low + shares * (high - low)), CLICK])
+        self.ratings_by_level = np.array([low, *(low + shares * (high - low)), CLICK])
         self._hold(_empty_table(np.zeros(0, FACT), np.array([(LOVED, 0, 0, -1)], MEANING)))
         self._linked, self._reported = 0, 0
         self._removed: list[Array] = []
@@ -144,6 +144,10 @@ class History:
         """Every event that counts, in no order. A crawler's do not."""
         return self._occurrences(np.flatnonzero(self.facts["flags"] & REPORTED))
 
+    def standing_events(self) -> int:
+        """How many `occurrences` there are."""
+        return int(np.count_nonzero(self.facts["flags"] & REPORTED))
+
     def facts_of(self, user: int) -> Array:
         """The numbers of a user's facts, outdated ones included."""
         numbers = self._listed(user, judged=False)
@@ -154,6 +158,10 @@ class History:
         """The items that a user has rated or disliked."""
         items: Array = self.table.facts["item"][self._listed(user, judged=True)]
         return items
+
+    def action_name(self, action: int) -> str:
+        """The main name of a numbered action, whichever way it was spelled."""
+        return self._kinds.names[int(self.table.meanings[action]["kind"])]
 
     def is_crawler(self, user: int) -> bool:
         return bool(0 <= user < len(self._are_crawlers) and self._are_crawlers[user])
@@ -242,7 +250,7 @@ class History:
     def _rows(self, firsts: Array, *, everything: bool) -> tuple[Columns, int]:
         size = len(firsts)
         rows = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size), np.empty(size)
-        count, reports = report_changes(self.box, firsts, self._ratings_by_level, everything, *rows)
+        count, reports = report_changes(self.box, firsts, self.ratings_by_level, everything, *rows)
         return Columns(*(rows if count == size else (column[:count] for column in rows))), reports
 
     def _occurrences(self, numbers: Array) -> Occurrences:

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from toprecs.stream.events import Describe, Forgotten, Merge, Trust
+from toprecs.stream.events import Blend, Describe, Forgotten, Merge, Trust
 from toprecs.stream.ratings import Floats, Labels, Ratings
 
-Other = Forgotten | Merge | Describe | Trust
+Other = Forgotten | Merge | Describe | Trust | Blend
 Column = tuple[Literal["u1", "<u2", "<u4", "<i4", "<f4", "<f8"], memoryview]
 
 # The types that may hold a column, its type in memory last.

@@ -9,7 +9,7 @@ import msgspec
 from kafka import KafkaProducer, errors
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Describe, Event, Forgotten
+from toprecs.stream.events import Blend, Describe, Event, Forgotten
 from toprecs.stream.kafka.clients import REQUEST_MS, connect, explained
 from toprecs.stream.kafka.cluster import MAX_MESSAGE_BYTES
 from toprecs.stream.kafka.compat import close_producer
@@ -140,6 +140,8 @@ def pack(events: Iterable[Event], limit: int = MAX_MESSAGE_BYTES) -> list[tuple[
 def _key_of(event: Event) -> str:
     if isinstance(event, Forgotten):
         return event.hash.hex()
+    if isinstance(event, Blend):
+        return "blend"
     return event.item if isinstance(event, Describe) else event.user
 
 

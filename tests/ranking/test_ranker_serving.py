@@ -150,7 +150,7 @@ def test_models_survive_reopening_and_backup(rec, name, tmp_path):
     for folder in ("store", "copy"):
         with Recommender(tmp_path / folder, read_only=True) as reader:
             assert reader.recommend("u0", ranker=name) == answer
-            with pytest.raises(StoreError, match="only for reading"):
+            with pytest.raises(StoreError, match="for reading only"):
                 reader.train(name)
 
 

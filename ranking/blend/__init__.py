@@ -1,0 +1,1 @@
+"""The blend: live signals about each candidate, weighed by a small network."""

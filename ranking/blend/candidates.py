@@ -1,0 +1,126 @@
+"""Chooses a login's candidates: the best of each source that the filters allow."""
+
+from numba import int64, uint32
+
+from toprecs.ranking.blend.content import Terms
+from toprecs.ranking.blend.likeness import term_count
+from toprecs.ranking.blend.pairs import key_of, place_of
+from toprecs.ranking.blend.reasons import CONTENT, GIVEN, NEIGHBOURS, OWN, POPULAR, WALK
+from toprecs.ranking.blend.recent import HORIZONS
+from toprecs.ranking.blend.timeline import Arrays
+from toprecs.ranking.blend.walk import OVERALL
+from toprecs.ranking.blend.workspace import BLOCK, Workspace, slot_for
+from toprecs.state.kernels.jit import Array, inline_step, step
+from toprecs.state.kernels.selection import number_of, pack, partition, sort_descending
+
+_FROM_WALK, _FROM_CONTENT, _FROM_OWN = 150, 40, 80
+_FROM_HORIZON, _DRAWS = 24, 384  # A stranger gets four times as many, from more draws.
+_LAST = 2**31 - 1
+
+
+@inline_step
+def ranking_key(value: float, place: int) -> int:
+    """Sorts by a positive value, and among equals puts the earlier place first."""
+    return pack(value, _LAST - place)
+
+
+@inline_step
+def place_in(key: int) -> int:
+    return int(_LAST - int64(number_of(key)))
+
+
+@inline_step
+def _is_allowed(work: Workspace, slot: int, allowed: Array) -> bool:
+    found = work.slots[slot]
+    return not found.closed and (len(allowed) == 0 or bool(allowed[found.item]))
+
+
+@step
+def admit(
+    arrays: Arrays, work: Workspace, slot: int, source: int, rank: int, repeats: bool
+) -> bool:
+    """Make an item a candidate, unless the user's past rules it out. Is it new to them?"""
+    run, found = work.run[0], work.slots[slot]
+    if run.user >= 0 and not found.rank:
+        pair = arrays.pairs[place_of(arrays.pairs, key_of(run.user, found.item))]
+        found.owned |= pair.events > 0
+        found.closed |= pair.verdicts > 0
+    if found.closed or (found.owned and not repeats):
+        return False
+    if not found.rank:
+        if run.candidates == BLOCK:
+            return False
+        work.candidates[run.candidates] = slot
+        run.candidates += 1
+    if not found.rank or rank < found.rank:
+        found.rank, found.source = rank, source
+    return not found.owned
+
+
+@step
+def _take(
+    arrays: Arrays, work: Workspace, keys: int, source: int, wanted: int, repeats: bool
+) -> None:
+    """Admit the best of the keys. Some may turn out to be the user's own, from long ago."""
+    is_long = work.run[0].length > work.run[0].events
+    tried = min(keys, wanted * (4 if is_long and source != OWN else 1))
+    partition(work.keys, 0, keys, tried)
+    sort_descending(work.keys, tried)
+    rank = 1
+    for at in range(tried):
+        rank += admit(arrays, work, place_in(work.keys[at]), source, rank, repeats) or source == OWN
+        if rank > wanted:
+            break
+
+
+@step
+def _sample_popular(arrays: Arrays, work: Workspace, horizon: int, allowed: Array) -> int:
+    """Key the items of evenly spaced recent events by their heat. A hot item is hard to miss."""
+    recent, keys = arrays.recent, 0
+    size = recent.extent[0].size
+    span = min(size, HORIZONS[horizon])
+    draws = min(span, _DRAWS if work.run[0].seeds else 4096)
+    stride = (span << 16) // max(draws, 1)
+    for draw in range(draws):
+        item = recent.entries[size - 1 - (draw * stride >> 16)].item
+        slot = slot_for(work, item)
+        found = work.slots[slot]
+        if found.sampled <= horizon and slot > work.run[0].owned:
+            found.sampled = horizon + 1
+            work.keys[keys] = ranking_key(recent.heat[item, horizon], slot)
+            keys += _is_allowed(work, slot, allowed)
+    return keys
+
+
+@step
+def choose(
+    arrays: Arrays, content: Terms, work: Workspace,
+    neighbours: Array, given: Array, allowed: Array, repeats: bool,
+) -> None:  # fmt: skip
+    """With `repeats`, the candidates are those without it, and some of the user's own items."""
+    run = work.run[0]
+    for at in range(len(neighbours)):
+        admit(arrays, work, int64(work.slot_of[neighbours[at]]), NEIGHBOURS, at + 1, repeats)
+
+    for source in (WALK, CONTENT):
+        keys = 0
+        for slot in range(run.owned + 1, run.slots + 1):
+            value = work.credits[slot, OVERALL] if source == WALK else work.slots[slot].shared
+            work.keys[keys] = ranking_key(value, slot)
+            keys += (value > 0) & _is_allowed(work, slot, allowed)
+        _take(arrays, work, keys, source, _FROM_WALK if source == WALK else _FROM_CONTENT, repeats)
+
+    for horizon in range(1, len(HORIZONS), 2):
+        keys = _sample_popular(arrays, work, horizon, allowed)
+        _take(arrays, work, keys, POPULAR, _FROM_HORIZON * (1 if run.seeds else 4), repeats)
+
+    keys = 0
+    for slot in range(1, run.owned + 1 if repeats else 0):
+        own = work.owned[slot]
+        work.keys[keys] = ranking_key(own.decayed + 24 * own.weight, slot)
+        keys += _is_allowed(work, slot, allowed) and not own.disliked
+    _take(arrays, work, keys, OWN, _FROM_OWN, repeats)
+
+    for item in given:
+        if arrays.by_item.spans[item].length or term_count(content, int64(item)):
+            admit(arrays, work, int64(slot_for(work, uint32(item))), GIVEN, BLOCK, repeats)

@@ -1,0 +1,137 @@
+"""The store as it was at earlier times, so that training sees only what a login would have."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from toprecs.ranking.blend.content import Description
+from toprecs.ranking.blend.reasons import verb_of
+from toprecs.ranking.blend.recent import LARGEST_BATCH
+from toprecs.ranking.blend.sources import Probe, Sources
+from toprecs.ranking.blend.timeline import EVENT, Timeline
+from toprecs.state.catalogue import Catalogue
+from toprecs.state.history.facts import RATING
+from toprecs.state.history.history import History, Occurrences
+from toprecs.state.ids import Ids, SpelledIds
+from toprecs.state.index.build import Columns
+from toprecs.state.index.live import NO_ROWS, Memory
+from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.parameters import size_in_bytes
+from toprecs.state.state import State
+from toprecs.stream.events import Scale
+from toprecs.topk.query import EVERYTHING, NO_ITEMS
+from toprecs.topk.search import Search
+
+_MOST_BYTES = 2**28  # for the second index; it changes only speed
+
+
+def verbs_of(history: History) -> Array:
+    """By the number of an action."""
+    names = map(history.action_name, range(len(history.actions)))
+    return np.fromiter(map(verb_of, names), np.uint8)
+
+
+def events_of(occurrences: Occurrences, verbs: Array) -> Array:
+    """The history's events as the timeline takes them."""
+    events = np.empty(len(occurrences.user), EVENT)
+    user, item, time, level, action, _, sign = occurrences
+    _fill(events, verbs, user, item, time, level, action, sign)
+    return events
+
+
+@kernel
+def _fill(
+    events: Array, verbs: Array,
+    user: Array, item: Array, time: Array, level: Array, action: Array, sign: Array,
+) -> None:  # fmt: skip
+    for at in range(len(events)):
+        event = events[at]
+        event.user, event.item, event.time, event.sign = user[at], item[at], time[at], sign[at]
+        event.level, event.verdict = level[at], action[at] == RATING or level[at] == 0
+        event.verb = verbs[max(action[at], 0)]
+
+
+class Snapshot:
+    """A copy of all that training reads, taken under the state's lock."""
+
+    def __init__(self, state: State) -> None:
+        self.events = events_of(state.history.occurrences(), verbs_of(state.history))
+        self.users, self.items = state.users.names.copy(), state.items.names.copy()
+        self.descriptions: list[Description] = list(state.catalogue.descriptions())
+        self.ratings, self.scale = state.history.ratings_by_level, state.scale
+        self.rules = state.memory.index.rules
+        self.budget = min(size_in_bytes(state.parameters.memory), _MOST_BYTES)
+
+
+@dataclass
+class _Searched:
+    """What `Search` reads of a state."""
+
+    memory: Memory
+    items: SpelledIds
+    catalogue: Catalogue
+    scale: Scale
+
+
+class Past:
+    """Holds the first `start` of the `events`, which are in order, and takes the rest as told."""
+
+    def __init__(self, snapshot: Snapshot, events: Array, start: int) -> None:
+        self._events, self._in_timeline, self._in_index = events, start, start
+        self._rows, self._superseded_at = _index_rows(events, snapshot.ratings)
+        users, items = Ids(snapshot.users), SpelledIds(snapshot.items)
+        rows = self._final_rows(0, start)
+        self._memory = Memory(snapshot.rules, snapshot.budget, users, items, rows)
+        searched = _Searched(self._memory, items, Catalogue(items), snapshot.scale)
+        self._search = Search(cast(State, searched))
+        timeline = Timeline(snapshot.users, snapshot.items, events[:start])
+        self.sources = Sources(timeline, snapshot.descriptions, self._search, snapshot.ratings)
+        verdicts = np.flatnonzero(events["verdict"])
+        self._verdicts = np.sort(events["user"][verdicts].astype(np.int64) << 32 | verdicts)
+
+    def advance(self, stop: int, *, index: bool) -> None:
+        """Take the events before `stop`. Unless `index`, probe and explore may lag behind."""
+        for start in range(self._in_timeline, stop, LARGEST_BATCH):
+            batch = self._events[start : min(start + LARGEST_BATCH, stop)]
+            self.sources.timeline.apply_in_order(batch)
+        self._in_timeline = stop
+        if index and stop > self._in_index:
+            self._memory.apply(self._final_rows(self._in_index, stop))
+            self._in_index = stop
+
+    def neighbours(self, user: int, count: int, repeats: bool) -> list[int]:
+        """The list that the neighbours would give, from the whole profile."""
+        judged = NO_ITEMS
+        if repeats:
+            first, last = self._verdicts.searchsorted([user << 32, user << 32 | self._in_index])
+            judged = self._rows.item[self._verdicts[first:last] & 0xFFFFFFFF]
+        query = Probe(user, NO_ROWS, EVERYTHING, judged, repeats)
+        items = self._search.top(query, count).items.copy()
+        if len(items) < count:
+            query.rows = self._memory.profile(user)
+            items = np.append(items, self._search.trending(query, count - len(items), items).items)
+        return list(items.tolist())
+
+    def _final_rows(self, start: int, stop: int) -> Columns:
+        """The index takes one row for a pair."""
+        final = start + np.flatnonzero(self._superseded_at[start:stop] >= stop)
+        return Columns(*(column[final] for column in self._rows))
+
+
+def _index_rows(events: Array, ratings: Array) -> tuple[Columns, Array]:
+    """Each event's pair as it then stood, and where the pair's next event is.
+
+    A verdict outranks actions, and otherwise the strongest stands.
+    """
+    pairs = events["user"].astype(np.int64) << 32 | events["item"]
+    order = np.argsort(pairs, kind="stable")
+    are_first = np.diff(pairs[order], prepend=-1) != 0
+    following = np.full(len(events), len(events))
+    following[order[:-1]] = np.where(are_first[1:], len(events), order[1:])
+    floors = 32 * np.cumsum(are_first)
+    strengths = (16 * events["verdict"] + events["level"])[order]
+    levels = np.empty(len(events), np.intp)
+    levels[order] = np.maximum.accumulate(floors + strengths) % 16
+    user, item, time = (events[field].copy() for field in ("user", "item", "time"))
+    return Columns(user, item, ratings[levels], time), following

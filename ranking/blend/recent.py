@@ -1,0 +1,105 @@
+"""The site's newest events, and each item's heat among them.
+
+Horizons are counted in events and not in hours. So they suit a site of any pace, and a stray
+event from years later leaves them as they were.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from toprecs.state.kernels.jit import Array, Record, inline_step, step
+
+HORIZONS = (2**7, 2**9, 2**11, 2**13, 2**15, 2**17)
+LARGEST_BATCH = 2**16
+_KEPT = 3 * HORIZONS[-1] // 2
+_STRAYS = 16
+
+ENTRY = np.dtype([("time", np.float64), ("tie", np.int64), ("item", np.int32), ("level", np.int32)])
+EXTENT = np.dtype([("size", np.int64), ("trimmed", np.int64)])
+
+
+class Recent(NamedTuple):
+    """`entries` are sorted as rows are. Unless `trimmed`, they are all the events there are."""
+
+    entries: Array
+    spare: Array
+    extent: Array  # one record
+    heat: Array  # by item and horizon: the sum of its levels
+
+
+def no_recent(items: int) -> Recent:
+    entries, spare = (np.zeros(_KEPT + 2 * LARGEST_BATCH, ENTRY) for _ in range(2))
+    return Recent(entries, spare, np.zeros(1, EXTENT), np.zeros((items, len(HORIZONS)), np.int32))
+
+
+@inline_step
+def time_back(recent: Recent, events: int) -> float:
+    """The time of the event that is so many from the end, or of the first."""
+    return float(recent.entries[max(recent.extent[0].size - events, 0)].time)
+
+
+@step
+def present(recent: Recent) -> float:
+    """The newest time, unless a few events lie far beyond all the others."""
+    if recent.extent[0].size == 0:
+        return 0.0
+    settled = time_back(recent, _STRAYS)
+    return min(time_back(recent, 1), 2 * settled - time_back(recent, HORIZONS[3]))
+
+
+@inline_step
+def _key(entry: Record) -> tuple[float, int, int]:
+    return entry.time, entry.tie, entry.level
+
+
+@step
+def _warm(recent: Recent, horizon: int, start: int, stop: int, sign: int) -> None:
+    for at in range(max(start, 0), stop):
+        recent.heat[recent.entries[at].item, horizon] += sign * recent.entries[at].level
+
+
+@step
+def merge(recent: Recent, changes: Array, signs: Array) -> None:
+    """Add and remove sorted entries, in one pass over those that are no older."""
+    entries, spare, extent = recent.entries, recent.spare, recent.extent[0]
+    if extent.size + len(changes) > len(entries):
+        for at in range(_KEPT):
+            entries[at] = entries[extent.size - _KEPT + at]
+        extent.size, extent.trimmed = _KEPT, 1
+    first = 0
+    while first < len(changes) and (
+        changes[first].level == 0 or (extent.trimmed and _key(changes[first]) < _key(entries[0]))
+    ):
+        first += 1
+    if first == len(changes):
+        return
+
+    same, moved = extent.size, 0
+    while same and _key(entries[same - 1]) >= _key(changes[first]):
+        same -= 1
+        spare[moved] = entries[same]
+        moved += 1
+    for horizon in range(len(HORIZONS)):
+        _warm(recent, horizon, max(same, extent.size - HORIZONS[horizon]), extent.size, -1)
+
+    size = same
+    for at in range(first, len(changes) + 1):
+        while moved and (at == len(changes) or _key(spare[moved - 1]) <= _key(changes[at])):
+            moved -= 1
+            entries[size] = spare[moved]
+            size += 1
+        if at == len(changes) or changes[at].level == 0:
+            continue
+        if signs[at] > 0:
+            entries[size] = changes[at]
+            size += 1
+        elif size > same and _key(entries[size - 1]) == _key(changes[at]):
+            size -= 1
+
+    for horizon in range(len(HORIZONS)):
+        old_start, start = min(extent.size - HORIZONS[horizon], same), size - HORIZONS[horizon]
+        _warm(recent, horizon, old_start, min(start, same), -1)
+        _warm(recent, horizon, start, old_start, 1)
+        _warm(recent, horizon, max(start, same), size, 1)
+    extent.size = size

@@ -1,0 +1,130 @@
+"""The blend as a ranker of the login pipeline, with its timeline kept live."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from toprecs.ranking.blend.network import SHAPE, weights_of
+from toprecs.ranking.blend.past import events_of, verbs_of
+from toprecs.ranking.blend.profile import USUAL
+from toprecs.ranking.blend.sources import NO_VISIT, Sources, Visit
+from toprecs.ranking.blend.timeline import EVENT, Timeline
+from toprecs.ranking.blend.workspace import SCANNED
+from toprecs.state.history.history import Occurrences
+from toprecs.state.index.levels import liked_levels
+from toprecs.state.kernels.jit import Array
+from toprecs.state.state import State
+from toprecs.stream.blend import BLEND, weights_for
+from toprecs.stream.events import Blend
+from toprecs.topk.query import NO_ITEMS, Allowed, Query
+from toprecs.topk.search import Row, Search
+from toprecs.topk.workspace import VISITOR
+
+_REMEMBERED_CRAWLERS = 16
+
+
+class Blender:
+    """Every method is called under the state's lock."""
+
+    name = BLEND
+
+    def __init__(self, state: State, search: Search) -> None:
+        self._state, self._search = state, search
+        self._sources: Sources | None = None
+        self._event: Blend | None = None
+        self._weights: list[Array | None] = [None, None]
+        self._crawlers: dict[int, tuple[object, Visit, list[Array]]] = {}
+        self._known_verbs = verbs_of(state.history)
+        state.listeners.append(self._follow)
+
+    def retrieve(self, query: Query, count: int) -> Sources:
+        """The candidates do not depend on `count`, so pages agree."""
+        state, login, sources = self._state, query.login, self._live()
+        user, allowed, visit = query.account, query.allowed, NO_VISIT
+        excluded = state.items.known(login.exclude) if login.exclude else NO_ITEMS
+        if len(items := query.visit.item):
+            if are_rated := isinstance(login.profile, dict):
+                liking = liked_levels(query.visit.rating, state.scale)
+            else:
+                liking = np.full(len(items), USUAL, np.int32)
+            visit = Visit(items, liking, query.visit.time)
+            if are_rated or (len(items) > SCANNED and not query.repeats):
+                excluded = np.concatenate([excluded, items])
+        if state.history.is_crawler(user):
+            visit, allowed = self._as_visitor(query, visit)
+            user = VISITOR
+        sources.gather(user, visit, allowed, excluded, query.repeats)
+        return sources
+
+    def rank(self, query: Query, candidates: Sources, count: int) -> Iterable[Row]:
+        if (event := self._state.dataset.blend) is not self._event:
+            self._weights = [weights_of(weights_for(event, kind)) for kind in (False, True)]
+            self._event = event
+        weights = self._weights[query.repeats]
+        assert weights is not None
+        return candidates.best(weights, count, bool(self._state.catalogue.hidden))
+
+    def reasons(self, candidates: Sources) -> Mapping[int, str]:
+        return candidates.reasons
+
+    def warm_up(self) -> None:
+        """Build the timeline, and run each kernel that a login or an event can need."""
+        sources = self._live()
+        sources.timeline.apply(np.zeros(0, EVENT))
+        sources.gather(VISITOR)
+        sources.best(np.zeros(SHAPE, np.float32), 1, any_hidden=False)
+
+    def _verbs(self) -> Array:
+        if len(self._known_verbs) < len(self._state.history.actions):
+            self._known_verbs = verbs_of(self._state.history)
+        return self._known_verbs
+
+    def _live(self) -> Sources:
+        state, sources = self._state, self._sources
+        if sources is None:
+            history, catalogue = state.history, state.catalogue
+            events = events_of(history.occurrences(), self._verbs())
+            timeline = Timeline(state.users.names, state.items.names, events)
+            descriptions = catalogue.descriptions()
+            sources = Sources(timeline, descriptions, self._search, history.ratings_by_level)
+            catalogue.reworded.clear()
+            self._sources = sources
+        return sources
+
+    def _follow(self, changes: Occurrences | None) -> None:
+        """What cannot be followed cheaply is built anew when a login next needs it."""
+        sources, self._sources, state = self._sources, None, self._state
+        if changes is None:
+            self._crawlers.clear()
+            self._known_verbs = verbs_of(state.history)
+        elif sources and len(changes.user) <= max(len(state.history) // 2, 10_000):
+            sources.timeline.apply(events_of(changes, self._verbs()))
+            if reworded := state.catalogue.reworded:
+                sources.describe(state.catalogue.descriptions(reworded))
+                reworded.clear()
+            self._sources = None if sources.timeline.is_spent else sources
+
+    def _as_visitor(self, query: Query, visit: Visit) -> tuple[Visit, Allowed]:
+        """A crawler is not in the timeline. Its long profile is read once for each change."""
+        state, history, user = self._state, self._state.history, query.account
+        size = len(state.memory.index.items) + 1
+        version = (
+            history.epoch,
+            history.counts["removed"],
+            history.table.accounts[user].item(),
+            size,
+        )
+        if user not in self._crawlers or self._crawlers[user][0] != version:
+            if len(self._crawlers) >= _REMEMBERED_CRAWLERS:
+                self._crawlers.clear()
+            _, items, ratings, times = history.profile(user)
+            latest = np.lexsort((self._live().timeline.arrays.item_hashes[items], times))[-SCANNED:]
+            masks = [np.ones(size, np.bool_), np.ones(size, np.bool_)]
+            masks[False][items] = masks[True][history.judged_by(user)] = False
+            liking = liked_levels(ratings[latest], state.scale)
+            self._crawlers[user] = version, Visit(items[latest], liking, times[latest]), masks
+        _, stored, masks = self._crawlers[user]
+        mask, few = masks[query.repeats], query.allowed.items
+        if few is not None:
+            mask, few = mask & query.allowed.mask, few[mask[few]]
+        return Visit(*map(np.concatenate, zip(stored, visit, strict=True))), Allowed(mask, few)

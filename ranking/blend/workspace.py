@@ -1,0 +1,156 @@
+"""One login's working space. Each item that the login meets gets a slot, the user's own first.
+
+Slots are given in an order that follows from the facts, so they can break ties.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint32
+
+from toprecs.ranking.blend.recent import HORIZONS
+from toprecs.ranking.blend.vectors import LANES
+from toprecs.state.kernels.jit import Array, inline_step
+
+SCANNED = 1024  # of the user's latest events
+SEEDS = 32  # the latest distinct items among them, from which candidates are sought
+BLOCK = 640  # the most candidates
+SIGNALS = 64
+HIDDEN = 64
+
+RUN = np.dtype(
+    [
+        ("user", np.int64),  # -1 for a visitor
+        ("now", np.float64),
+        ("slots", np.int64),  # the last one in use; 0 is none
+        ("owned", np.int64),  # slots up to this hold the user's items
+        ("events", np.int64),  # that were scanned
+        ("length", np.int64),  # of the whole profile
+        ("sitting", np.int64),  # events within half an hour of the last
+        ("seeds", np.int64),
+        ("candidates", np.int64),
+        ("best_walk", np.float64),
+        ("best_neighbour", np.float64),
+    ]
+)
+SLOT = np.dtype(
+    [
+        ("item", np.uint32),
+        ("voters", np.uint32),  # a bit for each seed whose walk came here
+        ("alike", np.uint32),  # and for each that shares a rare term
+        ("shared", np.float32),  # the weight of those terms
+        ("neighbour_score", np.float32),
+        ("neighbour_rank", np.uint16),  # from 1
+        ("rank", np.uint16),  # from 1: its best in any source, which is `source`
+        ("source", np.uint8),
+        ("closed", np.uint8),  # excluded from this login
+        ("sampled", np.uint8),  # the last horizon that it was drawn from, plus 1
+        ("owned", np.uint8),
+        ("verb", np.uint8),  # of an event that the walk met
+    ],
+    align=True,
+)
+OWNED = np.dtype(
+    [
+        ("time", np.float64),  # of the latest event
+        ("first_time", np.float64),
+        ("weight", np.float32),  # how much meeting the item in another's history says
+        ("decayed", np.float32),
+        ("events", np.int32),
+        ("unstored", np.int32),  # of those, how many came with the login
+        ("later", np.int32),  # the user's events since
+        ("level", np.int32),  # the strongest
+        ("verb", np.int32),  # that event's
+        ("disliked", np.int32),
+        ("level_sum", np.int32),  # this and `heat` count stored events only
+        ("heat", np.int32, len(HORIZONS)),
+    ]
+)
+SEED = np.dtype([("item", np.int32), ("liking", np.float32), ("weight", np.float32)])
+
+
+HIT = np.dtype(
+    [("score", np.float64)]
+    + [(field, np.int32) for field in ("item", "first", "second", "third", "reason")]
+)
+
+
+class Latest(NamedTuple):
+    """For probe and explore: a short profile, oldest first, and the own items to leave out."""
+
+    items: Array
+    levels: Array
+    times: Array
+    owned: Array
+
+
+class Workspace(NamedTuple):
+    run: Array  # one record
+    slot_of: Array  # by item
+    slots: Array
+    credits: Array  # by slot and channel of the walk
+    owned: Array  # by slot
+    seeds: Array  # seed s is in slot s + 1
+    gains: Array  # by channel, for the history being read
+    gain_sums: Array
+    window: Array  # the slots of the events being read
+    keys: Array
+    candidates: Array  # slots
+    signals: Array  # by signal and candidate
+    clipped: Array  # the same, within the range that a network knows
+    units: Array  # two hidden units, by candidate
+    scores: Array
+    hits: Array
+    latest: Latest
+
+
+def workspace_for(items: int) -> Workspace:
+    """Pages that no login writes cost nothing."""
+    credits = np.zeros((items + 2) * LANES, np.float32)
+    aligned = credits[-credits.ctypes.data % 64 // 4 :][: (items + 1) * LANES]
+    return Workspace(
+        run=np.zeros(1, RUN),
+        slot_of=np.zeros(items, np.uint32),
+        slots=np.zeros(items + 1, SLOT),
+        credits=aligned.reshape(-1, LANES),
+        owned=np.zeros(SCANNED + 1, OWNED),
+        seeds=np.zeros(SEEDS, SEED),
+        gains=np.zeros(LANES, np.float32),
+        gain_sums=np.zeros(LANES, np.float32),
+        window=np.zeros(64, np.uint32),
+        keys=np.zeros(items + BLOCK, np.int64),
+        candidates=np.zeros(BLOCK, np.uint32),
+        signals=np.zeros((SIGNALS, BLOCK + LANES), np.float32),
+        clipped=np.zeros((SIGNALS, BLOCK + LANES), np.float32),
+        units=np.zeros((2, BLOCK + LANES), np.float32),
+        scores=np.zeros(BLOCK + LANES, np.float32),
+        hits=np.zeros(BLOCK, HIT),
+        latest=Latest(
+            items=np.zeros(SEEDS, np.int32),
+            levels=np.zeros(SEEDS, np.intp),
+            times=np.zeros(SEEDS),
+            owned=np.zeros(SCANNED, np.int32),
+        ),
+    )
+
+
+@inline_step
+def slot_for(work: Workspace, item: int) -> int:
+    """The item's slot: a blank one, if it had none."""
+    slot = work.slot_of[item]
+    if slot == 0:
+        work.run[0].slots += 1
+        slot = work.slot_of[item] = uint32(work.run[0].slots)
+        work.slots[slot].item = item
+    return slot  # type: ignore[no-any-return]
+
+
+@inline_step
+def clear(work: Workspace) -> None:
+    run, credits = work.run[0], work.credits
+    for slot in range(1, run.slots + 1):
+        work.slot_of[work.slots[slot].item] = 0
+        work.slots[slot] = work.slots[0]
+        for channel in range(LANES):
+            credits[slot, channel] = 0
+    run.slots = run.candidates = 0
