@@ -34,14 +34,18 @@ def gains(events, weights):
     return gain, gain[is_bought > 0]
 
 
+def cell(gain, unweighted):
+    """The mean, and its paired difference from that with every weight at 1."""
+    margin = gain - unweighted
+    error = 1.96 * margin.std() / len(margin) ** 0.5
+    return f"{gain.mean():.4f}" + f" ({margin.mean():+.4f} ± {error:.4f})" * bool(error)
+
+
 def main(datasets):
     events = pd.read_csv(datasets / "retailrocket/events.csv.gz", dtype={"user": str, "item": str})
     events = events.sort_values("time", kind="stable").reset_index(drop=True)
-    rows = [
-        [*weights, *(f"{g.mean():.4f} ± {1.96 * g.std() / len(g) ** 0.5:.4f}" for g in both)]
-        for weights in WEIGHTS
-        for both in [gains(events, weights)]
-    ]
+    found = {weights: gains(events, weights) for weights in WEIGHTS}
+    rows = [[*weights, *map(cell, both, found[1, 1])] for weights, both in found.items()]
     write_table("actions.md", "weights", ["view", "cart", "any new item", "one they buy"], rows)
 
 
