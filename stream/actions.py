@@ -24,14 +24,14 @@ _WEIGHTS = {
              "productadded"),
     "checkout": (0.75, "begincheckout checkoutstarted"),
     "follow": (1.0, "followed subscribe subscribed"),
-    "like": (1.0, "liked love loved upvote upvoted thumbsup thumbup"),
+    "like": (1.0, "liked love loved upvote upvoted thumbsup thumbup up positive 👍"),
     "complete": (1.0, "completed finish finished"),
     PURCHASE: (1.0, "purchases purchased buy bought order ordered ordercompleted transaction "
                "sale paid shipped delivered conversion"),
     "impression": (0.0, "impressions shown exposure viewitemlist productlistviewed"),
     "skip": (0.0, "skipped dismiss dismissed failed declined"),
     "dislike": (-1.0, "disliked downvote downvoted thumbsdown thumbdown notinterested hide "
-                "block blocked"),
+                "block blocked hate hated down negative 👎"),
 }  # fmt: skip
 # Each action that takes another back, which one that is, and its other spellings.
 _UNDOING = {
@@ -119,13 +119,11 @@ class Actions:
                 known = Actions(new | self.table)
         return new
 
-    def name_of(self, action: str) -> str:
-        """The name to store, which is the sender's own spelling. Raises for an unknown action."""
-        self.meaning(action)
-        return action
-
     def weight(self, action: str) -> float:
         return self.meaning(action).weight
+
+    def is_dislike(self, action: str) -> bool:
+        return action in self and self.weight(action) < 0
 
     def for_quantity(self, action: str | None, quantity: float) -> str:
         """A quantity with no action is a purchase, unless it is 0. A negative one takes it back."""

@@ -10,6 +10,9 @@ Aliases = Mapping[str, list[str]]
 
 GUEST = "guest-"
 """With its session, names the user of an event that has neither a user nor a visitor."""
+BLANKS = ("", "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N", "undefined")
+"""How exports write "nothing", in a field that may hold nothing."""
+FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def simplified(name: str) -> str:
@@ -34,7 +37,7 @@ def _words(text: str) -> list[str]:
 ITEM_IDS = id_names(
     "item movie product film book article song track video game anime recipe business joke "
     "content listing course show artist",
-    "iid sku asin parentasin isbn stockcode lineitemsku variantsku variantid",
+    "iid sku asin parentasin isbn stockcode lineitemsku variantsku variantid postid jobid",
 ) + id_names("prod news story episode album place venue restaurant hotel app")
 
 ALIASES: Aliases = {
@@ -42,7 +45,7 @@ ALIASES: Aliases = {
         *id_names(
             "user customer reviewer member client account shopper buyer rater viewer reader "
             "listener player person profile",
-            "uid custid",
+            "uid custid custno",
         ),
         *_words("email customeremail useremail idvisitor visitorno visitornumber visitoruuid"),
         *id_names("subscriber student learner patron household", "distinctid deviceid"),
@@ -62,12 +65,13 @@ ALIASES: Aliases = {
         "time timestamp ts datetime unixtime unixtimestamp unixreviewtime epoch eventtime "
         "eventtimestamp ratedat ratingtime ratingtimestamp ratingdate daterated reviewtime "
         "reviewdate clicktimestamp occurredat createdat created date eventdate orderdate ordertime "
-        "orderedat purchasedate purchasedat invoicedate transactiondate updatedat when day"
+        "orderedat purchasedate purchasedat invoicedate transactiondate purchasetime "
+        "viewedat clickedat watchedat playedat updatedat when day"
     ),
     "action": _words(
         "action actiontype eventtype event eventname interaction interactiontype behavior "
         "behaviortype behaviour behaviourtype reaction reactiontype feedbacktype feedback activity "
-        "activitytype type orderstatus status"
+        "activitytype type kind verb sentiment opinion thumb thumbs orderstatus status"
     ),
     "session": _words(
         "session sessionid usersession sessionkey gasessionid domainsessionid visitid orderid "
@@ -79,7 +83,7 @@ ALIASES: Aliases = {
     "variant": ["variant"],
 }
 _ROLES = {name: role for role, names in ALIASES.items() for name in names}
-_VAGUE = frozenset(("activity", "activitytype", "type", "orderstatus", "status"))
+_VAGUE = frozenset(ALIASES["action"][ALIASES["action"].index("activity") :])
 
 
 @lru_cache(2**12)

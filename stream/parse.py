@@ -6,6 +6,7 @@ field through `events_of`. Both end in `check`.
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import chain
 from typing import Any, get_args
 
 import msgspec
@@ -29,7 +30,7 @@ from toprecs.stream.events import (
     off_scale,
 )
 from toprecs.stream.fields import checked_fields, expiry
-from toprecs.stream.names import GUEST, is_vague, keys_by_role
+from toprecs.stream.names import BLANKS, FLAGS, GUEST, is_vague, keys_by_role
 from toprecs.stream.times import unix_seconds
 from toprecs.stream.values import (
     UNCONVERTIBLE,
@@ -123,7 +124,7 @@ def events_of(value: Any, rules: Rules, now: float) -> list[Event]:
     fields = {field: _read(given, key) for field, key in keys.items()}
     merges: list[Event] = []
     if kind is Rate:
-        _settle_action(fields, keys, label, rules.actions or _DEFAULT_ACTIONS)
+        _settle(fields, given, label, rules)
         visitor = fields.pop("visitor", None)
         if fields.get("user") in (None, "") and visitor not in (None, ""):
             fields["user"] = visitor
@@ -152,6 +153,8 @@ def check(event: Event, rules: Rules, now: float) -> Event:
         if event.quantity is not None and (event.action or event.rating is UNSET):
             event.action = (actions or _DEFAULT_ACTIONS).for_quantity(event.action, event.quantity)
             event.quantity = abs(event.quantity)
+        if event.session and event.session in BLANKS:
+            event.session = None
         if event.shelf is None:
             event.variant = None  # With no shelf it is a product's, such as a size.
             if type(event.user) is type(event.item) is str and not isinstance(event.session, int):
@@ -206,31 +209,43 @@ def _keys_of(kind: type[Event], keys: tuple[Any, ...]) -> dict[str, str]:
     return aliased | {key: key for key in keys if key in fields}
 
 
-def _settle_action(
-    fields: dict[str, Any], keys: dict[str, str], label: Any, actions: Actions
-) -> None:
+def _settle(fields: dict[str, Any], given: Mapping[Any, Any], label: Any, rules: Rules) -> None:
     """Read a rating or an action as leniently as a file's row."""
-    for field in ("action", "session", "quantity", "visitor", "shelf", "variant"):
-        if (value := fields.get(field)) == "" or value != value:  # NaN is pandas' missing value.
+    actions, keys = rules.actions or _DEFAULT_ACTIONS, _keys_of(Rate, tuple(given))
+
+    def is_action(value: Any) -> bool:
+        return isinstance(value, str) and value in actions
+
+    for field in ("action", "session", "quantity", "visitor", "shelf", "variant", "time"):
+        blanks = ("",) if field in ("action", "shelf", "variant") else BLANKS
+        if (value := fields.get(field)) in blanks or value != value:  # NaN is pandas' blank.
             del fields[field]
+    if fields.get("visitor") is not None and fields.get("user") in BLANKS:
+        del fields["user"]  # Or else all such visitors would be merged into one user.
     if fields.get("shelf") is None:
         fields.pop("variant", None)
+    if label != "rate" and not is_action(label):
+        raise InvalidInput(
+            f"{str(label)[:100]!r} is none of {', '.join(map(str, _TYPES))}, nor an action in "
+            "the `actions` setting - at `$.type`"
+        )
+    if is_action(fields.get("rating")) and keys["rating"] != "rating":  # As in "vote": "like".
+        fields.setdefault("action", fields.pop("rating"))
     action, key = fields.get("action"), keys.get("action", "action")
-    is_optional = key != "action" and ("rating" in fields or is_vague(key))
-    if is_optional and not (isinstance(action, str) and action in actions):
-        fields.pop("action", None)
-    if label != "rate":
-        if not (isinstance(label, str) and label in actions):
-            raise InvalidInput(
-                f"{str(label)[:100]!r} is none of {', '.join(map(str, _TYPES))}, nor an action in "
-                "the `actions` setting - at `$.type`"
-            )
-        fields.setdefault("action", label)
+    if is_vague(key) or (key != "action" and "rating" in fields and not is_action(action)):
+        others = (_read(given, k) for k in given if isinstance(k, str) and is_vague(k))
+        fields["action"] = next(filter(is_action, chain([label], others)), None)
+    elif action is None and label != "rate":
+        fields["action"] = label
     rating = fields.get("rating", UNSET)
-    if fields.get("action") and (rating in (None, "") or rating != rating):
+    is_acted = fields.get("action") or fields.get("quantity") is not None
+    if is_acted and (rating in (None, "") or rating != rating):
         del fields["rating"]
+    elif isinstance(rating, str | bool):
+        word = str(rating).lower().replace(",", ".")
+        fields["rating"] = float(FLAGS[word]) if word in FLAGS and rules.scale[1] == 1 else word
     for field in ("rating", "quantity"):
-        if isinstance(text := fields.get(field), str):
+        if isinstance(text := fields.get(field, UNSET), str):
             try:
                 fields[field] = float(text)
             except ValueError:

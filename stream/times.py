@@ -17,7 +17,7 @@ MAX_TIME_LENGTH = 100
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII).fullmatch
 _YEAR_LAST = re.compile(r"(\d\d?)([-/. ]) ?(\d\d?)[-/., ] ?(\d{4}|\d\d)(?![\d:])(.*)").fullmatch
-_ZONE_NAME = re.compile(r"(.*\d(?: [AP]M)?) ([A-Z][a-z]+(?:/[\w+-]+)+)").fullmatch
+_ZONE_NAME = re.compile(r"(.*\d(?: [AP]M)?) ([A-Z][A-Za-z]+(?:/[\w+-]+)+)").fullmatch
 # Only abbreviations with one meaning: CST, IST and BST each have several.
 _ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _ZONES |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "MSK": 3}
@@ -26,8 +26,8 @@ _RESPELLINGS = [
     (r'^(?:ISODate\("|/Date\()(.*?)(?:"\)|(?:[-+]\d{4})?\)/)$', r"\1"),  # MongoDB, .NET
     (r"^(\d{1,3})\D(\d{3})\D(\d{3})\D(\d{3})(?:\D(\d{3}))?$", r"\1\2\3\4\5"),  # 1,700,000,000
     (r"^(\d+),(\d+)$", r"\1.\2"),
-    (r"^\[(.*)\]$", r"\1"),  # a web server's log
-    (r"(?<=/\d{4}):|(?<=\d)_(?=\d)", " "),
+    (r"^(?:~[UN])?\[(.*)\]$", r"\1"),  # a web server's log, Elixir
+    (r"(?<=[/A-Z]\d{4}):|(?<=\d)_(?=\d)", " "),
     (r"^(\d{4})[/.年] ?(\d\d?)[/.月] ?(\d\d?)[.日]?", r"\1-\2-\3 "),
     (r"(?<=\d)[ -](\d\d)\.(\d\d)\.(\d\d)(?!\d)", r" \1:\2:\3"),  # Oracle, Db2
     (r"(?<=\d:\d\d:\d\d):(?=\d{3})", "."),  # SQL Server
@@ -121,7 +121,11 @@ def _parsed(month: int, text: str) -> float:
         return math.nan
     try:
         named = _ZONE_NAME(text)
-        text, zone = (named[1], ZoneInfo(named[2])) if named else (text, UTC)
+        text, zone = (
+            (named[1], ZoneInfo(named[2].title() if named[2].isupper() else named[2]))
+            if named
+            else (text, UTC)
+        )
         # Only a whole date reads the same against two defaults.
         (moment,) = {
             parser.parse(text, default=default, tzinfos=_offset)

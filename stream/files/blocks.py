@@ -14,7 +14,7 @@ from toprecs.stream.events import MAX_RECORD_BYTES
 
 BLOCK_BYTES = 2**22
 MAX_WHOLE_BYTES = 2**28
-_ENCODINGS = ("utf-8", "utf-16", "cp1252", "cp932", "gb18030", "cp949")
+_ENCODINGS = ("utf-8", "utf-16", "utf-32", "cp1252", "cp932", "gb18030", "cp949")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NOT_TEXT = {
     b"PK\3\4": "a zip archive or a workbook; unpack it, or save it as CSV",
@@ -58,7 +58,7 @@ def blocks(path: Path, encoding: str | None = None) -> Iterator[Block]:
         if b"\r" in text:
             text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         text += b"\n" * (not text.endswith(b"\n"))
-        yield Block(text, line, None if guessed == "utf-16" else guessed)
+        yield Block(text, line, None if guessed in ("utf-16", "utf-32") else guessed)
         line += count_lines(text)
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from toprecs.stream import names
 from toprecs.stream.values import UNCONVERTIBLE, plain
 
 Mask = NDArray[np.bool_]
@@ -19,9 +20,8 @@ NOT_TEXT = "\uffff"
 """Starts a cell that spells, as JSON, a value that is neither text nor a whole number."""
 ABSENT = "\ufffe"
 """The cell of an object that lacks the key altogether."""
-BLANKS = ("", ABSENT, "NA", "N/A", "NaN", "nan", "NaT", "null", "NULL", "None", "\\N", "undefined")
-"""How exports write "nothing", in a column that may hold nothing."""
-FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+BLANKS = (*names.BLANKS, ABSENT)
+FLAGS = names.FLAGS
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?:([ '’])\d{3}|([,. '’])\d{3}(?:\2\d{3})+)")
 _OWED = re.compile(r"^\((.+)\)$|^(.+)-$")  # Negative, as accounts write it.

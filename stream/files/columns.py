@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files.cells import is_number
+from toprecs.stream.files.layout import ONE_ROW_EACH
 from toprecs.stream.files.rows import Batch, shown
 from toprecs.stream.names import Aliases, candidates, simplified
 
@@ -65,12 +66,13 @@ class Columns:
         roles = self.completed(batch, roles)
         present = {"user" if role == "visitor" else role for role in (*roles, *earlier)}
         if missing := [role for role in self.required if role not in present]:
-            owned = missing == ["user"] and "owner" in self.option_names
+            advice = {
+                "user": ", or owner=NAME if all rows are one user's",
+                "item": f", or if a row holds several items, {ONE_ROW_EACH}",
+            }.get(" ".join(missing) if "owner" in self.option_names else "", "")
             raise InvalidInput(
                 f"{batch.source}: cannot tell which column is the {' or the '.join(missing)} among"
-                f" {listed(batch.names)}; say so with `columns`, as in {missing[0]}=NAME"
-                + ", or owner=NAME if all rows are one user's"
-                * owned
+                f" {listed(batch.names)}; say so with `columns`, as in {missing[0]}=NAME" + advice
             )
         order = [*self.aliases, *roles]
         return {role: roles[role] for role in order if role in roles}
@@ -78,6 +80,8 @@ class Columns:
     def by_name(self, batch: Batch, free: list[int]) -> Roles:
         roles: Roles = {}
         for role, names in candidates([batch.names[i] for i in free], self.aliases).items():
+            if batch.objects:  # As on a topic, a field's own name leads.
+                names.sort(key=role.__ne__)
             places = [i for name in names for i in free if batch.names[i] == name]
             places = [i for i in dict.fromkeys(places) if i not in roles.values()]
             if role in self.given or not (

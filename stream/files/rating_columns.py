@@ -1,6 +1,7 @@
 """The columns of a table of ratings or actions. Where their meaning is in doubt, it asks."""
 
 import re
+import time
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
+from toprecs.stream.events import CLOCK_SKEW
 from toprecs.stream.files.cells import ABSENT, FLAGS, column_of, encoded, is_number, number
 from toprecs.stream.files.columns import Columns, Given, Roles
 from toprecs.stream.files.layout import ONE_ROW_EACH
@@ -19,13 +21,14 @@ from toprecs.stream.times import COMPACT_DATES, readings
 _CHOICES = {"dates": ("day-first", "month-first"), "zero": ("click", "lowest")}
 _NOT_A_RATING = re.compile(
     r"^$|^unnamed|^index|^level|^row|id$|price|cost|amount|total|revenue|quantity|qty|count|units|"
-    r"tax|shipping|position|rank|page|hour|day|week|month|year|^age$|size|number|^is|category"
+    r"tax|shipping|position|rank|page|hour|day|week|month|year|^age$|size|number|category|"
+    r"^is(?!click|like|dislike|recommend|fav|watch|purchas|bought|refund|return|cancel)"
 ).search
 _NOT_A_TIME = re.compile(
     "birth|dob|release|publish|signup|regist|joined|since|expir|spent|watchtime|playtime"
 ).search
 _ID_ENDINGS = tuple(name for name in ITEM_IDS if name.endswith("id") and len(name) > 5)
-_LIST = re.compile(r"\[.*\]|\w*\d(?:[ ,;|]+\w*\d)+").fullmatch
+_LIST = re.compile(r"\[.*\]|\w*\d(?:[ ,;|]+\w*\d)+|\w+(?:[,;|]\w+)+").fullmatch
 
 
 def _share(batch: Batch, index: int, test: Callable[[str], object]) -> float:
@@ -46,6 +49,17 @@ def _is_date(text: str) -> bool:
     return not is_number(text) and _is_time(text)
 
 
+def _is_recent(text: str) -> bool:
+    """Whether a cell is Unix time since 2001, and not ahead."""
+    return 1e9 < readings(text)[0] < time.time() + CLOCK_SKEW
+
+
+def _holds_lists(batch: Batch, index: int) -> bool:
+    """An id may have two parts, as in shop|17, unless its column's name is a plural."""
+    is_long = _share(batch, index, re.compile(r"\[|\w+\W+\w+\W+\w").match)
+    return _share(batch, index, _LIST) > 0.5 and (is_long > 0 or batch.names[index].endswith("s"))
+
+
 class RatingColumns(Columns):
     aliases = ALIASES
     required: tuple[str, ...] = ("user", "item")
@@ -55,7 +69,7 @@ class RatingColumns(Columns):
 
     def __init__(self, given: Given | None, actions: Actions) -> None:
         super().__init__(given)
-        self._is_action = actions.__contains__
+        self._is_action, self._is_dislike = actions.__contains__, actions.is_dislike
         for name, choices in _CHOICES.items():
             if (value := self.options.get(name, choices[0])) not in choices:
                 raise InvalidInput(f"{name} is {' or '.join(choices)}, not {shown(value)}")
@@ -67,9 +81,9 @@ class RatingColumns(Columns):
         name = simplified(batch.names[index])
         if role == "action" and is_vague(name):
             texts = encoded(batch.column(index)).dictionary[:1000].to_pylist()
-            if name == "type":  # As often new or returning, a book or a play.
+            if name in ("type", "kind"):  # As often new or returning, a book or a play.
                 commands = {"unrate", "forget", "merge"}.intersection(texts)
-                return bool(commands) or _share(batch, index, self._is_action) > 0.5
+                return bool(commands) or self._holds_actions(batch, index, 0.5)
             return any(map(self._is_action, texts))
         if role == "variant":  # With no shelf it is a product's, such as a size.
             return "shelf" in (*self.given, *map(simplified, batch.names))
@@ -136,7 +150,7 @@ class RatingColumns(Columns):
             only("user", [roles["session"]])
         only("item", [index for index, name in spare().items() if name.endswith(_ID_ENDINGS)])
         if not {"rating", "action"} & roles.keys():
-            only("action", [i for i in spare() if _share(batch, i, self._is_action) > 0.8][:1])
+            only("action", [i for i in spare() if self._holds_actions(batch, i, 0.8)][:1])
         if "time" not in self.given:
             roles |= self._time(batch, roles.get("time"), spare())
         if "time" in roles and (after := roles["time"] + 1) < len(batch.names):
@@ -144,16 +158,13 @@ class RatingColumns(Columns):
             named |= simplified(batch.names[after]) == "hour"
             if named and _share(batch, after, _is_clock) > 0.5:
                 only("hour", [after] * all(":" not in text for text in batch.sample(after - 1)))
-        if (
-            "item" in roles
-            and "item" not in self.given
-            and _share(batch, roles["item"], _LIST) > 0.5
-        ):
+        if "item" in roles and "item" not in self.given and _holds_lists(batch, roles["item"]):
             raise InvalidInput(
                 f"{batch.source}: column {shown(batch.names[roles['item']])} seems to hold lists of"
                 f" items; {ONE_ROW_EACH}, or if each cell is one id, name the item in `columns`"
             )
         settled = "rating" in (*roles, *self.given) or "item" not in roles
+        settled |= "user" in self.required and not {"user", "visitor"} & roles.keys()
         for index, name in () if settled else spare().items():
             plain = not _NOT_A_RATING(name) and "action" not in roles
             if (plain or re.search("rating|stars|score", name)) and _could_be_ratings(batch, index):
@@ -176,6 +187,11 @@ class RatingColumns(Columns):
             return batch.column(index)
         return column_of([next((r[k] for k in keys if k in r), ABSENT) for r in batch.objects])
 
+    def _holds_actions(self, batch: Batch, index: int, share: float) -> bool:
+        """Fewer will do beside dislikes, which must never pass for clicks."""
+        share = 0.3 if _share(batch, index, self._is_dislike) else share
+        return _share(batch, index, self._is_action) > share
+
     def _time(self, batch: Batch, named: int | None, spare: dict[int, str]) -> Roles:
         """A column of dates under an unusual name."""
         if named is not None and _share(batch, named, _is_time) > 0.5:
@@ -184,7 +200,11 @@ class RatingColumns(Columns):
         hinted = [i for i, name in others.items() if re.search("time|date|ed(at|on)$", name)]
         dated = [index for index in hinted if _share(batch, index, _is_time) > 0.5][:1]
         if not dated and named is None:
-            dated = [index for index in others if _share(batch, index, _is_date) > 0.5]
+            dated = [index for index in others if _share(batch, index, _is_date) > 0.5] or [
+                index
+                for index, name in others.items()
+                if not _NOT_A_RATING(name) and _share(batch, index, _is_recent) > 0.9
+            ]
         if len(dated) > 1:
             first, second = (shown(batch.names[index]) for index in dated[:2])
             raise InvalidInput(

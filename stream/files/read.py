@@ -150,21 +150,23 @@ def _ratings(table: Table, chosen: RatingColumns, scale: Scale | None) -> Floats
     some = rating[:: len(rating) // 10_000 + 1]
     some = some[np.isfinite(some)]
     column, top = shown(table.names["rating"]), some.max(initial=0)
-    counts = (some >= 1).all() and (some % 1 == 0).all() and 1 < top <= 10 and len(some) >= 8
-    if counts and np.mean(some == 1) > 0.6 and not table.headed and "rating" not in chosen.given:
+    counts = (some >= 1).all() and (some % 1 == 0).all() and top > 1 and len(some) >= 8
+    if counts and np.mean(some == 1) > 0.5 and not table.headed and "rating" not in chosen.given:
         raise InvalidInput(
             f"{table.source}: column {column} is mostly 1, as counts are. Say which it holds with"
             f" `columns`: rating={column[1:-1]}, quantity={column[1:-1]}, or rating=none for clicks"
         )
-    zeros, low = np.sum(some == 0), np.sum((some != 0) & (some <= 0.4 * top))
-    spike = zeros >= max(6, 0.2 * len(some), 4 * low) and len(np.unique(some)) > 2 and top >= 3
-    if spike and "zero" not in chosen.options and (scale or DEFAULT_SCALE)[0] <= 0:
+    blank, usual = (-1, 0.0) if some.min(initial=0) == -1 else (0, 0.2)
+    blanks, low = np.sum(some == blank), np.sum((some != blank) & (some <= 0.4 * top))
+    spike = blanks >= max(6, usual * len(some), 4 * low) and len(np.unique(some)) > 2 and top >= 3
+    if spike and "zero" not in chosen.options and (not scale or scale[0] <= blank):
         raise InvalidInput(
-            f"{table.source}: {zeros / len(some):.0%} of column {column} is 0, which may stand for"
-            ' "not rated". Add zero=click to `columns` to take those rows as clicks, or zero=lowest'
+            f"{table.source}: {blanks / len(some):.0%} of column {column} is {blank}, which may"
+            ' stand for "not rated". Add zero=click to `columns` to take those rows as clicks, or'
+            " zero=lowest"
         )
     if chosen.options.get("zero") == "click":
-        rating[rating == 0] = CLICK
+        rating[rating == blank] = CLICK
     return rating
 
 

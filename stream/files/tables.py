@@ -145,7 +145,7 @@ def _read_frame(frame: Any) -> Iterator[Batch]:
     if hasattr(frame, "tocoo"):  # A sparse matrix of users by items, in which 0 is no rating.
         cells = frame.tocoo().tocsr().tocoo()
         kept = (part[cells.data != 0] for part in (cells.row, cells.col, cells.data))
-        frame = dict(zip(("user", "item", "rating"), kept, strict=True))
+        frame = dict(zip(numbered(3), kept, strict=True))  # They may be ratings or counts.
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):
         # Column by column, since pandas allows mixed types in one and Arrow does not.
         named = [level for level in frame.index.names if level and level not in frame.columns]

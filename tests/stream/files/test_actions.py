@@ -40,6 +40,15 @@ def test_dislikes_are_kept_under_any_name(read, name):
     assert actions(read(f"{header}a,A,like\na,B,downvote\n")) == ["like", "downvote"]
 
 
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [("thumb", "up down"), ("x", "positive negative"), ("x", "👍 👎"), ("type", "meh hated")],
+)
+def test_no_word_for_a_dislike_passes_for_a_click(read, name, cells):
+    file = read(f"user,item,{name}\n" + "".join(f"a,A,{cell}\n" for cell in cells.split()))
+    assert Actions().weight(actions(file)[-1]) == -1
+
+
 def test_a_column_that_holds_no_actions_is_ignored(read):
     file = read("user,item,type,status\na,A,new,ok\nb,B,returning,ok\n")
     assert (actions(file), file.bad_rows) == ([None, None], [])
@@ -101,6 +110,11 @@ def test_visitors_numbered_like_users_are_asked_about(read):
         {"anonymousId": "c", "title": "Alien", "date": "2001-01-01"},
         {"session_id": "s"},
         {"user": None, "order_id": "o"},
+        {"user": "a", "user_id": 7, "rating": "4,5", "session": "NULL", "qty": "NA"},
+        {"user": "NULL", "cookie": "c", "vote": "down"},
+        {"user": "a", "cookie": "undefined", "status": "failed", "type": "view"},
+        {"user": "a", "kind": "book", "verb": "refund"},
+        {"user": "a", "rating": None, "qty": 2},
     ],
 )
 @pytest.mark.parametrize("more", ["", '{"type":"forget","user":"z"}'])
@@ -109,6 +123,12 @@ def test_a_line_means_the_same_in_a_file_and_on_a_topic(tmp_path, fields, more):
     (path := tmp_path / "lines").write_text(f"{line}\n{more}")
     events, faults = decode_events(line.encode(), Rules((0, 5)), NOW)
     assert (list(Source(path, (0, 5)))[: len(events)], faults) == (events, [])
+
+
+def test_true_and_false_are_ratings_on_a_topic_whose_scale_ends_at_1():
+    line = b'{"user":"a","item":"A","liked":true,"time":""}'
+    assert decode_events(line, Rules((0, 1)), NOW) == ([Rate("a", "A", 1.0)], [])
+    assert "not a number" in decode_events(line, Rules((0, 5)), NOW)[1][0].reason
 
 
 @pytest.mark.parametrize("name", ["retailrocket", "online-retail"])

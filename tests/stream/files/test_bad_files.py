@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 from rating_files import BODY, NOW, OBJECTS, PLAIN, ROWS, SPELLINGS, places, reader, rows  # noqa: F401
+from scipy import sparse
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files import blocks
@@ -101,6 +102,13 @@ def test_each_line_keeps_its_own_encoding(read, head, line):
         ("0 5 17 9\n1 4 8\n2 7 1 30 12 6\n3 9 2\n4 1 6 8 11\n", {}, "one row for each"),
         ("1 15 17 19\n2 14 18 12\n", {}, "one row for each"),
         ("user,items\n1,5 17 9\n2,4 8\n", {}, "one row for each"),
+        ("ann\tfig,pear,plum\nbob\tfig,kiwi\n", {}, "one row for each"),
+        ("user,items\nann,fig|pear\n", {}, "one row for each"),
+        ("user,Alien,Heat\nann,5,3\n", {}, "one row for each"),
+        ("user,item,is_click\na,A,1\na,B,0\n", {}, "rating='is_click'"),
+        ("a,A,1\n" * 200 + "b,B,37\n", {}, "mostly 1"),
+        (sparse.csr_array(np.eye(9) + np.eye(9) * (np.arange(9) > 7)), {}, "mostly 1"),
+        ("user,item,rating\n" + "a,A,-1\nb,B,7\nc,C,9\n" * 9, {}, "is -1.*zero=click"),
         (np.arange(1200).reshape(40, 30) % 6, {}, "sparse matrix"),
         ("<!DOCTYPE html>\n<p>Sign in, please</p>\n" * 9, {}, "a web page"),
         ("Access denied\n", {}, "a web page or a message"),

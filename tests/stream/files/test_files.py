@@ -51,6 +51,7 @@ def test_text_from_windows_is_read_with_a_note(read):
         ("田中,寿司", "cp932"),
         ("张伟,饺子", "gb18030"),
         ("김철수,김치", "cp949"),
+        ("Zoë,Tee", "utf-32"),
         ("Müller,Käse", "cp1252"),
     ],
 )
@@ -115,6 +116,10 @@ def test_mostly_zeros_are_asked_about(read):
         read(content, scale=None)
     assert read(content, scale=None, zero="click").ratings.rating[0] == CLICK
     assert read(content, scale=None, zero="lowest").ratings.rating[0] == 0
+
+
+def test_an_id_may_have_two_parts(read):
+    assert read("user,item\nann,shop|17\nbob,4 2\n").ratings.items == ["shop|17", "4 2"]
 
 
 def test_an_index_with_no_header_is_not_the_user(read):

@@ -67,3 +67,8 @@ def test_the_order_of_day_and_month_comes_from_the_whole_file(read, monkeypatch)
     for content in (ambiguous, ambiguous + "a,A,13/02/2024\na,A,02/13/2024"):
         with pytest.raises(InvalidInput, match=r"line 2: '01/02/2024' .* dates=day-first"):
             read(content)
+
+
+def test_unix_times_are_the_time_whatever_their_name_unless_they_are_ids(read):
+    for name, seconds in [("t", 1_700_000_000), ("shop_id", 0)]:
+        assert read(f"user,item,{name}\na,A,1700000000\n").ratings.time.tolist() == [seconds]
