@@ -7,11 +7,11 @@ import msgspec
 
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Event, Merge, Rate, Rules
+from toprecs.stream.events import NEVER, Event, Merge, Rate, Rules
 from toprecs.stream.parse import check, events_of
-from toprecs.stream.sources.paths import ALL, KEY
-from toprecs.stream.sources.rows import Absent, row_reader
-from toprecs.stream.sources.settings import EVENT_FIELDS, PRODUCT_FIELDS, SourceSettings
+from toprecs.stream.sources.paths import ALL, KEY, lists_of
+from toprecs.stream.sources.rows import Absent, Row, row_reader
+from toprecs.stream.sources.settings import EVENT_FIELDS, OWN, PRODUCT_FIELDS, SourceSettings
 from toprecs.stream.values import UNCONVERTIBLE, plain, undecodable
 
 NOT_ACTIONS = ("rate", "unrate", "forget", "merge")
@@ -24,7 +24,7 @@ def _absent(source: SourceSettings) -> dict[str, Absent]:
     """For each field, the values that senders write for none."""
     fields = source.all_fields
     absent: dict[str, Absent] = dict.fromkeys([*fields, "item"], ("", "(not set)"))
-    zero_is_none = ["time", "session", "quantity", *["rating"] * ("action" in fields)]
+    zero_is_none = ["time", "session", "quantity", "expires", *["rating"] * ("action" in fields)]
     if len(fields.get("user", ())) > 1:  # Taken for a user, these would merge all visitors.
         absent["user"] += ("null", "undefined")
         zero_is_none.append("user")
@@ -39,7 +39,7 @@ class EventMapping:
     def __init__(self, source: SourceSettings) -> None:
         fields = source.all_fields
         self._source = source
-        self._rows = row_reader(fields, _absent(source), EVENT_FIELDS, many="user")
+        self._rows = row_reader(fields, _absent(source), EVENT_FIELDS, many=["user"])
         self._actions = source.all_actions
         # Segment itself reads these names in any case.
         self._folded = {
@@ -131,7 +131,12 @@ class ProductMapping:
         fields = source.all_fields
         fields.setdefault("item", [(KEY,)])
         self._fields = fields
-        self._rows = row_reader(fields, _absent(source), PRODUCT_FIELDS, many="tags")
+        self._own = list(source.item_fields)
+        own = [OWN + name for name in self._own]
+        # A path through a list gives a list, unless that is the one whose elements are the items.
+        items = {start for path in fields["item"] for start in lists_of(path)}
+        lists = [name for name in own if any(set(lists_of(p)) - items for p in fields[name])]
+        self._rows = row_reader(fields, _absent(source), [*PRODUCT_FIELDS, *own], ["tags", *lists])
         self._id_names = [path[-1] for path in fields["item"]]
 
     def events(self, record: Any, rules: Rules, now: float) -> tuple[list[Event], str | None]:
@@ -140,7 +145,7 @@ class ProductMapping:
         reason = None
         for row in self._rows(record):
             try:
-                events += events_of(self._described(*row), rules, now)
+                events += events_of(self._described(row), rules, now)
             except UNCONVERTIBLE as error:
                 reason = reason or undecodable(error)
         return events, reason
@@ -156,9 +161,8 @@ class ProductMapping:
             raise InvalidInput("the tombstone's key does not name a product")
         return events_of({"type": "item", "item": key, "hidden": True}, rules, now)
 
-    def _described(
-        self, item: Any, title: Any, tags: list[Any], hidden: Any, visible: Any, time: Any
-    ) -> dict[str, Any]:
+    def _described(self, row: Row) -> dict[str, Any]:
+        item, title, tags, hidden, visible, expires, time, *own = row
         if item is None:
             raise InvalidInput("the record has no item at the path in `fields`")
         hidden = bool(_truth(hidden)) or _truth(visible) is False
@@ -168,6 +172,10 @@ class ProductMapping:
         if "tags" in self._fields:
             flat = (tag for some in tags for tag in ALL.of(some))
             given["tags"] = [_as_text(tag) for tag in flat if tag not in (None, "")]
+        if "expires" in self._fields:
+            given["expires"] = NEVER if expires is None else expires
+        if own:
+            given["fields"] = dict(zip(self._own, own, strict=True))
         return given
 
 

@@ -9,7 +9,7 @@ one function for each mapping. For `user = "who"` and `item = "cart[].sku"` it i
 No text of a path goes into that source: steps and other values are passed to it by name.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import groupby, takewhile
 from typing import Any
 
@@ -21,11 +21,14 @@ Absent = tuple[Any, ...]
 
 
 def row_reader(
-    fields: dict[str, list[Path]], absent: dict[str, Absent], order: Sequence[str], many: str
+    fields: dict[str, list[Path]],
+    absent: dict[str, Absent],
+    order: Sequence[str],
+    many: Container[str],
 ) -> Callable[[Any], list[Row]]:
     """A function from a record to at least one row, with the fields in this `order`.
 
-    A field is the value of its first path that has one, or None; the field `many` is a list of all.
+    A field is the value of its first path that has one, or None; those in `many` list all.
     A path through the same lists as the item's stays in the item's own elements.
     """
     writer = _Writer()
@@ -33,7 +36,7 @@ def row_reader(
     for lists, items in [*((k, [*g]) for k, g in groupby(fields["item"], lists_of)), ([], [])]:
         paths = fields | {"item": items}
         cells = [
-            (writer.all if name == many else writer.first)(
+            (writer.all if name in many else writer.first)(
                 paths.get(name, []), lists, absent.get(name, ())
             )
             for name in order

@@ -21,8 +21,11 @@ EVENT_FIELDS = (
     "shelf",
     "variant",
 )
-PRODUCT_FIELDS = ("item", "title", "tags", "hidden", "visible", "time")
+PRODUCT_FIELDS = ("item", "title", "tags", "hidden", "visible", "expires", "time")
+OWN = "fields."
+"""What comes before the name of an item's own field, to keep it apart from those."""
 
+Paths = dict[str, str | Annotated[list[str], Meta(min_length=1)]]
 Format = Literal["json", "avro", "protobuf", "segment", "ga4", "snowplow"]
 
 
@@ -32,7 +35,8 @@ class SourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     topic: str
     format: Format = "json"
     registry: str | None = None
-    fields: dict[str, str | Annotated[list[str], Meta(min_length=1)]] = {}
+    fields: Paths = {}
+    item_fields: Paths = {}
     actions: dict[str, str] = {}
     action: str | None = None
     """That of the records which name none."""
@@ -60,9 +64,10 @@ class SourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     def all_fields(self) -> dict[str, list[paths.Path]]:
         """Each field's paths, in the order in which they are tried."""
         preset = PRESETS[self.format].fields if self.format in PRESETS else {}
+        own = {OWN + name: texts for name, texts in self.item_fields.items()}
         return {
             field: [paths.parse(text) for text in ([texts] if isinstance(texts, str) else texts)]
-            for field, texts in (preset | self.fields).items()
+            for field, texts in (preset | self.fields | own).items()
         }
 
     @property
@@ -74,7 +79,7 @@ class SourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     @property
     def is_catalogue(self) -> bool:
         """Whether its records describe products, and name no user."""
-        return bool(self.fields) and "user" not in self.all_fields
+        return bool(self.fields or self.item_fields) and "user" not in self.all_fields
 
     def _check(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", self.topic):
@@ -84,20 +89,26 @@ class SourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         if self.registry and not re.fullmatch(r"https?://[^\s?#]+", self.registry):
             raise InvalidInput("`registry` must be a URL, such as http://registry:8081")
         fields = self.all_fields
-        for field in fields:
+        for field in self.fields:
             if field not in (*EVENT_FIELDS, *PRODUCT_FIELDS):
                 close = closest(field, {*EVENT_FIELDS, *PRODUCT_FIELDS}, 0.6)
                 raise InvalidInput(
                     f"`{field}` is not a field; "
-                    + (f"did you mean `{close}`?" if close else f"use {', '.join(EVENT_FIELDS)}")
+                    + (
+                        f"did you mean `{close}`?"
+                        if close
+                        else "a product's own go in `item_fields`"
+                    )
                 )
         if self.is_catalogue:
-            if not fields.keys() <= set(PRODUCT_FIELDS) or fields.keys() <= {"item", "time"}:
+            if self.fields.keys() - PRODUCT_FIELDS or fields.keys() <= {"item", "time"}:
                 raise InvalidInput("`fields` needs `user`; or for products, `title` or `tags`")
+            if "tags" in self.item_fields:
+                raise InvalidInput("give `tags` in `fields`, not in `item_fields`")
             if self.actions or self.action:
                 raise InvalidInput("with actions, `fields` needs `user`")
         elif fields or self.actions or self.action:
-            if extra := fields.keys() - EVENT_FIELDS:
+            if extra := self.fields.keys() - EVENT_FIELDS | self.item_fields.keys():
                 raise InvalidInput(f"`{min(extra)}` is for a source of products, with no `user`")
             for field in ("user", "item", *["action"] * bool(self.actions)):
                 if field not in fields:

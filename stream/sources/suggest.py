@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,12 +14,13 @@ from toprecs.stream.sources.paths import ALL, KEY, Path, spelt, values
 from toprecs.stream.sources.presets import PRESETS
 
 MAX_DEPTH = 8
-MAX_ACTIONS = 40
+MAX_ACTIONS = MAX_FIELDS = 40
 _PRODUCT_ALIASES = {
     "item": ["id", *ITEM_IDS],
     "title": ["title", "name", "productname", "itemname", "headline"],
     "tags": ["tags", "categories", "category", "genres", "genre", "brand", "section"],
     "hidden": ["hidden", "deleted", "isdeleted", "archived", "discontinued"],
+    "expires": ["expires", "expiresat", "expiry", "expirationdate", "validuntil"],
     "visible": ["visible", "active", "isactive", "available", "published", "instock"],
 }
 
@@ -34,7 +36,13 @@ def suggest(records: list[Any], actions: Actions) -> tuple[dict[str, Any], list[
     if not users:
         found = {role: _matches(counts, names) for role, names in _PRODUCT_ALIASES.items()}
         chosen = {"item": [(KEY,)]} | {role: paths[:1] for role, paths in found.items() if paths}
-        return {"fields": _spelt(chosen)} if len(chosen) > 1 else {}, []
+        rest = sorted(counts.keys() - chain(*chosen.values()), key=spelt)[:MAX_FIELDS]
+        own = {spelt(path).replace("[]", "").replace(".", "_"): [path] for path in rest}
+        own.pop("tags", None)
+        table: dict[str, Any] = {"fields": _spelt(chosen)} | (
+            {"item_fields": _spelt(own)} if own else {}
+        )
+        return table if len(chosen) > 1 else {}, []
     chosen = {"user": users}
     for role in ("item", "action", "time", "rating", "session", "quantity"):
         # Orders often keep in a list what other records keep on its own.

@@ -148,6 +148,17 @@ def test_products_and_tombstones():
     ]
 
 
+def test_a_products_own_fields_and_expiry_are_set_or_cleared():
+    own = {"price": "variants[].price", "sizes": "variants[].stock[].size", "brand": "maker.name"}
+    mapped = mapper(fields={"item": "variants[].sku", "expires": "until"}, item_fields=own)
+    variant = {"sku": "a", "price": 9.5, "stock": [{"size": "S"}]}
+    [full] = mapped({"variants": [variant], "maker": {"name": "Acme"}, "until": NOON})
+    assert full["fields"] == {"price": 9.5, "sizes": ["S"], "brand": "Acme"}
+    [bare] = mapped({"variants": [{"sku": "a"}]})
+    assert (full["expires"], bare["expires"]) == (NOON_SECONDS, "never")
+    assert bare["fields"] == dict.fromkeys(own)
+
+
 def test_segment():
     mapped = mapper(format="segment", actions={"Product Shared": "", "Clip Played": "play"})
     products = [{"product_id": "a", "sku": "x", "quantity": 1}, {"sku": "b", "quantity": 2}]
@@ -250,6 +261,7 @@ def test_snowplow_as_json_and_as_columns():
         ({"fields": {"item": "a", "action": "b"}}, "needs `user`"),
         ({"fields": {"user": "a", "item": "b"}, "actions": {"x": "view"}}, "needs `action`"),
         ({"fields": {"user": "a", "item": "b["}}, "not a path"),
+        ({"format": "ga4", "item_fields": {"price": "a"}}, "a source of products"),
         ({"topic": "toprecs.logins"}, "one of our topics"),
     ],
 )
@@ -288,5 +300,8 @@ def test_presets_and_products_are_recognised():
     samples = {"segment": call("Product Viewed"), "ga4": GA4_ROW, "snowplow": SNOWPLOW}
     for name, record in samples.items():
         assert suggest([record], Actions()) == ({"format": name}, [])
-    table, _ = suggest([{"sku": "a", "name": "Boot", "tags": ["x"]}], Actions())
-    assert table == {"fields": {"item": "sku", "title": "name", "tags": "tags[]"}}
+    table, _ = suggest([{"sku": "a", "name": "Boot", "tags": ["x"], "at": {"eu": 5}}], Actions())
+    assert table == {
+        "fields": {"item": "sku", "title": "name", "tags": "tags[]"},
+        "item_fields": {"at_eu": "at.eu"},
+    }
