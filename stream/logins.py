@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 
 import msgspec
 from msgspec import Meta, Struct
@@ -21,7 +21,23 @@ TASTE = "suits your taste"
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)]
 ItemRatings = Annotated[dict[Text, float], Meta(max_length=MAX_LIST_LENGTH)]
+# A `k` that is not given becomes 10, or for `rank` the number of its items.
+if TYPE_CHECKING:
+    Length = int
+else:
+    Length = Annotated[int, Meta(ge=1, le=MAX_K)] | None
+ListKind = Literal["recommend", "similar", "together", "again", "popular", "rank"]
 Kind = TypeVar("Kind", bound=Struct)
+
+# What each kind of list is about: it needs one of the first, and may have any of the second.
+_SUBJECTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "recommend": (("user", "profile"), ()),
+    "similar": (("item",), ()),
+    "together": (("items",), ("user",)),
+    "again": (("user",), ("action",)),
+    "popular": ((), ("user", "action", "days")),
+    "rank": (("items",), ("user", "profile")),
+}
 
 
 def frame_row(kind: type[Kind]) -> type[Kind]:
@@ -32,6 +48,8 @@ def frame_row(kind: type[Kind]) -> type[Kind]:
 class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     """Asks for the top k of a `user`, of a visitor's `profile`, or for an `item`'s most similar.
 
+    Another `kind` gives what goes `together` with `items`, what a user is due to take `again`, what
+    is `popular` by an `action` over the last `days`, or a `rank` order of `items`.
     A `profile` is items with their ratings, or a list of clicked items, oldest first. Beside a
     `user` it counts as that user's newest events, for this answer only.
     `tags` keeps the items that have any of them, `without_tags` those that have none.
@@ -41,10 +59,14 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     """
 
     id: Id | None = None
+    kind: ListKind | None = None
     user: Id | None = None
     profile: ItemRatings | Ids | None = None
     item: Id | None = None
-    k: Annotated[int, Meta(ge=1, le=MAX_K)] = 10
+    items: Annotated[list[Id], Meta(max_length=MAX_K)] | None = None
+    action: Text | None = None
+    days: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    k: Length = None  # type: ignore[assignment]
     offset: Annotated[int, Meta(ge=0, le=MAX_K)] = 0
     include: Ids | None = None
     exclude: Ids | None = None
@@ -59,8 +81,9 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     fill: bool | None = None
 
     def __post_init__(self) -> None:
-        if (self.user is None and self.profile is None) == (self.item is None):
-            raise InvalidInput("give a `user` or a `profile`, or else an `item`")
+        if self.items is not None:
+            self.items = [id_text(item) for item in self.items]
+        self._check_subject()
         if self.user is not None:
             self.user = id_text(self.user)
         if self.item is not None:
@@ -71,6 +94,24 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
             self.include = [id_text(item) for item in self.include]
         if self.exclude:
             self.exclude = [id_text(item) for item in self.exclude]
+
+    def _check_subject(self) -> None:
+        """With no `kind`, an `item` asks for `similar`, and a user or profile for `recommend`."""
+        if self.kind is None:
+            if self.items is not None or self.action is not None or self.days is not None:
+                raise InvalidInput("`items`, `action` and `days` need a `kind` of list")
+            if (self.user is None and self.profile is None) == (self.item is None):
+                raise InvalidInput("give a `user` or a `profile`, or else an `item`")
+        else:
+            if self.kind == "together" and self.items is None and self.item is not None:
+                self.items, self.item = [id_text(self.item)], None
+            needs, takes = _SUBJECTS[self.kind]
+            for name in ("user", "profile", "item", "items", "action", "days"):
+                if getattr(self, name) is not None and name not in needs + takes:
+                    raise InvalidInput(f"`{self.kind}` takes no `{name}`")
+            if needs and all(getattr(self, name) is None for name in needs):
+                raise InvalidInput(f"`{self.kind}` needs `{'` or `'.join(needs)}`")
+        self.k = self.k or (self.kind == "rank" and len(self.items or ())) or 10
 
 
 @frame_row
@@ -127,7 +168,7 @@ class Refusal(Struct):
     error: str
 
 
-_LISTS = "include", "exclude", "tags", "without_tags", "profile"
+_LISTS = "include", "exclude", "tags", "without_tags", "profile", "items"
 _OPTIONS = Login.__struct_fields__
 # What other recommenders call our options.
 _SYNONYMS = dict.fromkeys(("n", "limit", "count", "num", "top_k", "size"), "k") | {
@@ -185,6 +226,8 @@ def decode_login(record: bytes | msgspec.Raw | None) -> Login:
             return _decode_login(record)
         except msgspec.ValidationError:
             fields = _decode_fields(record)
+        if "kind" not in fields:  # Then these are the sender's own, as in `"action": "login"`.
+            fields = {name: fields[name] for name in fields if name not in ("action", "days")}
         for name in [*fields.keys() - _OPTIONS][:100]:
             if _is_mistyped(name[:100]):
                 raise _unknown(name)

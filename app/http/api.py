@@ -34,7 +34,8 @@ from toprecs.stream.logins import Answer, Login, decode_login
 from toprecs.stream.parse import all_or_none, decode_events
 from toprecs.stream.records import Record, rejections
 
-OPTIONS = QueryString(Login, without={"id", "user", "profile", "item"})
+_SUBJECTS = {"id", "kind", "user", "profile", "item", "items", "action", "days"}
+OPTIONS = QueryString(Login, without=_SUBJECTS)
 SMALL_BODY = 16_384
 
 

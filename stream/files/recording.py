@@ -35,7 +35,8 @@ Entry = Event | RecordedLogin
 encode_lines = msgspec.json.Encoder().encode_lines
 """The lines of a list of entries."""
 _TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
-_ONLY_IN_LOGINS = set(Login.__struct_encode_fields__) - {"id", "user", "item"}
+_IN_EVENTS_TOO = {"id", "user", "item", "items", "kind", "action", "days"}
+_ONLY_IN_LOGINS = set(Login.__struct_encode_fields__) - _IN_EVENTS_TOO
 _MAY_BE_NO_ROW = re.compile(
     rf'"(?:type"\s*:\s*"(?:{"|".join(_TYPES)})|{"|".join(_ONLY_IN_LOGINS)})"'.encode()
 ).search

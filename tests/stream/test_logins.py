@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from toprecs import Answer, Hit, InvalidInput
-from toprecs.stream.logins import convert_login
+from toprecs.stream.logins import convert_login, decode_login
 
 HITS = [Hit("heat", 1.5, ["alien"], "neighbours", "Heat"), Hit("moon", 9.0, [], "trending")]
 ANSWER = Answer(None, "ann", HITS, "neighbours")
@@ -27,7 +27,7 @@ def test_one_number_is_an_id_and_an_empty_text_is_none():
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_a_data_frame_has_a_row_for_each_hit(frame):
     table = frame(ANSWER)
-    assert list(table.columns) == ["item", "score", "because", "source", "title"]
+    assert list(table.columns) == ["item", "score", "because", "source", "title", "reason"]
     assert table["item"].to_list() == ["heat", "moon"]
     assert table["because"].to_list() == [["alien"], []]
     assert len(frame(Answer(None, "ann", [], "trending"))) == 0
@@ -36,3 +36,29 @@ def test_a_data_frame_has_a_row_for_each_hit(frame):
 def test_an_answer_is_a_sequence():
     assert (ANSWER.index(HITS[1]), ANSWER.count(HITS[0]), ANSWER[-1:]) == (1, 1, HITS[1:])
     assert list(reversed(ANSWER)) == HITS[::-1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "fault"),
+    [
+        ({"kind": "again"}, "`again` needs `user`"),
+        ({"kind": "rank", "user": "ann"}, "`rank` needs `items`"),
+        ({"kind": "together", "items": ["a"], "days": 3}, "`together` takes no `days`"),
+        ({"kind": "popular", "days": 0}, "days"),
+        ({"kind": "best"}, "kind"),
+        ({"user": "ann", "action": "purchase"}, "need a `kind`"),
+    ],
+)
+def test_each_kind_of_list_takes_its_own_subject(fields, fault):
+    with pytest.raises(InvalidInput, match=fault):
+        convert_login(fields)
+
+
+def test_only_rank_lists_all_of_its_items_by_default():
+    assert convert_login({"kind": "rank", "items": range(30)}).k == 30
+    assert convert_login({"kind": "rank", "items": range(30), "k": 5}).k == 5
+    assert convert_login({"kind": "together", "items": range(30)}).k == 10
+
+
+def test_an_action_beside_no_kind_is_the_senders_own_field():
+    assert decode_login(b'{"user": "ann", "action": "login"}') == convert_login({"user": "ann"})
