@@ -74,11 +74,14 @@ class Recommender:
         if folder is None and "data" in given and not is_temporary:
             folder = self.settings.data
         with ExitStack() as resources:
+            is_temporary = folder is None
             if folder is None:
                 folder = mkdtemp(prefix="toprecs-")
                 resources.callback(_remove, folder, os.getpid())
             engine = Engine(Path(folder), self.settings, read_only=read_only)
             self.engine = resources.enter_context(engine)
+            if is_temporary:  # Removing its folder erases everything.
+                resources.callback(engine.eraser.stop)
             self._release = weakref.finalize(self, resources.pop_all().close)
 
     def __enter__(self) -> Self:
@@ -172,7 +175,10 @@ class Recommender:
         self.apply([{"type": "unrate", "user": user, "item": item, "time": time}])
 
     def forget(self, user: Id, time: Moment = None) -> None:
-        """Drop the user's events up to and at `time`. `purge` then erases them from the files."""
+        """Drop the user's events up to and at `time`.
+
+        They are erased from the files and the models soon after, and by `close` at the latest.
+        """
         self.apply([{"type": "forget", "user": user, "time": time}])
 
     def trust(self, user: Id, trusted: Id, weight: float = 1.0, time: Moment = None) -> None:
@@ -247,7 +253,7 @@ class Recommender:
         self.engine.admin.verify()
 
     def purge(self) -> None:
-        """Erase forgotten users from the files and the learned models."""
+        """Erase forgotten users from the files and the learned models now."""
         self.engine.admin.purge()
 
     def backup(self, folder: Folder) -> None:

@@ -1,15 +1,18 @@
 """Looks after a store: its status, exports, backups, checks and erasure."""
 
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
 from toprecs.state.store.log import Position
+from toprecs.state.store.person import PersonalStore
 from toprecs.state.store.rocks import FORMAT
 from toprecs.state.verify import verify
 from toprecs.stream.blend import Check
@@ -25,6 +28,8 @@ class Status(Struct):
     `ratings` counts the pairs of a user and an item that have a rating or an action that stands,
     `actions` every action that is kept, and `events` those applied since the store was opened.
     `blend` is the check of the blend's latest training.
+    `unerased_seconds` is the age of the oldest deletion request that is still to be erased from
+    the disk and the models, or 0.
     """
 
     ratings: int
@@ -41,7 +46,15 @@ class Status(Struct):
     position: Position | None
     local_writes: bool
     format: int
+    unerased_seconds: float
     blend: Check | None = None
+
+
+def export_person(folder: Path, parameters: Parameters, user: str) -> tuple[Iterator[Event], Scale]:
+    """One person's events and their scale. Nobody else's are held in memory."""
+    with PersonalStore(folder, user) as store:
+        state = State(store, replace(parameters, memory=0))
+        return state.dataset.export(user), state.scale
 
 
 class Admin:
@@ -68,6 +81,7 @@ class Admin:
                 local_writes=meta.local_writes,
                 format=FORMAT,
                 blend=blend.check if (blend := state.dataset.blend) else None,
+                unerased_seconds=self.unerased_seconds,
             )
 
     def standing_events(self) -> int:
@@ -119,18 +133,30 @@ class Admin:
         with self._state.writing():
             verify(self._state)
 
-    def purge(self) -> None:
+    def purge(self) -> Status:
         """Erase forgotten users, and all else that is superseded, from the files and the models."""
-        asked = self._state.store.meta.requests
+        with self._state.writing():
+            asked, began = self._state.store.meta.requests, time.time()
         self._state.purge()
         self._rankers().purge()
-        self._state.mark_purged(asked)
+        self._state.mark_purged(asked, began)
+        return self.status()
 
     @property
     def unpurged_since(self) -> float | None:
         """When the oldest `forget` came that no purge has followed."""
         unpurged = self._state.store.meta.requests
         return unpurged[0] if unpurged else None
+
+    @property
+    def unerased_seconds(self) -> float:
+        since = self.unpurged_since
+        return 0.0 if since is None else max(time.time() - since, 1e-3)
+
+    def train(self, ranker: str, options: dict[str, Any]) -> int:
+        """Train a ranker, and return how many ratings it has learned from."""
+        self._rankers().train(ranker, **options)
+        return self._rankers().model(ranker).trained_on
 
     def backup(self, folder: Path) -> None:
         with self._state.writing():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from toprecs.consumers.admin import Admin
+from toprecs.consumers.eraser import Eraser
 from toprecs.consumers.lookup import Lookup
 from toprecs.consumers.pipeline import Pipeline, Ranker
 from toprecs.state.intake import dated, dated_rows
@@ -45,9 +46,11 @@ class Engine:
             self._pipeline = Pipeline(self.state, self.search, self._learned)
             self._clock = Clock(self._store.meta.clock)
             self.admin = Admin(self.state, lambda: self.rankers)
+            self.eraser = Eraser(self.admin, parameters.erase_within)
             self.lookup = Lookup(self.state, self.search)
             if parameters.ranker:
                 self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
+            (self.eraser.stop if read_only else self.eraser.watch)()
         except BaseException:
             self._store.close()
             raise
@@ -75,6 +78,7 @@ class Engine:
                 if self._clock.last < self._store.meta.clock:  # The clock has gone far back.
                     arrivals = list(map(self.state.dataset.after_its_past, events, arrivals))
             self.state.commit(dated(events, arrivals), position, self._clock.last)
+            self.eraser.watch()
 
     def load(self, ratings: Ratings, others: Sequence[Event] = ()) -> None:
         """`apply`, for checked rows in columns and the events that go before them."""
@@ -84,6 +88,7 @@ class Engine:
             rows = dated_rows(ratings, np.broadcast_to(now, len(ratings)))
             arrival.batch.ratings, arrival.batch.arrived = rows.ratings, rows.arrived
             self.state.commit(arrival, None, now)
+            self.eraser.watch()
 
     def load_source(self, source: "Source") -> int:
         """Take all that a file or table holds, besides logins, and count it."""
@@ -195,7 +200,11 @@ class Engine:
         self.rankers.warm_up()
 
     def close(self) -> None:
-        self.state.close()
+        """First erase what deletion requests still wait, unless `eraser` was stopped."""
+        try:
+            self.eraser.finish()
+        finally:
+            self.state.close()
 
     def _learned(self, asked: str | None, repeats: bool) -> Ranker | None:
         if asked or self.parameters.ranker or self.state.dataset.blend:

@@ -6,11 +6,13 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
+from toprecs.consumers import mailbox
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.logins import QueryConsumer
 from toprecs.consumers.metrics import Stats
 from toprecs.consumers.retrain import Retrainer
+from toprecs.stream.blend import Check, Untrainable
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event
 from toprecs.stream.kafka.settings import KafkaSettings
@@ -133,11 +135,19 @@ class Service:
             raise
 
     def _run(self) -> None:
-        self.engine.warm_up()
-        self._compiled = True
-        if self._stopping.is_set():
-            return
+        admin = self.engine.admin
+        commands: mailbox.Handlers = {
+            "status": lambda: (admin.status(), admin.advice()),
+            "train": admin.train,
+            "train blend": self._train_blend,
+            "purge": admin.purge,
+        }
         with ExitStack() as undo:
+            undo.enter_context(mailbox.answering(self.engine.folder, commands))
+            self.engine.warm_up()
+            self._compiled = True
+            if self._stopping.is_set():
+                return
             if self._kafka:
                 undo.enter_context(self._kafka.running(self._thread))
             retrainer = Retrainer(self.engine, self.submit, lambda: self.ready)
@@ -145,6 +155,15 @@ class Service:
             undo.callback(retrainer.stop)
             while not self._stopping.wait(1):
                 self.engine.admin.require_sound()
+
+    def _train_blend(self) -> Check | str:
+        """Its check, or why there is nothing to train."""
+        if not self.ready:
+            raise ToprecsError("the service is starting or catching up; train once it is ready")
+        try:
+            return self.engine.train_blend(self.submit)
+        except Untrainable as reason:
+            return str(reason)
 
     def _thread(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:

@@ -147,12 +147,12 @@ class Rankers:
     def training_data(self) -> TrainingData:
         """A copy of the facts."""
         state = self._state
-        with state.reading():
+        with state.writing():  # Only writes wait for the copy, and not logins.
             rows = joined(list(state.memory.all_rows()))
-            ratings = Ratings(state.users.names, state.items.names, *rows).take(slice(None))
+            ratings = Ratings(state.users.names, state.items.names, *rows)
             scale, tags, edges = state.scale, state.catalogue.tags(), state.dataset.trust.events()
             trust = sorted((edge.user, edge.trusted, edge.weight) for edge in edges if edge.weight)
-        data = TrainingData.of(by_id(ratings), scale, tags, trust)
+        data = TrainingData.of(by_id(ratings.take(slice(None))), scale, tags, trust)
         return replace(data, memory=size_in_bytes(self._state.parameters.memory))
 
     def purge(self) -> None:

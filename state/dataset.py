@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from copy import copy
 from itertools import chain
 
 import msgspec
 import numpy as np
 
 from toprecs.state.catalogue import Catalogue, TrustGraph
-from toprecs.state.history.facts import RATING
+from toprecs.state.history.facts import RATING, REMOVED
 from toprecs.state.history.history import NO_FACTS, History
 from toprecs.state.history.merges import Merges
 from toprecs.state.history.retention import Expiry
@@ -16,7 +17,7 @@ from toprecs.state.history.tombstones import Tombstones
 from toprecs.state.ids import Ids, SpelledIds
 from toprecs.state.index.build import Columns
 from toprecs.state.kernels.jit import Array
-from toprecs.state.store.codec import Batch, Other
+from toprecs.state.store.codec import Batch, Other, people_in
 from toprecs.stream.actions import Actions
 from toprecs.stream.clock import TICK
 from toprecs.stream.events import (
@@ -30,6 +31,8 @@ from toprecs.stream.events import (
     Trust,
     Unrate,
 )
+
+_SNAPSHOT_ROWS = 2**18  # Other threads may wait while one such batch is packed.
 
 
 class Dataset:
@@ -117,10 +120,18 @@ class Dataset:
         return np.concatenate([np.zeros(0), *values])
 
     def snapshot(self) -> Iterator[Batch]:
-        """The shortest log that gives these facts. It names no user who has nothing left."""
-        yield Batch(others=self.others())
-        for numbers in self.history.kept(outdated=True):
-            yield Batch(*self.history.named(numbers))
+        """The shortest log that gives these facts. It names no user who has nothing left.
+
+        It is of this moment, and may be read while writes go on: they only add facts and change
+        flags, or else make a new table.
+        """
+        history, others = copy(self.history), Batch(others=self.others())
+        is_kept = history.facts["flags"] & REMOVED == 0
+        parts = (
+            start + np.flatnonzero(is_kept[start : start + _SNAPSHOT_ROWS])
+            for start in range(0, len(is_kept), _SNAPSHOT_ROWS)
+        )
+        return chain([others], (Batch(*history.named(numbers)) for numbers in parts))
 
     def export(self, user: str | None = None) -> Iterator[Event]:
         """A copy of the events, or of those that name one person under any of their ids."""
@@ -129,7 +140,7 @@ class Dataset:
         if user is not None:
             owner = self.owner(user)
             ids = {n for n in self.merges.with_visitors([owner]) if self.owner(n) == owner}
-            others = [event for event in others if ids.intersection(_people(event))]
+            others = [event for event in others if ids.intersection(people_in(event))]
             numbers = np.intersect1d(numbers, history.facts_of(self.users.index.get(owner, -1)))
         # In order of arrival, which decides between equal times.
         numbers = numbers[np.argsort(history.facts["arrived"][numbers], kind="stable")]
@@ -213,7 +224,3 @@ class Dataset:
 def _lateness(event: Blend) -> tuple[float, bytes]:
     """Between equal times the bytes decide, so that the order of arrival does not."""
     return event.time or 0.0, msgspec.msgpack.encode(event)
-
-
-def _people(event: Other) -> Iterable[str | None]:
-    return (getattr(event, field, None) for field in ("user", "trusted", "visitor"))

@@ -19,7 +19,7 @@ Objective = Annotated[
 
 
 class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Each of these changes answers, except `memory`, which changes only speed."""
+    """Each of these changes answers, except `memory` and `erase_within`."""
 
     objective: Objective = "ranking"
     neighbours: Annotated[
@@ -52,6 +52,10 @@ class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Annotated[float, Meta(gt=0, le=1e9)] | None,
         Meta(description="days for which ratings and actions are kept; none keeps them all"),
     ] = None
+    erase_within: Annotated[
+        float,
+        Meta(ge=0.01, le=1e9, description="most seconds from a `forget` until erasure begins"),
+    ] = 600.0
     scale: Annotated[
         tuple[float, float] | None,
         Meta(description="the lowest and highest rating; stored with the data"),

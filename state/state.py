@@ -60,6 +60,7 @@ class State:
         """How many have been applied since opening."""
         self.listeners: list[Listener] = []
         self.lock, self._write_lock = RLock(), RLock()
+        self._rewrite_lock = RLock()  # Wait for it before the write lock, and never after.
         self._is_writing = self._is_torn = self._is_closed = False
         self._rewrite_after = 0
         if store.position and store.scale and self.rules.scale != store.scale:
@@ -96,6 +97,8 @@ class State:
             # 1. Leave out what is forgotten, so that a replay cannot put a purged id back on disk.
             changes = self._changes(arrival, meta)
             batch, forgotten = admitted(arrival, self.dataset, meta.salt)
+            if batch.others and any(isinstance(event, Forgotten) for event in batch.others):
+                changes["requests"] = (meta.requests or [time.time()])[0], time.time()
 
             # 2. One synced write for the events and the position that they reach, so that a crash
             #    neither loses nor repeats any. If it fails, memory has not changed.
@@ -164,24 +167,33 @@ class State:
                 self.rules = self.rules._replace(actions=Actions(new | known.table))
 
     def purge(self) -> None:
-        """Erase from the store's files all that is forgotten, superseded or expired."""
-        with self.writing():
-            self._rewrite()
-            self.store.scrub()
-            self.dataset.oldest_expired = math.inf
+        """Erase from the store's files all that is forgotten, superseded or expired.
 
-    def mark_purged(self, asked: tuple[float, float] | None) -> None:
-        """Note that the requests made until `asked` are erased. Later ones still wait."""
+        Reads and writes go on meanwhile.
+        """
+        with self._rewrite_lock:
+            with self.writing():
+                expired, self.dataset.oldest_expired = self.dataset.oldest_expired, math.inf
+            try:
+                self._rewrite()
+                self.store.scrub(self.writing)
+            except StoreError:
+                with self.writing():
+                    self.dataset.oldest_expired = min(expired, self.dataset.oldest_expired)
+                raise
+
+    def mark_purged(self, asked: tuple[float, float] | None, began: float) -> None:
+        """Note that a purge has met the requests that were `asked` when it `began`."""
         with self.writing():
-            if asked and self.store.meta.requests == asked:
-                self.store.append(Batch(), requests=None)
+            if asked and (now := self.store.meta.requests):
+                self.store.append(Batch(), requests=None if now == asked else (began, now[1]))
 
     def warm_up(self) -> None:
         self.history.warm_up()
         self.memory.warm_up()
 
     def close(self) -> None:
-        with self._write_lock, self.lock:
+        with self._rewrite_lock, self._write_lock, self.lock:
             self._is_closed = True
             self.store.close()
             self._free_memory()
@@ -211,8 +223,6 @@ class State:
             changes["newest"] = newest if is_wrong else max(meta.newest, newest)
             if meta.scale is None:
                 changes |= learned_from(rows.rating, meta)
-        if arrival.requests or any(isinstance(e, Forgotten) for e in arrival.batch.others):
-            changes["requests"] = (meta.requests or [time.time()])[0], time.time()
         return changes
 
     def _update(self, batch: Batch, forgotten: set[str]) -> None:
@@ -270,18 +280,23 @@ class State:
         ):
             return
         held = len(self.dataset)
+        is_due = is_overdue or batches > 1000 + held // 200 or meta.rows > 2 * held + 10**5
+        if not (is_due and self._rewrite_lock.acquire(blocking=False)):
+            return
         try:
-            if is_overdue:
-                self.purge()
-            elif batches > 1000 + held // 200 or meta.rows > 2 * held + 10**5:
-                self._rewrite()
+            (self.purge if is_overdue else self._rewrite)()
         except StoreError as error:  # The write itself is durable, so its caller is not told.
             _log.warning("the log could not be rewritten, and grows for now: %s", error)
             self._rewrite_after = meta.end + max(batches, 1000)
+        finally:
+            self._rewrite_lock.release()
 
     def _rewrite(self) -> None:
-        self.store.rewrite(self.dataset.snapshot())
-        self._applied = self.store.meta.end
+        with self.writing():
+            snapshot, moment = self.dataset.snapshot(), self.store.meta
+        self.store.rewrite(snapshot, moment, self.writing)
+        with self.writing():
+            self._applied = self.store.meta.end
 
     def _check_room(self, users: list[str]) -> None:
         if len(self.users) + sum(user not in self.users.index for user in users) > MAX_USERS:
@@ -309,7 +324,7 @@ _held_locks: list[RLock] = []
 
 def _before_fork() -> None:
     for state in list(_states):
-        for lock in (state._write_lock, state.lock):
+        for lock in (state._rewrite_lock, state._write_lock, state.lock):
             lock.acquire()
             _held_locks.append(lock)
 

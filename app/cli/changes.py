@@ -140,13 +140,13 @@ def describe(settings: Settings, item: str, time: str | None, **given: Any) -> N
 @click.argument("users", nargs=-1, required=True)
 @_time_option
 def forget(settings: Settings, users: tuple[str, ...], time: str | None) -> None:
-    """Drop all that users have done so far. `purge` then erases it from the files."""
+    """Drop all that users have done so far, and erase it from the files and the models."""
     events = ({"type": "forget", "user": user, "time": time} for user in users)
     dropped = counted(-_submit(settings, *events), "rating")
     if settings.kafka.servers:
-        note("Every instance will forget. To erase the files, restart each with `serve --purge`.")
+        note("Every instance will forget, and then erase its files. The topics keep their records.")
     else:
-        note(f"Forgot {dropped}. To erase the files as well, run `toprecs purge`.")
+        note(f"Forgot {dropped}, and erased them from the files and the models.")
 
 
 def _submit(settings: Settings, *events: dict[str, Any]) -> int:
@@ -164,6 +164,8 @@ def _submit(settings: Settings, *events: dict[str, Any]) -> int:
     with advising(advice), Engine(Path(settings.data), settings) as engine:
         before = engine.admin.status().ratings
         engine.submit(given)
+        if given[0]["type"] == "forget":  # As closing would, but a failure is raised.
+            engine.admin.purge()
         return engine.admin.status().ratings - before
 
 

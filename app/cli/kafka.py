@@ -42,7 +42,10 @@ def serve(settings: Settings, purge: bool) -> None:
         )
         if purge:
             engine.admin.purge()
-        server.serve(service, settings)
+        try:
+            server.serve(service, settings)
+        finally:
+            engine.eraser.stop()  # A stop must be quick. The next start erases what still waits.
         if not service.wait(0):
             os._exit(0)  # Closing the engine would wait for the compiler, which cannot be stopped.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from toprecs.cli.folder import reading, require_store, writing
+from toprecs.cli.folder import from_service, reading, require_store, writing
 from toprecs.cli.options import ENGINE, command, json_option
 from toprecs.output import counted, note, say, say_json, say_json_lines, sentence, table
 from toprecs.settings import Settings
@@ -18,14 +18,19 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @json_option
 def status(settings: Settings, as_json: bool) -> None:
     """Show what the store holds, and how far it has read its topic."""
-    with reading(settings) as engine:
-        held, remarks = engine.admin.status(), engine.admin.advice()
-    folder = Path(settings.data)
+    folder = require_store(settings)
+    from toprecs.consumers.admin import Status
+    from toprecs.consumers.mailbox import MAILBOX
+
+    if not (reply := from_service(settings, tuple[Status, list[str]], "status")):
+        with reading(settings, for_lists=not (folder / MAILBOX).exists()) as engine:
+            reply = engine.admin.status(), engine.admin.advice()
+    held, remarks = reply
     disk = sum(map(_size, folder.rglob("*")))
     rankers = sorted(model.stem for model in folder.glob("models/[!.]*.npz"))
     if as_json:
         fields = msgspec.to_builtins(held) | {"disk_bytes": disk, "rankers": rankers}
-        del fields["events"]  # Counted since opening, so always 0 here.
+        del fields["events"]  # Counted since opening, so it says nothing of the store.
         return say_json(fields)
     newest = datetime.fromtimestamp(held.newest_time, UTC) if held.newest_time > 0 else None
     rows = {
@@ -48,6 +53,8 @@ def status(settings: Settings, as_json: bool) -> None:
         name = "next offsets" + f" in {position.topic}" * (position is not held.position)
         rows[name] = ", ".join(f"{n}: {offset}" for n, offset in sorted(position.offsets.items()))
     rows["local writes"] = "yes" if held.local_writes else "no"
+    waiting = f"the oldest has waited {held.unerased_seconds:,.0f} s to be erased"
+    rows["deletion requests"] = waiting if held.unerased_seconds else "none waiting"
     click.echo(table(rows.items()))
     for remark in remarks:
         note(sentence(remark))
@@ -68,8 +75,14 @@ def export(settings: Settings, user: str | None) -> None:
     from toprecs.stream.files.sources import batched
     from toprecs.stream.progress import progress
 
-    with reading(settings) as engine:
-        events, (low, high) = engine.admin.export(user), engine.scale
+    if user is None:
+        with reading(settings, for_lists=False) as engine:
+            events, (low, high) = engine.admin.export(), engine.scale
+    else:
+        folder = require_store(settings)
+        from toprecs.consumers.admin import export_person
+
+        events, (low, high) = export_person(folder, settings, user)
     count = 0
     with progress("exporting") as bar:
         for batch in batched(events, 10_000):
@@ -118,10 +131,13 @@ def restore(settings: Settings, folder: Path) -> None:
 
 @command("data", *ENGINE)
 def purge(settings: Settings) -> None:
-    """Erase forgotten users from the store's files and models."""
-    with writing(settings, "stop it first, or restart it as `toprecs serve --purge`") as engine:
-        engine.admin.purge()
-        position = engine.position
+    """Erase forgotten users from the store's files and models now, even while serving."""
+    require_store(settings)
+    from toprecs.consumers.admin import Status
+
+    if not (held := from_service(settings, Status, "purge")):
+        with writing(settings) as engine:
+            held = engine.admin.purge()
     say(f"Purged {settings.data}.")
-    topic = f", other instances and the topic {position.topic}" if position else ""
+    topic = f" and the topic {held.position.topic}" if held.position else ""
     note(f"Older backups{topic} keep what they hold.")

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from toprecs.cli.folder import writing
+from toprecs.cli.folder import from_service, writing
 from toprecs.cli.inputs import INPUTS
 from toprecs.cli.options import ENGINE, columns_option, command, json_option, mapping_option
 from toprecs.output import counted, note, report_bad_rows, say, say_json, sentence
 from toprecs.ranking.registry import MODELS, check_name, parse_options
 from toprecs.settings import Settings
-from toprecs.stream.blend import BLEND, Untrainable
+from toprecs.stream.blend import BLEND, Check, Untrainable
 
 if TYPE_CHECKING:
     from toprecs.consumers.engine import Engine
 
-_TUNABLE = [name for name in ENGINE if name not in ("ranker", "retention")]
+_TUNABLE = [name for name in ENGINE if name not in ("ranker", "retention", "erase_within")]
 _RANKERS = f"The rankers are {', '.join(MODELS)}."
 
 
@@ -130,7 +130,10 @@ def evaluate(
 def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> None:
     """Train the blend on the store's history; or a ranker, as in: toprecs train mf factors=64."""
     if words in ((), (BLEND,)) and not any(flags.values()):
-        with writing(settings, "it trains the blend by itself") as engine:
+        started, kind = time.perf_counter(), Check | str
+        if outcome := from_service(settings, kind, "train blend"):  # type: ignore[arg-type]
+            return _report_blend(outcome, started)
+        with writing(settings) as engine:
             return train_blend(engine)
     given = sorted(_assignments(words), key=lambda word: "=" in word.partition(":")[0])
     ranker, *assignments = given or [BLEND]
@@ -140,21 +143,26 @@ def train(settings: Settings, words: tuple[str, ...], **flags: str | None) -> No
     check_name(name)
     options = parse_options([attached, *assignments])
     options |= {key: value for key, value in flags.items() if value is not None}
-    advice = "stop it first, or start it with --ranker, and it trains that ranker by itself"
-    with writing(settings, advice) as engine:
-        started = time.perf_counter()
-        engine.rankers.train(name, **options)
-        ratings = counted(engine.rankers.model(name).trained_on, "rating")
-        say(f"Trained {name} on {ratings} in {time.perf_counter() - started:.1f} s.")
+    started = time.perf_counter()
+    if (ratings := from_service(settings, int, "train", name, options)) is None:
+        with writing(settings) as engine:
+            started = time.perf_counter()
+            ratings = engine.admin.train(name, options)
+    say(f"Trained {name} on {counted(ratings, 'rating')} in {time.perf_counter() - started:.1f} s.")
 
 
 def train_blend(engine: "Engine") -> None:
     """Train the blend, and say how its check went or why there is none."""
     started = time.perf_counter()
     try:
-        check = engine.train_blend()
+        _report_blend(engine.train_blend(), started)
     except Untrainable as reason:
-        return note(sentence(str(reason)))
+        _report_blend(str(reason), started)
+
+
+def _report_blend(check: Check | str, started: float) -> None:
+    if isinstance(check, str):
+        return note(sentence(check))
     say(f"Trained the blend in {time.perf_counter() - started:.1f} s.")
     say(f"Without repeats: {check.new}.")
     say(f"With repeats: {check.repeats}.")

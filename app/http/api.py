@@ -108,7 +108,7 @@ class Api:
             return reply(await self._write(body))
 
     async def forget(self, request: Request) -> Response:
-        """Forget a user: drop their events, and their influence on everyone's answers."""
+        """Forget a user: they leave all answers at once, and the disk and the models soon after."""
         event = {"type": "forget", "user": path_id(request)}
         return reply(await self._write(msgspec.json.encode(event)))
 

@@ -33,7 +33,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._service.stats.registry.collect()
         yield from self.refusals.collect()
-        status = self.status()
+        status, unerased = self.status(), self._service.engine.admin.unerased_seconds
         for name, meaning, value in [
             ("ready", "1 if /ready passes", self._service.ready),
             ("ratings", "Live ratings", status.ratings),
@@ -42,5 +42,6 @@ class Metrics(Collector):
             ("users", "Users with a rating", status.users),
             ("items", "Items with a rating", status.items),
             ("memory_bytes", "Memory held by the engine's arrays", status.memory_bytes),
+            ("unerased_seconds", "Age of the oldest deletion request not yet erased", unerased),
         ]:
             yield GaugeMetricFamily(f"toprecs_{name}", meaning, value)

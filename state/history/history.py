@@ -176,11 +176,11 @@ class History:
         times: Array = np.minimum(self.facts["stated"][numbers], self.facts["arrived"][numbers])
         return times
 
-    def kept(self, *, outdated: bool = False) -> Iterator[Array]:
+    def kept(self) -> Iterator[Array]:
         """The numbers of the facts, in order of arrival and a million at a time."""
-        flags, unwanted = self.facts["flags"], REMOVED if outdated else GONE
+        flags = self.facts["flags"]
         for start in range(0, len(flags), 2**20):
-            yield start + np.flatnonzero(flags[start : start + 2**20] & unwanted == 0)
+            yield start + np.flatnonzero(flags[start : start + 2**20] & GONE == 0)
 
     def named(self, numbers: Array) -> tuple[Ratings, Array]:
         """Facts as rows with their stated times and their senders' ids, and when each arrived."""

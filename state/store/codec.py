@@ -1,5 +1,6 @@
 """What one write to the store holds, and its bytes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -31,7 +32,11 @@ class Batch:
         return len(self.ratings) + len(self.others)
 
 
-class _Packed(Struct, array_like=True, gc=False):
+def people_in(event: Other) -> Iterable[str | None]:
+    return (getattr(event, field, None) for field in ("user", "trusted", "visitor"))
+
+
+class Packed(Struct, array_like=True, gc=False):
     users: tuple[list[str], Column]
     items: tuple[list[str], Column]
     rating: Column
@@ -44,9 +49,12 @@ class _Packed(Struct, array_like=True, gc=False):
     shelves: tuple[list[str], Column] | None = None
     variants: tuple[list[str], Column] | None = None
 
+    def __len__(self) -> int:
+        return len(_view(self.time)) + len(self.others)
+
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(_Packed).decode
+decode = msgspec.msgpack.Decoder(Packed).decode
 
 
 def pack(batch: Batch) -> bytes:
@@ -54,7 +62,7 @@ def pack(batch: Batch) -> bytes:
     rows, arrived = batch.ratings, batch.arrived
     is_shared = len(arrived) > 1 and (arrived == arrived[0]).all()
     return _encode(
-        _Packed(
+        Packed(
             (rows.users, _raw(rows.user, CODES)),
             (rows.items, _raw(rows.item, CODES)),
             _raw(rows.rating, NUMBERS),
@@ -70,19 +78,28 @@ def pack(batch: Batch) -> bytes:
     )
 
 
-def unpack(value: bytes) -> Batch:
-    packed = _decode(value)
+def unpack(packed: Packed, senders: set[str] | None = None) -> Batch:
+    """Given `senders`, only their rows are copied out."""
+    rows: NDArray[Any] | slice = slice(None)
+    if senders is not None:
+        is_wanted = np.array([name in senders for name in packed.users[0]], np.bool_)
+        rows = np.flatnonzero(is_wanted[_view(packed.users[1])])
+
+    def chosen(column: Column, kinds: tuple[str, ...]) -> NDArray[Any]:
+        return _view(column)[rows].astype(kinds[-1])
+
     texts = packed.users, packed.items, packed.actions, packed.sessions
     users, items, actions, sessions, shelves, variants = (
-        labels and Labels(labels[0], array_of(labels[1], CODES))
+        labels and Labels(labels[0], chosen(labels[1], CODES))
         for labels in (*texts, packed.shelves, packed.variants)
     )
     assert users and items
-    rating, time = array_of(packed.rating, NUMBERS), array_of(packed.time, TIMES)
-    quantity = None if packed.quantity is None else array_of(packed.quantity, NUMBERS)
+    rating, time = chosen(packed.rating, NUMBERS), chosen(packed.time, TIMES)
+    quantity = None if packed.quantity is None else chosen(packed.quantity, NUMBERS)
     columns = users.codes, items.codes, rating, time, actions, sessions, quantity, shelves, variants
-    arrived = np.broadcast_to(array_of(packed.arrived, TIMES), len(time))
-    return Batch(Ratings(users.names, items.names, *columns), arrived, packed.others)
+    arrived = np.broadcast_to(array_of(packed.arrived, TIMES), len(_view(packed.time)))[rows]
+    ratings = Ratings(users.names, items.names, *columns)
+    return Batch(ratings if senders is None else ratings.take(slice(None)), arrived, packed.others)
 
 
 def _raw(column: NDArray[Any], kinds: tuple[str, ...]) -> Any:
@@ -100,4 +117,8 @@ def _raw(column: NDArray[Any], kinds: tuple[str, ...]) -> Any:
 
 def array_of(column: Column, kinds: tuple[str, ...]) -> NDArray[Any]:
     """An aligned and writable array, as the kernels are compiled for."""
-    return np.frombuffer(column[1], column[0]).astype(kinds[-1])
+    return _view(column).astype(kinds[-1])
+
+
+def _view(column: Column) -> NDArray[Any]:
+    return np.frombuffer(column[1], column[0])

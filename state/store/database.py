@@ -2,9 +2,10 @@
 
 import ctypes
 import os
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from threading import RLock
 from typing import Any
 from weakref import WeakSet
 
@@ -14,6 +15,9 @@ from toprecs.state.store import rocks
 from toprecs.state.store.rocks import explained
 from toprecs.stream.errors import StoreError
 
+Turn = Callable[[], AbstractContextManager[Any]]
+"""Keeps other writers out while it is entered."""
+
 
 class Database:
     def __init__(self, path: Path, read_only: bool) -> None:
@@ -22,6 +26,7 @@ class Database:
         self._scans: WeakSet[Generator[Any, None, None]] = WeakSet()
         self._is_closed = self._is_inherited = False
         self._has_failed = False  # RocksDB then refuses all writes until it is opened again.
+        self._compacting = RLock()  # The handle cannot be closed meanwhile.
         self.writes = 0
         _databases.add(self)
 
@@ -75,24 +80,30 @@ class Database:
         self._scans.add(scan := values())
         return scan
 
-    def compact(self, start: bytes | None = None, end: bytes | None = None) -> None:
+    def compact(self, start: bytes, end: bytes) -> None:
         """Rewrite the files that hold these keys, leaving out what was deleted."""
         self.require_writable()
-        everything = CompactOptions()
-        everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
         with explained(self._path):
-            handle = self._opened()
+            self._opened()
             self._has_failed = True  # `compact_range` hides its errors.
-            handle.flush()  # Retires the write-ahead log.
-            handle.compact_range(start, end, everything)
+            self._replace_files(start, end)
 
-    def scrub(self) -> None:
-        """Erase from every file what was deleted."""
-        self.compact()
+    def scrub(self, turn: Turn) -> None:
+        """Erase from every file what was deleted, and check that no older file is left."""
+        self.require_writable()
         with explained(self._path):
-            handle = self._opened()  # Opening again waits until the replaced files are deleted.
-            held = sum(file["num_entries"] for file in handle.live_files())
-            if held != sum(1 for _ in rocks.scan(handle)):
+            with turn():
+                self._opened()
+            try:
+                old = self._replace_files(None, None)
+            except Exception:
+                self._has_failed = True
+                raise
+            if any(map(Path.exists, old)):
+                with turn():
+                    self._has_failed = True
+                    self._opened()  # Opening again waits until the replaced files are deleted.
+            if any(map(Path.exists, old)):
                 raise StoreError(
                     f"could not rewrite the files in {self._path.parent}; is the disk full?"
                 )
@@ -100,6 +111,19 @@ class Database:
     def close(self) -> None:
         self._is_closed = True
         self._release()
+
+    def _replace_files(self, start: bytes | None, end: bytes | None) -> list[Path]:
+        """Returns the files that held data before."""
+        everything = CompactOptions()
+        everything.set_bottommost_level_compaction(BottommostLevelCompaction.force())
+        with self._compacting:
+            if self._handle is None:
+                raise StoreError(f"a write to {self._path.parent} has just failed")
+            logs = list(filter(_holds_data, self._path.glob("*.log")))
+            self._handle.flush()  # Retires the write-ahead log.
+            tables = [self._path / file["name"].lstrip("/") for file in self._handle.live_files()]
+            self._handle.compact_range(start, end, everything)
+        return logs + tables
 
     def _opened(self) -> Rdict:
         self.require_open()
@@ -116,7 +140,8 @@ class Database:
         return self._handle
 
     def _release(self) -> None:
-        handle, self._handle = self._handle, None
+        with self._compacting:
+            handle, self._handle = self._handle, None
         for scan in list(self._scans):  # A cursor left open would keep the lock.
             scan.close()
         if handle is not None and not (self._read_only or self._is_inherited):
@@ -128,6 +153,12 @@ class Database:
         """In a forked child. Freeing the handle there would flush into the parent's files."""
         self._is_inherited = True
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._handle))
+
+
+def _holds_data(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size > 0
+    return False
 
 
 _databases: WeakSet[Database] = WeakSet()

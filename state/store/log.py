@@ -3,7 +3,7 @@
 import secrets
 import struct
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +15,8 @@ from rocksdict import WriteBatch
 
 from toprecs.state.store import format_1
 from toprecs.state.store.backup import PARTIAL, copy_folder
-from toprecs.state.store.codec import Batch, pack, unpack
-from toprecs.state.store.database import Database
+from toprecs.state.store.codec import Batch, decode, pack, unpack
+from toprecs.state.store.database import Database, Turn
 from toprecs.state.store.rocks import DATABASE, FORMAT, damaged
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
@@ -137,37 +137,55 @@ class Store:
         self._write(writes, replace(meta, **changes))
         self._may_hold_draft = False
 
-    def batches(self) -> Iterator[Batch]:
-        """The log in order. Raises, rather than ending early, if any of it cannot be read."""
+    def batches(self, users: set[str] | None = None) -> Iterator[Batch]:
+        """The log in order. Raises, rather than ending early, if any of it cannot be read.
+
+        Given `users`, other users' rows may be left out.
+        """
         self.refresh()
         if self.meta.format == 1:
             return format_1.upgraded(self._read(format_1.unpack), self.meta.salt)
-        return self._read(unpack)
+        return (unpack(packed, users) for packed in self._read(decode))
 
-    def rewrite(self, batches: Iterable[Batch]) -> None:
-        """Replace the log by a snapshot. Until the last write, the old log stands alone."""
-        self.append(Batch())  # Clears an earlier draft.
-        self._may_hold_draft = True
-        first = end = self.meta.end + _DRAFT
+    def rewrite(
+        self, batches: Iterable[Batch], of: Meta | None = None, turn: Turn = nullcontext
+    ) -> None:
+        """Replace the log by a snapshot. Until the last write, the old log stands alone.
+
+        Other threads may append between its turns. All that came since the moment that the
+        snapshot is `of` is put after it.
+        """
+        with turn():
+            self._may_hold_draft = True
+            self.append(Batch())  # Clears an earlier draft.
+            of = of or self.meta
+        first = end = of.end + _DRAFT
         rows = 0
         try:
             for batch in filter(len, batches):
                 _put(writes := WriteBatch(raw_mode=True), end, batch)
-                self._write(writes, self.meta)
+                with turn():
+                    self._write(writes, self.meta)
                 end, rows = end + 1, rows + len(batch)
-        except StoreError:
-            with suppress(StoreError):  # Give the draft's room back, if the disk allows even that.
-                self.append(Batch())
-                self._database.compact(_key(first), _key(_LAST))
+            with turn():
+                meta, writes = self.meta, WriteBatch(raw_mode=True)
+                for key, part in self._database.scan(_key(of.end), _key(meta.end)):
+                    _, number, place = _LOG_KEY.unpack(key)
+                    writes.put(_key(end + number - of.end, place), part)
+                writes.delete_range(_key(0), _key(first))
+                end, rows = end + meta.end - of.end, rows + meta.rows - of.rows
+                self._write(writes, replace(meta, format=FORMAT, first=first, end=end, rows=rows))
+        except BaseException as error:
+            with suppress(StoreError), turn():
+                self._may_hold_draft = True
+                if isinstance(error, StoreError):  # Give the draft's room back, if the disk allows.
+                    self.append(Batch())
+                    self._database.compact(_key(first), _key(_LAST))
             raise
-        writes = WriteBatch(raw_mode=True)
-        writes.delete_range(_key(0), _key(first))
-        self._write(writes, replace(self.meta, format=FORMAT, first=first, end=end, rows=rows))
-        self._may_hold_draft = False
 
-    def scrub(self) -> None:
-        """Erase from every file what `rewrite` dropped."""
-        self._database.scrub()
+    def scrub(self, turn: Turn = nullcontext) -> None:
+        """Erase from every file what `rewrite` dropped. Other threads may append meanwhile."""
+        self._database.scrub(turn)
 
     def backup(self, folder: Path) -> None:
         """Copy the store and its models into a new or empty folder."""
@@ -177,12 +195,15 @@ class Store:
         """Release the folder."""
         self._database.close()
 
-    def _read(self, decode: Callable[[bytes], Any]) -> Iterator[Any]:
+    def _read(self, decode: Callable[[bytearray], Any]) -> Iterator[Any]:
         meta, count, rows = self.meta, 0, 0
         values = self._database.scan(_key(meta.first), _key(meta.end))
         for _, parts in groupby(values, lambda value: value[0][:-4]):
+            value = bytearray()
+            for _, part in parts:
+                value += part
             try:
-                batch = decode(b"".join([part for _, part in parts]))
+                batch = decode(value)
             except ValueError as error:
                 raise damaged(self.folder / DATABASE, error) from None
             count, rows = count + 1, rows + len(batch)

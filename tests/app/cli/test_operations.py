@@ -93,7 +93,7 @@ def test_readers_work_and_writers_say_what_to_do_while_the_service_runs():
         ok("predict", "ann", "moon")
         ok("verify")
         assert run_apart("backup", "live").status == 0
-        assert "serve --purge" in run_apart("purge").err
+        assert run_apart("purge").status == 0
         assert "DELETE /users/ID" in refused("forget", "ann")
         assert "POST /events" in refused("load", write_lines("more.jsonl", THEIRS))
         client.post("/events", json=THEIRS).raise_for_status()
@@ -101,7 +101,7 @@ def test_readers_work_and_writers_say_what_to_do_while_the_service_runs():
 
 
 @with_films
-def test_forget_and_purge_leave_no_trace_and_old_events_do_not_come_back():
+def test_forget_leaves_no_trace_and_old_events_do_not_come_back():
     untouched = ok("recommend", "ann", "--json").out
     ok("load", write_lines("theirs.jsonl", THEIRS))
     with Recommender("toprecs-data") as rec:
@@ -109,7 +109,6 @@ def test_forget_and_purge_leave_no_trace_and_old_events_do_not_come_back():
     assert traces("toprecs-data/models") and traces("toprecs-data/rocksdb")
     ok("forget", SECRET)
     assert ok("recommend", "ann", "--json").out == untouched
-    ok("purge")
     assert not traces("toprecs-data")
     assert status()["rankers"] == ["trustsvd"]
 
@@ -129,8 +128,10 @@ def test_a_deletion_request_reaches_every_instance_through_kafka(topics, start_s
     ok("replay", write_lines("all.jsonl", [*films(), *THEIRS]), *topics.flags)
     services = {store: start_service(store) for store in ("one", "two")}
     until(lambda: all(held(store) == len(THEIRS) for store in services))
-    assert "serve --purge" in ok("forget", SECRET, *topics.flags).err
+    assert "topics keep" in ok("forget", SECRET, *topics.flags).err
     until(lambda: not any(map(held, services)))
+    until(lambda: not any(status("--data", store)["unerased_seconds"] for store in services))
+    assert not any(map(traces, services))
     for store, service in services.items():
         service.stop()
         service.engine.close()
