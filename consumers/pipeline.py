@@ -1,14 +1,16 @@
 """The one way from a login to its answer: retrieve, rank, fill."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Protocol
 
+from toprecs.consumers.selection import Selection, Source
 from toprecs.state.state import State
 from toprecs.stream.logins import LIKED_WITH, POPULAR_NOW, SIMILAR_TO, TASTE, Answer, Hit, Login
-from toprecs.topk.query import Query
+from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.search import Row, Search
 
-NEIGHBOURS, TRENDING = "neighbours", "trending"
+NEIGHBOURS, TRENDING, NEW = "neighbours", "trending", "new"
 
 
 class Ranker(Protocol):
@@ -51,6 +53,7 @@ class Pipeline:
         self, state: State, search: Search, learned: Callable[[str | None, bool], Ranker | None]
     ) -> None:
         self._state, self._search, self._learned = state, search, learned
+        self._take = Selection(state, search.filters).take
 
     def answer(self, login: Login, algorithm: str) -> Answer:
         count = login.offset + login.k
@@ -59,21 +62,46 @@ class Pipeline:
             ranker = self._learned(login.ranker, query.repeats) if login.item is None else None
             ranker = ranker or Neighbours(self._search, algorithm)
 
-            # 1. Retrieve candidates that pass the login's filters.
-            candidates = ranker.retrieve(query, count)
+            # 1. Retrieve candidates that pass the login's filters, and rank them under its rules.
+            if login.at_most or login.boost or login.new_slots:
+                new = self._take(query, self._new, min(login.new_slots or 0, count), [], True)
+                ranked, exact = partial(self._ranked, ranker), isinstance(ranker, Neighbours)
+                hits = self._take(query, ranked, count - len(new), new, exact)
+            else:
+                new, hits = [], self._ranked(ranker, query, count)
 
-            # 2. Rank them.
-            rows = ranker.rank(query, candidates, count)
-            usual = LIKED_WITH if login.item is None else SIMILAR_TO
-            hits = self._hits(rows, ranker.name, usual, ranker.reasons(candidates))
+            # 2. Fill a short list.
+            if len(hits) + len(new) < count and login.fill is not False:
+                for source in self._fills(login):
+                    hits += self._take(
+                        query, source, count - len(hits) - len(new), new + hits, True
+                    )
 
-            # 3. Fill a short list with trending items.
-            if len(hits) < count:
-                taken = self._state.items.known([hit.item for hit in hits])
-                filling = self._search.trending(query, count - len(hits), taken)
-                hits += self._hits(filling.rows(), TRENDING, POPULAR_NOW, {})
+        # 3. New items follow the best one. Their places do not depend on k, so pages agree.
+        if new:
+            place = int(login.k > (login.new_slots or 0))
+            hits[place:place] = new
         del hits[: login.offset]
         return Answer(login.id, login.user, hits, hits[0].source if hits else TRENDING)
+
+    def _ranked(self, ranker: Ranker, query: Query, count: int) -> list[Hit]:
+        candidates = ranker.retrieve(query, count)
+        rows = ranker.rank(query, candidates, count)
+        usual = LIKED_WITH if query.login.item is None else SIMILAR_TO
+        return self._hits(rows, ranker.name, usual, ranker.reasons(candidates))
+
+    def _fills(self, login: Login) -> Iterator[Source]:
+        """Items with no events come last, and only where the login chose them or asked for some."""
+        yield self._trending
+        if login.include or login.where or login.tags or login.new_slots:
+            yield self._new
+
+    def _trending(self, query: Query, count: int) -> list[Hit]:
+        found = self._search.trending(query, count, NO_ITEMS)
+        return self._hits(found.rows(), TRENDING, POPULAR_NOW, {})
+
+    def _new(self, query: Query, count: int) -> list[Hit]:
+        return self._hits(self._search.newest(query, count).rows(), NEW, NEW, {})
 
     def _hits(
         self, rows: Iterable[Row], source: str, usual: str, reasons: Mapping[int, str]

@@ -35,6 +35,7 @@ class Playback:
 
     def __init__(self, service: Service) -> None:
         self.service = service
+        service.engine.state.is_replay = True
         self._events = 0
         self._own_blend: float | None = None  # the time of the weights last trained here
         self._trained_at: dict[str, int] = {}

@@ -1,85 +1,189 @@
 """What is known of items besides their ratings, and who trusts whom."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-from toprecs.state.ids import Ids
-from toprecs.stream.events import Describe, Trust
+import numpy as np
+from sortedcontainers import SortedList
 
-_FIELDS = ("title", "tags", "hidden")
+from toprecs.state.columns import Holders, Numbers
+from toprecs.state.ids import Ids, grown
+from toprecs.stream.errors import InvalidInput, closest
+from toprecs.stream.events import MAX_FIELDS, NEVER, Describe, Trust, Value
+from toprecs.stream.fields import TAGS, keys_of
+
+Column = TypeVar("Column", Holders, Numbers)
+
+# An item's entries are named by its fields, and by these, which no field's name can equal.
+_TITLE, _HIDDEN, _EXPIRES = range(3)
+_OWN: dict[int | str, str] = {_TITLE: "title", TAGS: "tags", _HIDDEN: "hidden", _EXPIRES: "expires"}
+_NO_ENTRY = (-math.inf, None)
+_CHANGES_KEPT = 128  # Following more of them costs more than making a mask anew.
 
 
 class Catalogue:
-    """Titles, tags and hiding, by item number. For each field the latest time wins."""
+    """Titles, tags, fields, hiding and expiry, by item number. For each the latest time wins.
+
+    A cleared field keeps its time, so that an older event which comes late cannot set it again.
+    """
 
     def __init__(self, items: Ids) -> None:
         self._items = items
-        self._fields: dict[int, dict[str, tuple[float, Any]]] = defaultdict(dict)
+        self._entries: dict[int, dict[int | str, tuple[float, Any]]] = {}
+        self._counts: Counter[str] = Counter()  # how many items have each field
+        self._columns: dict[str, dict[type, Any]] = {}  # made when a login first needs one
+        self._changed: deque[int] = deque(maxlen=_CHANGES_KEPT)
+        self._now, self._next_expiry = -math.inf, math.inf
+        self.expiries = SortedList()  # of times and items
         self.titles: dict[int, str] = {}
-        self.tagged: dict[str, set[int]] = defaultdict(set)
-        self.hidden: set[int] = set()
+        self.hidden: set[int] = set()  # hidden or expired
+        self.is_hidden = np.zeros(0, np.bool_)  # the same by item; it may be short
+        self.described_at = np.zeros(0)  # 1 more than an item's oldest time, or 0
         self.reworded: set[int] = set()  # whose title or tags changed; the blend empties it
-        self.version = 0  # rises when tags or hiding change
-
-    @property
-    def size(self) -> int:
-        """The most events that `events` can give."""
-        return len(_FIELDS) * len(self._fields)
+        self.version = 0  # rises when `hidden` changes
+        self.changes = 0  # rises with all that a filter can see
+        self.newest = 0.0
+        self.size = 0  # the most events that `events` can give
 
     def apply(self, event: Describe) -> None:
         """Take an event whose item is numbered already."""
         item, time = self._items.index[event.item], event.time or 0.0
-        for field in _FIELDS:
-            value = getattr(event, field)
-            old_time, old = self._fields[item].get(field, (time, None))
-            if value is not None and time >= old_time:
-                self._fields[item][field] = time, value
-                if value != old:
-                    self._index(item, field, old, value)
+        given = {
+            key: value for key, name in _OWN.items() if (value := getattr(event, name)) is not None
+        }
+        given.update((event.fields or {}).items())
+        if not given:
+            return
+        entries, is_seen = self._entries.setdefault(item, {}), False
+        for key, value in given.items():
+            old_time, old = entries.get(key, _NO_ENTRY)
+            if time >= old_time:
+                self.size += key not in entries
+                entries[key] = time, value
+                if value != old or keys_of(value) != keys_of(old):  # To Python, True is 1.
+                    self._index(item, key, old, value)
+                    is_seen |= isinstance(key, str)
+        if is_seen:
+            self._note(item)
+        if item >= len(self.described_at):
+            self.described_at = grown(self.described_at, item + 1)
+        self.described_at[item] = 1 + min([at for at, _ in entries.values()])
+        self.newest = max(self.newest, time)
+
+    def expire(self, now: float) -> None:
+        """Hide exactly the items whose expiry is no later than `now`."""
+        then, self._now = self._now, now
+        if not then <= now < self._next_expiry:
+            earlier, later = (min(then, now), math.inf), (max(then, now), math.inf)
+            for _, item in self.expiries.irange(earlier, later):
+                self._show_or_hide(item)
+            self._next_expiry = next(self.expiries.irange((now, math.inf)), (math.inf,))[0]
+
+    def changed_since(self, changes: int) -> list[int] | None:
+        """The items changed since `changes` had that value, or None if that is too long ago."""
+        count, changed = self.changes - changes, self._changed
+        return None if count > len(changed) else [changed[-1 - back] for back in range(count)]
+
+    def value(self, item: int, field: int | str) -> Any:
+        """An item's field or tags, or None."""
+        entries = self._entries.get(item)
+        return entries.get(field, _NO_ENTRY)[1] if entries else None
+
+    def column(self, field: str, kind: type[Column]) -> Column:
+        columns = self._columns.setdefault(field, {})
+        if kind not in columns:
+            columns[kind] = kind(self._values(field))
+        column: Column = columns[kind]
+        return column
+
+    def require(self, field: str, option: str) -> None:
+        """Refuse a field that no item has."""
+        if field in self._counts or field == TAGS:
+            return
+        known = [TAGS, *(name for name, _ in self._counts.most_common(MAX_FIELDS) if name != TAGS)]
+        meant = closest(field, known)
+        hint = f"did you mean `{meant}`?" if meant else f"choose from {', '.join(known[:30])}"
+        raise InvalidInput(f"`{option}`: no item has the field `{field}`; {hint}")
 
     def get(self, item: str) -> Describe | None:
-        fields = self._fields.get(self._items.index.get(item, -1))
-        if fields is None:
+        entries = self._entries.get(self._items.index.get(item, -1))
+        if entries is None:
             return None
-        return Describe(item, **{field: value for field, (_, value) in fields.items()})
+        standing = ((key, value) for key, (_, value) in entries.items() if value is not None)
+        return _event(item, standing, None)
 
     def times(self, item: str) -> list[float]:
         """When each of an item's fields was set."""
-        return [time for time, _ in self._fields.get(self._items.index.get(item, -1), {}).values()]
+        return [time for time, _ in self._entries.get(self._items.index.get(item, -1), {}).values()]
 
     def events(self) -> Iterator[Describe]:
         """Events that give this catalogue: one for each time that an item's fields hold."""
-        for item, fields in self._fields.items():
-            for time in sorted({time for time, _ in fields.values()}):
-                given = {field: value for field, (at, value) in fields.items() if at == time}
-                yield Describe(self._items.names[item], time=time, **given)
+        for item, entries in self._entries.items():
+            by_time: dict[float, list[tuple[int | str, Any]]] = defaultdict(list)
+            for key in sorted(entries, key=str):
+                by_time[entries[key][0]].append((key, entries[key][1]))
+            for time, given in sorted(by_time.items()):
+                for start in range(0, len(given), MAX_FIELDS):
+                    yield _event(self._items.names[item], given[start : start + MAX_FIELDS], time)
 
-    def tags(self) -> dict[str, list[str]]:
-        fields, names = self._fields, self._items.names
-        return {names[item]: own["tags"][1] for item, own in fields.items() if "tags" in own}
+    def tags(self) -> dict[str, Any]:
+        return {self._items.names[item]: tags for item, tags in self._values(TAGS)}
 
     def descriptions(
         self, items: Iterable[int] | None = None
     ) -> Iterator[tuple[int, list[str], str]]:
         """The number, tags and title of these items, or of all."""
-        for item in self._fields if items is None else items:
-            yield item, self._fields[item].get("tags", (0, []))[1], self.titles.get(item, "")
+        for item in self._entries if items is None else items:
+            yield item, self.value(item, TAGS) or [], self.titles.get(item, "")
 
-    def _index(self, item: int, field: str, old: Any, new: Any) -> None:
-        if field != "hidden":
+    def _values(self, field: str) -> Iterator[tuple[int, Value]]:
+        for item, entries in self._entries.items():
+            if (value := entries.get(field, _NO_ENTRY)[1]) is not None:
+                yield item, value
+
+    def _index(self, item: int, key: int | str, old: Any, new: Any) -> None:
+        if key in (_TITLE, TAGS):
             self.reworded.add(item)
-        if field == "title":
+        if isinstance(key, str):
+            for column in self._columns.get(key, {}).values():
+                column.change(item, old, new)
+            self._counts[key] += (old is None) - (new is None)
+            if not self._counts[key]:
+                del self._counts[key]
+                self._columns.pop(key, None)
+        elif key == _TITLE:
             self.titles[item] = new
-            return
-        self.version += 1
-        if field == "hidden":
-            (self.hidden.add if new else self.hidden.discard)(item)
-            return
-        for tag in old or ():
-            self.tagged[tag].discard(item)
-        for tag in new:
-            self.tagged[tag].add(item)
+        else:
+            if key == _EXPIRES and old not in (None, NEVER):
+                self.expiries.remove((old, item))
+            if key == _EXPIRES and new != NEVER:
+                self.expiries.add((new, item))
+                self._next_expiry = min(self._next_expiry, new)
+            self._show_or_hide(item)
+
+    def _show_or_hide(self, item: int) -> None:
+        expires = self.value(item, _EXPIRES)
+        hidden = self.value(item, _HIDDEN) or (
+            expires not in (None, NEVER) and expires <= self._now
+        )
+        if hidden != (item in self.hidden):
+            (self.hidden.add if hidden else self.hidden.remove)(item)
+            self.is_hidden = grown(self.is_hidden, item + 1)
+            self.is_hidden[item] = hidden
+            self.version += 1
+            self._note(item)
+
+    def _note(self, item: int) -> None:
+        self._changed.append(item)
+        self.changes += 1
+
+
+def _event(item: str, given: Iterable[tuple[int | str, Any]], time: float | None) -> Describe:
+    fields: dict[Any, Any] = dict(given)
+    own = {name: fields.pop(key) for key, name in _OWN.items() if key in fields}
+    return Describe(item, time=time, fields=fields or None, **own)
 
 
 class TrustGraph:

@@ -58,6 +58,8 @@ class State:
         self.users, self.items = (like.users, like.items) if like else (Ids(), SpelledIds())
         self.events = 0
         """How many have been applied since opening."""
+        self.is_replay = False
+        """Whether items expire by the newest event's time, and not by the clock."""
         self.listeners: list[Listener] = []
         self.lock, self._write_lock = RLock(), RLock()
         self._rewrite_lock = RLock()  # Wait for it before the write lock, and never after.
@@ -135,6 +137,9 @@ class State:
                     self._catch_up()
                 finally:
                     self._write_lock.release()
+            if (catalogue := self.dataset.catalogue).expiries:
+                newest = max(self.store.meta.newest, catalogue.newest)
+                catalogue.expire(newest if self.is_replay else time.time())
             yield
 
     @contextmanager

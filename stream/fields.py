@@ -69,6 +69,13 @@ def number_of(value: Scalar) -> float:
     return float(value) if _DECIMAL(value) else readings(value)[0] if _DATE(value) else math.nan
 
 
+def numbers_of(value: Value | None) -> list[float]:
+    """`number_of` a value, or of each of a list."""
+    if isinstance(value, list):
+        return [number_of(inner) for inner in value]
+    return [] if value is None else [number_of(value)]
+
+
 def value_of(text: str) -> Value | None:
     """The value that a file's cell or a command's argument spells."""
     if _JSON(text):

@@ -1,7 +1,8 @@
 """A login in the index's terms: whose profile, and which items are candidates."""
 
+import sys
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
@@ -17,62 +18,30 @@ from toprecs.stream.ratings import CLICK
 from toprecs.topk.workspace import RECOMMEND, SIMILAR, VISITOR
 
 NO_ITEMS = np.zeros(0, np.int32)
-_REMEMBERED_BYTES = 2**26
 _VISIT_STEP = 1e-3  # seconds
 
 
-class Allowed(NamedTuple):
-    """The items that filters leave, as a mask and as a list. An empty mask leaves them all."""
+class Allowed:
+    """The items that filters leave, as a mask and as a list. An empty mask leaves them all.
 
-    mask: Array
-    items: Array | None
+    A mask is longer than there are items, and `size` counts what it leaves.
+    """
+
+    def __init__(self, mask: Array, items: Array | None = None, size: int | None = None) -> None:
+        self.mask, self._items = mask, items
+        if size is None:
+            size = int(np.count_nonzero(mask)) if items is None else len(items)
+        self.size = size
+
+    @property
+    def items(self) -> Array | None:
+        """None for an empty mask. Listing many takes longer than a search, so see `size` first."""
+        if self._items is None and len(self.mask):
+            self._items = np.flatnonzero(self.mask[:-1]).astype(np.int32)
+        return self._items
 
 
-EVERYTHING = Allowed(np.zeros(0, np.bool_), None)
-
-
-class Filters:
-    """Turns a login's filters into a mask. Masks for tags and hiding last until those change."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._masks: dict[object, Allowed] = {}
-        self._valid_for: object = None
-
-    def allowed(self, login: Login) -> Allowed:
-        allowed, catalogue = EVERYTHING, self._state.catalogue
-        if login.tags or login.without_tags or catalogue.hidden:
-            allowed = self._by_catalogue(login.tags or [], login.without_tags or [])
-        if login.include is None:
-            return allowed
-        items = self._state.items.known(list(dict.fromkeys(login.include)))
-        items = items[allowed.mask[items]] if len(allowed.mask) else items
-        mask = self._blank()
-        mask[items] = True
-        return Allowed(mask, items)
-
-    def _blank(self) -> Array:
-        return np.zeros(len(self._state.memory.index.items) + 1, np.bool_)
-
-    def _by_catalogue(self, tags: list[str], without_tags: list[str]) -> Allowed:
-        catalogue, size = self._state.catalogue, len(self._state.memory.index.items)
-        valid_for = catalogue, catalogue.version, size
-        if (
-            valid_for != self._valid_for
-            or len(self._masks) * (5 * size + 2**14) > _REMEMBERED_BYTES
-        ):
-            self._masks, self._valid_for = {}, valid_for
-        wanted = [tag for tag in tags if tag in catalogue.tagged]
-        unwanted = [tag for tag in without_tags if tag in catalogue.tagged]
-        key = bool(tags), frozenset(wanted), frozenset(unwanted)
-        if key not in self._masks:
-            mask = self._blank() if tags else ~self._blank()
-            for tag in wanted:
-                mask[list(catalogue.tagged[tag])] = True
-            for items in (catalogue.hidden, *map(catalogue.tagged.__getitem__, unwanted)):
-                mask[list(items)] = False
-            self._masks[key] = Allowed(mask, np.flatnonzero(mask[:size]).astype(np.int32))
-        return self._masks[key]
+EVERYTHING = Allowed(np.zeros(0, np.bool_), size=sys.maxsize)
 
 
 class Query:
@@ -96,6 +65,14 @@ class Query:
             VISITOR if is_visit or state.history.is_crawler(self.account) else self.account
         )
         self.excluded = self._excluded() if login.exclude or self.repeats else NO_ITEMS
+
+    def narrowed(self, allowed: Allowed, without: Array = NO_ITEMS) -> Self:
+        """The same query over fewer candidates."""
+        query = object.__new__(type(self))
+        vars(query).update(vars(self), allowed=allowed)
+        if len(without):
+            query.excluded = np.concatenate([self.excluded, without])
+        return query
 
     def _excluded(self) -> Array:
         """The items that the login excludes; with `repeats`, the rated and disliked ones too."""

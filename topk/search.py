@@ -7,10 +7,11 @@ import struct
 import threading
 import weakref
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from toprecs.state.columns import Numbers
 from toprecs.state.index.levels import liking
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array
@@ -20,10 +21,12 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.logins import MAX_K, Login
 from toprecs.topk.baselines import SORTED_ACCESS, SortedLists, nothing_seen, read_sorted, sort_lists
 from toprecs.topk.direct import first_open, neighbours_of, score_each, trend_factors, which_are_open
+from toprecs.topk.filters import Filters
 from toprecs.topk.login import write_visitor
+from toprecs.topk.newest import newest_unrated
 from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
-from toprecs.topk.query import EVERYTHING, NO_ITEMS, Filters, Query
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Query
 from toprecs.topk.rating.probe import two_phase_rating
 from toprecs.topk.workspace import (
     EFFORT,
@@ -81,13 +84,13 @@ class _ThreadSpace:
 class Search:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._filters = Filters(state)
+        self.filters = Filters(state)
         self._thread = threading.local()
         self._effort = np.zeros(1, EFFORT)
         self._sorted: tuple[object, SortedLists] | None = None
 
     def query(self, login: Login) -> Query:
-        return Query(self._state, login, self._filters.allowed(login))
+        return Query(self._state, login, self.filters.allowed(login))
 
     def top(
         self, query: Query, count: int, algorithm: str = "two-phase", threshold: float = BY_COST
@@ -129,16 +132,22 @@ class Search:
 
     def trending(self, query: Query, count: int, taken: Array) -> Found:
         """The hottest eligible items besides those taken, scored by their heat."""
-        memory, few, space = self._state.memory, query.allowed.items, self._space()
+        memory, space = self._state.memory, self._space()
         index, trending = memory.index, memory.trending
         closed = np.concatenate([query.excluded, taken]) if len(taken) else query.excluded
         task = *self._arguments(space, query), query.allowed.mask, closed, query.repeats, count
         size = first_open(*task, trending.leaders(index))
         if size < count and not trending.is_whole:
-            items = self._every_item() if few is None else few
+            items = self._every_item() if (few := query.allowed.items) is None else few
             enough = count + len(closed) + len(query.items)
             size = first_open(*task, trending.hottest_of(index, items, enough))
         return space.found(size)
+
+    def newest(self, query: Query, count: int) -> Found:
+        """The eligible items that are described and have no events, the latest described first."""
+        space, closed = self._space(), np.concatenate([query.excluded, query.visit.item])
+        task = *self._arguments(space, query), query.allowed.mask, closed, query.repeats, count
+        return space.found(newest_unrated(*task, self._state.catalogue.described_at))
 
     def predict(self, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""
@@ -168,21 +177,23 @@ class Search:
         liking(query.weights, self._state.scale)
         self.trending(query, 1, NO_ITEMS)
         self.eligible(query, NO_ITEMS)
+        self.newest(query, 1)
+        Numbers(()).between(0.0, 0.0, 1)
 
     def _search(
         self, space: _ThreadSpace, query: Query, count: int, algorithm: str, threshold: float
     ) -> int:
-        index, (mask, few) = self._state.memory.index, query.allowed
+        index, allowed = self._state.memory.index, query.allowed
         if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
             return 0
-        filters = mask, query.excluded, query.repeats
+        filters = allowed.mask, query.excluded, query.repeats
         task = *self._arguments(space, query), query.mode, count, *filters
         self._effort = space.work.effort
         if algorithm != "two-phase":
             return self._baseline(algorithm, query, task)
         # A probe costs about as much as scoring this many candidates.
-        if few is not None and len(few) <= 100 + 4 * count + len(index.head.members) // 50:
-            return score_each(*task, few, True)
+        if allowed.size <= 100 + 4 * count + len(index.head.members) // 50:
+            return score_each(*task, cast(Array, allowed.items), True)
         return (two_phase_rating if index.rules.pearson else two_phase_ranking)(*task, threshold)
 
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
@@ -218,7 +229,7 @@ class Search:
             work = workspace_for(memory.index, 2 * MAX_K)
             self._thread.space = space = _ThreadSpace(memory.box, work)
         if space.catalogue_version != catalogue.version:
-            space.work.hits.hidden[:] = False
-            space.work.hits.hidden[list(catalogue.hidden)] = True
+            hidden = space.work.hits.hidden  # Where it is longer, nothing was ever hidden.
+            hidden[: len(catalogue.is_hidden)] = catalogue.is_hidden[: len(hidden)]
             space.catalogue_version = catalogue.version
         return space

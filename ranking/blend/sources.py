@@ -90,8 +90,8 @@ class Sources:
             found = self._search.top(Probe(VISITOR, profile, allowed, closed), _NEIGHBOURS)
             items, scores, self._because = (column.copy() for column in found)
         given = NO_ITEMS
-        if allowed.items is not None and len(allowed.items) <= _FEW:
-            given = allowed.items[np.argsort(timeline.arrays.item_hashes[allowed.items])]
+        if allowed.size <= _FEW and (few := allowed.items) is not None:
+            given = few[np.argsort(timeline.arrays.item_hashes[few])]
         boxes = timeline.box, self.content.box, self.box
         gather(*boxes, items, scores, given, allowed.mask, excluded, repeats)
 
