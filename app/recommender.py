@@ -20,6 +20,7 @@ from toprecs.stream.events import Event, Scale
 from toprecs.stream.logins import Answer, convert_login
 
 if TYPE_CHECKING:
+    from toprecs.consumers.report import Result
     from toprecs.stream.files.rows import BadRow
 
 Id = str | int
@@ -203,17 +204,23 @@ class Recommender:
         self.apply([{"type": "item", "item": item, "time": time, "expires": expires} | given])
 
     def recommend(
-        self, user: Id | None = None, k: int = 10, *, algorithm: str = "two-phase", **options: Any
+        self,
+        user: Id | None = None,
+        k: int | None = None,
+        *,
+        algorithm: str = "two-phase",
+        **options: Any,
     ) -> Answer:
         """The top k for a user, or for a visitor's `profile`: {item: rating}, or clicks in order.
 
         The other options are `include`, `exclude`, `tags`, `without_tags`, `where`, `at_most`,
         `boost`, `new_slots`, `fill`, `offset`, `repeats` and `ranker`.
+        A `shelf` of the settings supplies options of its own; else `k` is 10.
         """
         options["user"], options["k"] = user, k
         return self.engine.answer(convert_login(options), algorithm)
 
-    def similar(self, item: Id, k: int = 10, **options: Any) -> Answer:
+    def similar(self, item: Id, k: int | None = None, **options: Any) -> Answer:
         """The k items most similar to one, with the filters of `recommend`."""
         return self.recommend(None, k, item=item, **options)
 
@@ -240,6 +247,10 @@ class Recommender:
         except Untrainable as reason:
             _log.warning("%s", reason)
             return None
+
+    def report(self, shelf: str | None = None, *, days: float | None = None) -> "list[Result]":
+        """Each variant's click and purchase rates, with 95% intervals, from events that cite it."""
+        return self.engine.report(shelf, days)
 
     def export(self) -> Iterator[Event]:
         """The store as events with explicit times, which `apply` takes."""

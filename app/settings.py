@@ -15,7 +15,7 @@ from msgspec import Meta, Struct, inspect
 from toprecs.state.parameters import Parameters
 from toprecs.stream.errors import InvalidInput, closest
 from toprecs.stream.kafka.settings import KafkaSettings
-from toprecs.stream.values import plain
+from toprecs.stream.values import UNDECODABLE, decode_json, plain
 
 PREFIX = "TOPRECS_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
@@ -37,6 +37,12 @@ class Settings(Parameters, frozen=True, kw_only=True, forbid_unknown_fields=True
         Annotated[float, Meta(gt=0)] | None,
         Meta(description="seconds after which a waiting login is answered `expired`"),
     ] = None
+    scoring: Annotated[
+        float,
+        Meta(
+            ge=0, le=0.5, description="the share of its time that the service scores its lists in"
+        ),
+    ] = 0.02
     host: Annotated[
         str, Meta(min_length=1, description="the HTTP address; all but loopback need a token")
     ] = "127.0.0.1"
@@ -198,6 +204,9 @@ def _convert(setting: Setting, value: Any, place: str) -> Any:
         elif setting.name == "kafka.sources":
             with suppress(msgspec.DecodeError):
                 value = msgspec.json.decode(value)
+        elif setting.name == "shelves":
+            with suppress(*UNDECODABLE):
+                value = decode_json(value)
         elif setting.takes(inspect.DictType):
             pairs = (pair.partition("=") for pair in value.split(",") if pair)
             value = {name.strip(): _number_or_text(text.strip()) for name, _, text in pairs}

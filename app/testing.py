@@ -48,6 +48,7 @@ class Saved(Struct):
     user: str | UnsetType | None = UNSET
     items: list[_SavedHit] | None = None
     source: str | UnsetType = UNSET
+    variant: str | UnsetType | None = UNSET
     error: str | None = None
 
     def __post_init__(self) -> None:
@@ -131,7 +132,7 @@ def _changes(old: Saved | None, new: Reply | None) -> Iterator[str]:
         yield f"expected: {_listed(was, start)}"
         yield f"got:      {_listed(now, start)}"
         return
-    yield from _changed_fields(old, new, ("id", "user", "source"), "")
+    yield from _changed_fields(old, new, ("id", "user", "source", "variant"), "")
     for old_hit, new_hit in zip(old.items or [], getattr(new, "items", []), strict=True):
         fields = ("score", "because", "source", "title")
         if changes := list(_changed_fields(old_hit, new_hit, fields, f"{new_hit.item!r}: ")):

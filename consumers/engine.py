@@ -11,6 +11,7 @@ from toprecs.consumers.admin import Admin
 from toprecs.consumers.eraser import Eraser
 from toprecs.consumers.lookup import Lookup
 from toprecs.consumers.pipeline import Pipeline, Ranker
+from toprecs.consumers.shelves import Shelves
 from toprecs.state.intake import dated, dated_rows
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
@@ -26,6 +27,7 @@ from toprecs.stream.ratings import Floats, Ratings
 from toprecs.topk.search import Search
 
 if TYPE_CHECKING:
+    from toprecs.consumers.report import Result
     from toprecs.ranking.serving import Rankers
     from toprecs.stream.files.sources import Source
 
@@ -48,6 +50,7 @@ class Engine:
             self.admin = Admin(self.state, lambda: self.rankers)
             self.eraser = Eraser(self.admin, parameters.erase_within)
             self.lookup = Lookup(self.state, self.search)
+            self.shelves = Shelves(self.state)
             if parameters.ranker:
                 self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
             (self.eraser.stop if read_only else self.eraser.watch)()
@@ -108,7 +111,18 @@ class Engine:
             return self.state.events - before
 
     def answer(self, login: Login, algorithm: str = "two-phase") -> Answer:
-        return self._pipeline.answer(login, algorithm)
+        if login.shelf is None:
+            return self._pipeline.answer(login, algorithm)
+        with self.state.reading():
+            plain, variant = self.shelves.resolve(login)
+            answer = self._pipeline.answer(plain, algorithm)
+        answer.user, answer.shelf, answer.variant = login.user, str(login.shelf), variant
+        return answer
+
+    def report(self, shelf: str | None = None, days: float | None = None) -> "list[Result]":
+        from toprecs.consumers.report import report  # SciPy is slow to import.
+
+        return report(self.state, self.shelves.by_name, shelf, days)
 
     def predict(self, user: str, item: str, ranker: str | None = None) -> float:
         return float(self.predict_each(user, [item], ranker)[0])

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.metrics import Stats
 from toprecs.state.store.log import Position
+from toprecs.stream.events import Event
 from toprecs.stream.kafka.decoding import Clocks, Decoded, RecordDecoder
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.records import Record, Rejection
@@ -19,6 +20,7 @@ class IngestConsumer:
 
     def __init__(self, engine: Engine, stats: Stats, kafka: KafkaSettings | None = None) -> None:
         self.engine, self.stats = engine, stats
+        self.before_applying: Callable[[list[Event]], None] = lambda _: None
         self._decoder = RecordDecoder(kafka or KafkaSettings())
         for source in self._decoder.sources.values():
             source.check_actions(engine.rules)
@@ -49,6 +51,7 @@ class IngestConsumer:
         if batch.rejected and publish:
             publish(batch.rejected)  # First: once the position is stored, they never come again.
         if batch.events or position:
+            self.before_applying(batch.events)
             self.engine.apply(
                 batch.events, batch.arrivals, position and _at(position, batch.clocks)
             )

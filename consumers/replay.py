@@ -58,7 +58,10 @@ class Playback:
     def ask(self, login: Login) -> Answer | Refusal:
         """The reply to one login."""
         try:
-            if ranker := login.ranker or self.service.engine.parameters.ranker:
+            engine = self.service.engine
+            with engine.state.reading():
+                plain = login if login.shelf is None else engine.shelves.resolve(login)[0]
+            if ranker := plain.ranker or engine.parameters.ranker:
                 self._train(ranker)
         except InvalidInput as error:
             return Refusal(login.id, str(error))

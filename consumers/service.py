@@ -12,6 +12,7 @@ from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.logins import QueryConsumer
 from toprecs.consumers.metrics import Stats
 from toprecs.consumers.retrain import Retrainer
+from toprecs.consumers.scoring import SHARE, Scorer
 from toprecs.stream.blend import Check, Untrainable
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event
@@ -35,11 +36,14 @@ class Service:
         *,
         fresh_wait: float = 1.0,
         login_ttl: float | None = None,
+        scoring: float = SHARE,
     ) -> None:
         self.engine = engine
         self.stats = Stats()
         self.kafka_settings = kafka or KafkaSettings()
         self.ingest = IngestConsumer(engine, self.stats, kafka)
+        self.scorer = Scorer(engine, scoring)
+        self.ingest.before_applying = self.scorer.before
         self.queries = QueryConsumer(engine, self.stats, login_ttl=login_ttl)
         self._kafka: KafkaRuntime | None = None
         if kafka and kafka.servers:
@@ -107,6 +111,7 @@ class Service:
             self._kafka.submit(events)
         else:
             with self._ending_without_memory():
+                self.scorer.before(events)
                 self.engine.apply(events)
             self.stats.applied(len(events))
 
@@ -145,7 +150,8 @@ class Service:
         with ExitStack() as undo:
             undo.enter_context(mailbox.answering(self.engine.folder, commands))
             self.engine.warm_up()
-            self._compiled = True
+            self.engine.shelves.warn_of_untrained(self.engine.rankers.trained())
+            self._compiled = self.scorer.is_on = True
             if self._stopping.is_set():
                 return
             if self._kafka:

@@ -2,13 +2,14 @@
 
 import math
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Text
+from toprecs.stream.shelves import checked_shelves
 
 DAY = 86_400.0
 
@@ -65,12 +66,17 @@ class Parameters(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         Meta(description="budget for pair sums and neighbour lists, as 2GB or 500MB"),
     ] = "2GB"
     ranker: Annotated[str | None, Meta(description="what orders answers, if not the blend")] = None
+    shelves: Annotated[
+        dict[Text, dict[str, Any]],
+        Meta(description="named lists, each with a login's options; outside a file, as JSON"),
+    ] = {}
 
     def __post_init__(self) -> None:
         if self.scale and not -math.inf < self.scale[0] < self.scale[1] < math.inf:
             raise InvalidInput("`scale` must be a lowest and a higher rating, such as 1,5")
         size_in_bytes(self.memory)
         Actions(self.actions)
+        checked_shelves(self.shelves)
 
 
 def size_in_bytes(size: str | int) -> int:

@@ -21,7 +21,7 @@ TASTE = "suits your taste"
 
 Ids = Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)]
 ItemRatings = Annotated[dict[Text, float], Meta(max_length=MAX_LIST_LENGTH)]
-# A `k` that is not given becomes 10, or for `rank` the number of its items.
+# A `k` that is not given becomes the shelf's, or 10, or for `rank` the number of its items.
 if TYPE_CHECKING:
     Length = int
 else:
@@ -30,7 +30,7 @@ ListKind = Literal["recommend", "similar", "together", "again", "popular", "rank
 Kind = TypeVar("Kind", bound=Struct)
 
 # What each kind of list is about: it needs one of the first, and may have any of the second.
-_SUBJECTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+SUBJECTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "recommend": (("user", "profile"), ()),
     "similar": (("item",), ()),
     "together": (("items",), ("user",)),
@@ -52,6 +52,7 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     is `popular` by an `action` over the last `days`, or a `rank` order of `items`.
     A `profile` is items with their ratings, or a list of clicked items, oldest first. Beside a
     `user` it counts as that user's newest events, for this answer only.
+    A `shelf` of the settings supplies the options, in the user's variant or in the named `variant`.
     `tags` keeps the items that have any of them, `without_tags` those that have none.
     `where` keeps those whose fields meet every condition, `at_most` limits how many may share a
     field's value, and `boost` scales scores. `new_slots` places are kept for items with no events.
@@ -66,6 +67,8 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     items: Annotated[list[Id], Meta(max_length=MAX_K)] | None = None
     action: Text | None = None
     days: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    shelf: Id | None = None
+    variant: Id | None = None
     k: Length = None  # type: ignore[assignment]
     offset: Annotated[int, Meta(ge=0, le=MAX_K)] = 0
     include: Ids | None = None
@@ -83,7 +86,8 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
     def __post_init__(self) -> None:
         if self.items is not None:
             self.items = [id_text(item) for item in self.items]
-        self._check_subject()
+        if self.shelf is None:  # Else the login that the shelf makes of this one is checked.
+            self._check_subject()
         if self.user is not None:
             self.user = id_text(self.user)
         if self.item is not None:
@@ -105,7 +109,7 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
         else:
             if self.kind == "together" and self.items is None and self.item is not None:
                 self.items, self.item = [id_text(self.item)], None
-            needs, takes = _SUBJECTS[self.kind]
+            needs, takes = SUBJECTS[self.kind]
             for name in ("user", "profile", "item", "items", "action", "days"):
                 if getattr(self, name) is not None and name not in needs + takes:
                     raise InvalidInput(f"`{self.kind}` takes no `{name}`")
@@ -129,14 +133,16 @@ class Hit(Struct, omit_defaults=True, gc=False):
     reason: str | None = None
 
 
-class Answer(Struct):
+class Answer(Struct, omit_defaults=True):
     """A sequence of hits, best first; as JSON, the object of the `recommendations` topic."""
 
     id: str | int | None
     user: str | None
     items: list[Hit]
     source: str
-    fresh: bool = True
+    fresh: bool = msgspec.field(default_factory=lambda: True)  # So that JSON never omits it.
+    shelf: str | None = None
+    variant: str | None = None
 
     def __len__(self) -> int:
         return len(self.items)

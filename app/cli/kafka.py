@@ -23,7 +23,7 @@ SEND_PATIENCE = 60.0
 """Seconds, which let a long import outlast a broker's restart."""
 
 
-@command("data", *KAFKA, *SERVICE, *REMEDIES, *ENGINE)
+@command("data", *KAFKA, *SERVICE, "scoring", *REMEDIES, *ENGINE)
 @click.option("--purge", is_flag=True, help="First erase forgotten users from the data folder.")
 def serve(settings: Settings, purge: bool) -> None:
     """Run the service. Without --kafka, events come by HTTP alone."""
@@ -38,7 +38,11 @@ def serve(settings: Settings, purge: bool) -> None:
     server.check(settings)
     with Engine(Path(settings.data), settings) as engine:
         service = Service(
-            engine, settings.kafka, fresh_wait=settings.fresh_wait, login_ttl=settings.login_ttl
+            engine,
+            settings.kafka,
+            fresh_wait=settings.fresh_wait,
+            login_ttl=settings.login_ttl,
+            scoring=settings.scoring,
         )
         if purge:
             engine.admin.purge()

@@ -20,6 +20,7 @@ MODULES = {
     "changes": ["load", "rate", "track", "merge", "unrate", "describe", "forget"],
     "ranking": ["evaluate", "train"],
     "queries": ["recommend", "similar", "predict"],
+    "report": ["report"],
     "kafka": ["serve", "record"],
     "peek": ["peek"],
     "replay": ["replay"],

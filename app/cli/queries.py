@@ -61,7 +61,9 @@ _ranker_option = click.option("--ranker", metavar="NAME", help="A trained ranker
 def _query_options(function: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(
         [
-            click.option("-k", "--k", default=10, show_default=True, help="The list's length."),
+            click.option("-k", "--k", type=int, help="The list's length.  [default: 10]"),
+            click.option("--shelf", metavar="NAME", help="A shelf of the settings to fill."),
+            click.option("--variant", metavar="NAME", help="That variant, whoever asks."),
             click.option("--offset", default=0, help="Skip this many items first."),
             _list_option("--include", metavar="ITEMS", help="Only these items."),
             _list_option("--exclude", metavar="ITEMS", help="Never these items."),
@@ -111,10 +113,13 @@ def _query_options(function: Callable[..., None]) -> Callable[..., None]:
     metavar="ITEM[=RATING],...",
     help="A visitor's ratings or clicks, oldest first; or USER's newest. They are not stored.",
 )
+@_list_option(
+    "--items", metavar="ITEMS", help="For a --shelf: the items on the page or in the cart."
+)
 @_query_options
 def recommend(settings: Settings, **query: Any) -> None:
     """Show the top items for a user or a visitor."""
-    if query["user"] is None and query["profile"] is None:
+    if query["user"] is None and query["profile"] is None and query["shelf"] is None:
         raise click.UsageError("Give a USER, or a visitor's --profile.")
     _ask(settings, **query)
 
@@ -154,6 +159,8 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
             return say_json(answer)
         if answer:
             click.echo(_table(answer, login.offset, engine))
+        if answer.variant:
+            note(f"This is the variant {answer.variant!r} of the shelf {answer.shelf!r}.")
         if login.user and not login.profile and not engine.lookup.profile(str(login.user)):
             note(f"User {login.user!r} has no ratings, so trending items stand in.")
         elif not answer:

@@ -36,6 +36,7 @@ from toprecs.stream.records import Record, rejections
 
 _SUBJECTS = {"id", "kind", "user", "profile", "item", "items", "action", "days"}
 OPTIONS = QueryString(Login, without=_SUBJECTS)
+SHELF_OPTIONS = QueryString(Login, without={"id", "kind", "profile", "shelf"})
 SMALL_BODY = 16_384
 
 
@@ -74,6 +75,7 @@ class Api:
         self.operations = [
             readable("GET", "/users/{id:path}/recommendations", self.recommend, Answer, options),
             readable("GET", "/items/{id:path}/similar", self.similar, Answer, options),
+            readable("GET", "/shelves/{id:path}", self.shelf, Answer, SHELF_OPTIONS.fields),
             readable("POST", "/recommendations", self.login, Answer, body=Login),
             readable("GET", "/metrics", self.metrics, str),
             Operation("POST", "/events", self.submit, Receipt, body=Event | list[Event]),
@@ -91,6 +93,10 @@ class Api:
     async def similar(self, request: Request) -> Response:
         """The items most like this one."""
         return reply(await self._answer(OPTIONS.read(request, item=path_id(request))))
+
+    async def shelf(self, request: Request) -> Response:
+        """A shelf of the settings. The `user` decides the variant, and filters add to its own."""
+        return reply(await self._answer(SHELF_OPTIONS.read(request, shelf=path_id(request))))
 
     async def login(self, request: Request) -> Response:
         """Answer a login event: for a user, a visitor's profile or an item."""
@@ -173,7 +179,7 @@ class Api:
 def application(service: Service, token: str | None, read_token: str | None) -> Starlette:
     """The ASGI application of a service."""
     metrics = Metrics(service)
-    dashboard = Dashboard(service.engine)
+    dashboard = Dashboard(service)
     api = Api(service, metrics)
     operations = [*api.operations, *api.mapped.operations, *dashboard.operations]
 

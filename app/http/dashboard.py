@@ -9,12 +9,15 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
-from toprecs.consumers.engine import Engine
 from toprecs.consumers.lookup import Distribution
+from toprecs.consumers.report import Result
+from toprecs.consumers.scoring import Quality
+from toprecs.consumers.service import Service
 from toprecs.http.batching import Batcher, call_each
 from toprecs.http.exchange import QueryString, reply
 from toprecs.http.openapi import Operation
 from toprecs.stream.events import MAX_ID_LENGTH, Describe, Rate, Scale, Text
+from toprecs.stream.shelves import Variant
 
 MATCHES = 6
 PAGE = 10
@@ -54,18 +57,28 @@ class Wanted(Struct):
     id: Annotated[list[Text], Meta(max_length=1000)]
 
 
+class Period(Struct):
+    shelf: Text | None = None
+    days: Annotated[float, Meta(gt=0)] | None = None
+
+
+PERIOD = QueryString(Period)
 SEARCH, SUBJECT, WANTED = QueryString(Search), QueryString(Subject), QueryString(Wanted)
 
 
 class Dashboard:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, service: Service) -> None:
+        self._engine, self._scorer = service.engine, service.scorer
+        self._reporting: Batcher[Callable[[], Any], Any] = Batcher(call_each)  # It may take long.
         self._aside: Batcher[Callable[[], Any], Any] = Batcher(call_each)
         self.operations = [
             Operation("GET", "/distribution", self.distribution, Distribution),
             Operation("GET", "/search", self.search, Matches, SEARCH.fields),
             Operation("GET", "/profile", self.profile, HistoryPage, SUBJECT.fields),
             Operation("GET", "/items", self.items, list[Describe], WANTED.fields),
+            Operation("GET", "/shelves", self.shelves, dict[str, list[Variant]]),
+            Operation("GET", "/report", self.report, list[Result], PERIOD.fields),
+            Operation("GET", "/quality", self.quality, Quality),
         ]
         self.pages = [_page(path) for path in (Path(__file__).parent / "static").iterdir()]
 
@@ -91,6 +104,19 @@ class Dashboard:
         return reply(
             await self._aside(lambda: list(filter(None, map(self._engine.lookup.item, ids))))
         )
+
+    async def shelves(self, request: Request) -> Response:
+        """The shelves of the settings, each with its variants."""
+        return reply({name: each.variants for name, each in self._engine.shelves.by_name.items()})
+
+    async def report(self, request: Request) -> Response:
+        """Each variant's click and purchase rates, with 95% intervals."""
+        period = PERIOD.read(request)
+        return reply(await self._reporting(lambda: self._engine.report(period.shelf, period.days)))
+
+    async def quality(self, request: Request) -> Response:
+        """The hit rate and coverage of this instance's lists, over time."""
+        return reply(self._scorer.quality)
 
     def _history(self, subject: Subject) -> HistoryPage:
         events = self._engine.lookup.profile(subject.user) if subject.user else []

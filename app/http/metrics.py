@@ -1,12 +1,13 @@
 """The text of /metrics: the service's counters, and what its engine holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import Counter, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from toprecs.consumers.admin import Status
+from toprecs.consumers.scoring import Quality
 from toprecs.consumers.service import Service
 
 PATIENCE = 0.5
@@ -33,6 +34,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._service.stats.registry.collect()
         yield from self.refusals.collect()
+        yield from _quality(self._service.scorer.quality)
         status, unerased = self.status(), self._service.engine.admin.unerased_seconds
         for name, meaning, value in [
             ("ready", "1 if /ready passes", self._service.ready),
@@ -45,3 +47,23 @@ class Metrics(Collector):
             ("unerased_seconds", "Age of the oldest deletion request not yet erased", unerased),
         ]:
             yield GaugeMetricFamily(f"toprecs_{name}", meaning, value)
+
+
+def _quality(quality: Quality) -> Iterator[Metric]:
+    yield CounterMetricFamily("toprecs_scored_events", "Events that were scored", quality.scored)
+    yield _by_list(CounterMetricFamily, "hits", "Scored events whose item was listed", quality.hits)
+    for last in quality.curve[-1:]:
+        yield _by_list(GaugeMetricFamily, "hit_rate", "Hits among the latest events", last.hit_rate)
+        yield _by_list(GaugeMetricFamily, "coverage", "Share of items in the lists", last.coverage)
+
+
+def _by_list(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    meaning: str,
+    values: Mapping[str, float],
+) -> Metric:
+    family = kind(f"toprecs_{name}", meaning, labels=["list"])
+    for label, value in values.items():
+        family.add_metric([label], value)
+    return family

@@ -163,6 +163,11 @@ class History:
         """The main name of a numbered action, whichever way it was spelled."""
         return self._kinds.names[int(self.table.meanings[action]["kind"])]
 
+    def spellings(self, action: str) -> list[int]:
+        """The numbers of the stored names that stand for an action."""
+        kinds, kind = self.table.meanings["kind"], self._kinds.index.get(action, -1)
+        return list(np.flatnonzero(kinds == kind).tolist())
+
     def is_crawler(self, user: int) -> bool:
         return bool(0 <= user < len(self._are_crawlers) and self._are_crawlers[user])
 

@@ -1,0 +1,62 @@
+"""The command that says how shelves and their variants have done."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from toprecs.cli.folder import reading
+from toprecs.cli.options import command, json_option
+from toprecs.output import counted, note, say, say_json, table
+from toprecs.settings import Settings
+
+if TYPE_CHECKING:
+    from toprecs.consumers.intervals import Estimate
+    from toprecs.consumers.report import Result
+
+_COUNTS = ["users", "impressions", "clicks", "purchases"]
+
+
+@command("data")
+@click.option("--shelf", metavar="NAME", help="Only this shelf.")
+@click.option("--days", type=float, help="Only the last so many days of events.")
+@json_option
+def report(settings: Settings, shelf: str | None, days: float | None, as_json: bool) -> None:
+    """Show each variant's click and purchase rates, even while serving."""
+    with reading(settings, for_lists=False) as engine:
+        results = engine.report(shelf, days)
+    if as_json:
+        return say_json(results)
+    if not results:
+        return note("No event cites a shelf. Send impressions and clicks with their `shelf`.")
+    rows = [
+        [
+            result.shelf,
+            result.variant or "-",
+            *(f"{getattr(result, count):,}" for count in _COUNTS),
+            *map(_rate, (result.click_rate, result.purchase_rate)),
+        ]
+        for result in results
+    ]
+    headers = ["shelf", "variant", *_COUNTS, "click rate (95%)", "purchase rate (95%)"]
+    click.echo(table(rows, headers, " ".join(_COUNTS)))
+    for result in results:
+        _remark(result)
+
+
+def _rate(rate: "Estimate | None") -> str:
+    return f"{rate.value:.2%} ({rate.low:.2%} to {rate.high:.2%})" if rate else "-"
+
+
+def _remark(result: "Result") -> None:
+    name = f"{result.shelf}, {result.variant}" if result.variant else result.shelf
+    for what, change in (("click", result.click_change), ("purchase", result.purchase_change)):
+        if change:
+            verdict = "higher than" if change.low > 0 else "lower than" if change.high < 0 else ""
+            say(
+                f"{name}: the {what} rate is {verdict or 'not clearly different from'} that of "
+                f"{result.baseline} ({100 * change.low:+.2f} to {100 * change.high:+.2f} points)."
+            )
+    if result.users and not (result.click_rate and result.purchase_rate):
+        note(f"{name}: rates need an `impression` event for each item that is shown.")
+    if result.crossed:
+        note(f"{name}: {counted(result.crossed, 'user')} also saw another variant.")

@@ -1,0 +1,151 @@
+"""Scores a sample of arriving events against the lists that their users had just before."""
+
+import logging
+import random
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import UNSET, Struct
+
+from toprecs.consumers.engine import Engine
+from toprecs.ranking.registry import NO_RANKER
+from toprecs.state.index.levels import liking
+from toprecs.stream.events import Event, Rate
+from toprecs.stream.logins import Login
+from toprecs.topk.query import NO_ITEMS
+
+LISTS = ("served", "neighbours", "popularity")
+K = 10
+SHARE = 0.02
+WINDOW = 1000  # scored events that a rate is taken over
+BURST = 0.05  # seconds that may be saved up, and so about the longest that one batch is delayed
+POINTS = 240
+_TRIES = 100  # events of one batch
+_FIRST_STEP, _LAST_STEP = 2.0, 2048.0  # seconds between the curve's points
+
+_log = logging.getLogger("toprecs")
+
+
+class Point(Struct):
+    """By kind of list: the share of the last `events` that it held, and of all items."""
+
+    time: float
+    events: int
+    hit_rate: dict[str, float]
+    coverage: dict[str, float]
+
+
+class Quality(Struct):
+    """How often a top `k` held the user's next item. `scored` and `hits` count from the start."""
+
+    k: int
+    share: float
+    scored: int
+    hits: dict[str, int]
+    curve: list[Point]
+
+
+class Scorer:
+    """Spends at most `share` of the time that passes. It keeps no user's id."""
+
+    def __init__(self, engine: Engine, share: float) -> None:
+        self._engine, self._share = engine, share
+        self.is_on = False
+        """Off until the kernels are compiled."""
+        self._credit, self._credited_at = BURST, time.perf_counter()
+        self._busy = threading.Lock()
+        self._window: deque[list[tuple[bool, list[int]]]] = deque()
+        self._recent_hits: Counter[str] = Counter()
+        self._shown: dict[str, Counter[int]] = {name: Counter() for name in LISTS}
+        self._step = _FIRST_STEP
+        self.quality = Quality(K, share, 0, dict.fromkeys(LISTS, 0), [])
+        """Replaced and never changed, so that any thread may read it."""
+
+    def before(self, events: Sequence[Event]) -> None:
+        """Call it with a batch that is about to be applied."""
+        if not (self.is_on and self._share and self._busy.acquire(blocking=False)):
+            return
+        started = time.perf_counter()
+        self._credit = min(BURST, self._credit + self._share * (started - self._credited_at))
+        self._credited_at = started
+        try:
+            tries = min(len(events), _TRIES) if self._credit > 0 else 0
+            for place in random.sample(range(len(events)), tries):
+                if isinstance(event := events[place], Rate):
+                    self._score(event)
+                if time.perf_counter() - started >= self._credit:
+                    break
+        except Exception:  # A measurement must never cost an event.
+            _log.exception("an event could not be scored")
+            self._credit -= 60 * self._share
+        finally:
+            self._credit -= time.perf_counter() - started
+            self._busy.release()
+
+    def _score(self, event: Rate) -> None:
+        engine, state = self._engine, self._engine.state
+        with state.reading():
+            if not self._is_target(event):
+                return
+            login = Login(user=event.user, k=K)
+            answers = (
+                engine.answer(login),
+                engine.answer(Login(user=event.user, k=K, ranker=NO_RANKER)),
+            )
+            lists = [state.items.known([hit.item for hit in each]).tolist() for each in answers]
+            lists.append(
+                engine.search.trending(engine.search.query(login), K, NO_ITEMS).items.tolist()
+            )
+            item, items = state.items.index.get(event.item), len(state.items)
+        if any(lists):
+            self._note([(item in listed, listed) for listed in lists], items)
+
+    def _is_target(self, event: Rate) -> bool:
+        """Whether the event shows interest, in an item that a list was free to hold."""
+        state, actions = self._engine.state, self._engine.rules.actions
+        if event.rating is not UNSET:
+            if not liking(np.array([event.rating]), state.scale)[0]:
+                return False
+        elif event.action and actions and actions.weight(event.action) <= 0:
+            return False
+        query = self._engine.search.query(Login(user=event.user))
+        known = query.excluded if query.repeats else query.items
+        return not (known == state.items.index.get(event.item, -1)).any()
+
+    def _note(self, outcomes: list[tuple[bool, list[int]]], items: int) -> None:
+        self._window.append(outcomes)
+        self._count(outcomes, 1)
+        if len(self._window) > WINDOW:
+            self._count(self._window.popleft(), -1)
+        old, size = self.quality, len(self._window)
+        point = Point(
+            time.time(),
+            size,
+            {name: self._recent_hits[name] / size for name in LISTS},
+            {name: len(self._shown[name]) / items for name in LISTS},
+        )
+        hits = {name: old.hits[name] + hit for name, (hit, _) in zip(LISTS, outcomes, strict=True)}
+        self.quality = Quality(
+            K, self._share, old.scored + 1, hits, self._extended(old.curve, point)
+        )
+
+    def _count(self, outcomes: list[tuple[bool, list[int]]], sign: int) -> None:
+        for name, (hit, listed) in zip(LISTS, outcomes, strict=True):
+            self._recent_hits[name] += sign * hit
+            shown = self._shown[name]
+            for item in listed:
+                shown[item] += sign
+                if not shown[item]:
+                    del shown[item]
+
+    def _extended(self, curve: list[Point], point: Point) -> list[Point]:
+        """The last point of each step. Steps double as the curve fills, until it spans days."""
+        if curve and curve[-1].time // self._step == point.time // self._step:
+            return [*curve[:-1], point]
+        if len(curve) >= POINTS and self._step < _LAST_STEP:
+            self._step *= 2
+            return list({each.time // self._step: each for each in (*curve, point)}.values())
+        return [*curve[1 - POINTS :], point]

@@ -1,0 +1,86 @@
+"""Turns a login that names a shelf into a plain one, for the pipeline."""
+
+import logging
+
+import numpy as np
+
+from toprecs.ranking.registry import NO_RANKER, check_name
+from toprecs.state.history.facts import GONE, PLAIN_CLICK, RATING
+from toprecs.state.parameters import DAY
+from toprecs.state.state import State
+from toprecs.stream.blend import BLEND
+from toprecs.stream.errors import InvalidInput, advice
+from toprecs.stream.logins import Login
+from toprecs.stream.shelves import Rest, checked_shelves, plain_login
+
+_BUILT_IN = (NO_RANKER, "none", BLEND)
+_log = logging.getLogger("toprecs")
+
+
+class Shelves:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.by_name = checked_shelves(state.parameters.shelves)
+        variants = (variant for shelf in self.by_name.values() for variant in shelf.variants)
+        named = {variant.options.get("ranker", NO_RANKER) for variant in variants}
+        self._learned = sorted(name for name in named if name.lower() not in _BUILT_IN)
+        for name in self._learned:
+            try:
+                check_name(name)
+            except InvalidInput as error:
+                raise InvalidInput(f"setting `shelves`: {error}") from None
+
+    def warn_of_untrained(self, trained: list[str]) -> None:
+        for name in self._learned:
+            if name not in trained and name != self._state.parameters.ranker:
+                _log.warning("a shelf refuses its logins until you run `toprecs train %s`", name)
+
+    def resolve(self, request: Login) -> tuple[Login, str | None]:
+        """The plain login, and its variant's name. Call it inside `State.reading`."""
+        name, user = str(request.shelf), None if request.user is None else str(request.user)
+        if name not in self.by_name:
+            hint = advice(name, list(self.by_name)) if self.by_name else "the settings name none"
+            raise InvalidInput(f"there is no shelf {name!r}; {hint}")
+        shelf = self.by_name[name]
+        variant = shelf.variants[0]
+        if request.variant is not None:
+            variant = shelf.variant_named(str(request.variant))
+        elif user is not None and variant.name:
+            variant = shelf.variant_for(self._first_id(user))
+        options = shelf.options_for(variant, request)
+        if variant.rest and user is not None:
+            options["exclude"] = [*options.get("exclude", ()), *self._resting(user, variant.rest)]
+        # With no id there is no draw, so the answer must not count towards a variant.
+        is_drawn = user is not None or request.variant is not None
+        return plain_login(options), variant.name if is_drawn else None
+
+    def _first_id(self, user: str) -> str:
+        """The id of a person's oldest event.
+
+        So a visitor who signs up keeps their variant, and so does a customer on a new device.
+        """
+        state = self._state
+        owner, history = state.dataset.owner(user), state.history
+        if not state.dataset.merges.visitors_of(owner):
+            return owner
+        numbers = history.facts_of(state.users.index.get(owner, -1))
+        times = history.times(numbers)
+        senders = history.facts["sender"][numbers[times == times.min(initial=np.inf)]]
+        names = {state.users.names[sender] for sender in set(senders.tolist())}
+        return owner if owner in names else min(names, default=owner)
+
+    def _resting(self, user: str, rest: Rest) -> list[str]:
+        """The items with enough recent impressions since the user last showed interest in them."""
+        state, history = self._state, self._state.history
+        numbers = history.facts_of(state.users.index.get(state.dataset.owner(user), -1))
+        numbers = numbers[history.times(numbers) >= state.store.meta.newest - rest.days * DAY]
+        numbers = numbers[history.facts["flags"][numbers] & GONE == 0]
+        facts, times = history.facts[numbers], history.times(numbers)
+        action = facts["action"]
+        is_shown = np.isin(action, history.spellings("impression"))
+        responds = (action == RATING) | ((action >= PLAIN_CLICK) & (facts["level"] > 0) & ~is_shown)
+        items, place = np.unique(facts["item"], return_inverse=True)
+        responded = np.full(len(items), -np.inf)
+        np.maximum.at(responded, place[responds], times[responds])
+        ignored = np.bincount(place[is_shown & (times > responded[place])], minlength=len(items))
+        return [state.items.names[item] for item in items[ignored >= rest.after].tolist()]
