@@ -223,9 +223,11 @@ class Oracle:
         )
 
     def check(
-        self, hits, user=None, k=10, offset=0, profile=None, item=None, repeats=False, **filters
-    ):
+        self, hits, user=None, k=10, offset=0, profile=None, item=None, repeats=False,
+        ranker="neighbours", **filters,
+    ):  # fmt: skip
         """Assert that hits, as Hit objects or a reply's dicts, are the right answer."""
+        assert ranker == "neighbours"
         fields = "item", "score", "source", "because"
         hits = [(itemgetter if isinstance(h, dict) else attrgetter)(*fields)(h) for h in hits]
         reasons, hits = {hit[0]: hit[3] for hit in hits}, [hit[:3] for hit in hits]
@@ -236,15 +238,19 @@ class Oracle:
         weights = dict.fromkeys(rated, 1) if self.objective == "rating" else self.weights(rated)
         others = [j for j in self.by_item if j not in scores and j not in closed]
         heats = {j: self.heat[j] for j in others if self._passes(j, **filters)}
+        tables = {"neighbours": scores, "trending": heats, "new": {}}
+        if filters.get("include") or filters.get("tags"):
+            new = {j for j, _ in self.fields} - {*self.by_item, *closed, *(profile or ()), item}
+            tables["new"] = {j: 0.0 for j in new if self._passes(j, **filters)}
         expected = [
             (value, source)
-            for source, table in (("neighbours", scores), ("trending", heats))
+            for source, table in tables.items()
             for value in sorted(table.values(), reverse=True)
         ][offset : offset + k]
         assert len({name for name, _, _ in hits}) == len(hits) == len(expected)
         for (name, score, source), (best, expected_source) in zip(hits, expected, strict=True):
             assert source == expected_source
-            own = (scores if source == "neighbours" else heats)[name]
+            own = tables[source][name]
             near = {"rel_tol": 1e-6, "abs_tol": 1e-9 if self.objective == "rating" else 1e-300}
             assert math.isclose(own, best, **near), (name, own, best)
             assert math.isclose(score, own, **near), (name, score, own)

@@ -48,7 +48,7 @@ def random_query(rng, oracle, users, items):
             {"profile": {item: rng.choice([2, 4, 5]) for item in rng.choices(rated, k=3)}},
             {"user": "u1", "profile": {rng.choice(rated): 5}},
             {"user": rng.choice([None, "u1"]), "profile": rng.choices(rated, k=4)},
-            {"item": rng.choice(names)},
+            {"item": rng.choice(names), "ranker": "neighbours"},
         ],
         [6, 1, 1, 1, 1],
     )[0]
