@@ -81,8 +81,7 @@ class Recommender:
                 resources.callback(_remove, folder, os.getpid())
             engine = Engine(Path(folder), self.settings, read_only=read_only)
             self.engine = resources.enter_context(engine)
-            if is_temporary:  # Removing its folder erases everything.
-                resources.callback(engine.eraser.stop)
+            engine.erases_at_close = not is_temporary  # Removing the folder erases everything.
             self._release = weakref.finalize(self, resources.pop_all().close)
 
     def __enter__(self) -> Self:

@@ -135,6 +135,7 @@ class Admin:
 
     def purge(self) -> Status:
         """Erase forgotten users, and all else that is superseded, from the files and the models."""
+        self._state.let_go()
         with self._state.writing():
             asked, began = self._state.store.meta.requests, time.time()
         self._state.purge()

@@ -48,12 +48,14 @@ class Engine:
             self._pipeline = Pipeline(self.state, self.search, self._learned)
             self._clock = Clock(self._store.meta.clock)
             self.admin = Admin(self.state, lambda: self.rankers)
-            self.eraser = Eraser(self.admin, parameters.erase_within)
+            self.erases_at_close = not read_only
+            self._eraser = Eraser(self.admin, parameters.erase_within)
             self.lookup = Lookup(self.state, self.search)
             self.shelves = Shelves(self.state)
             if parameters.ranker:
                 self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
-            (self.eraser.stop if read_only else self.eraser.watch)()
+            if not read_only:
+                self._eraser.watch()
         except BaseException:
             self._store.close()
             raise
@@ -66,7 +68,13 @@ class Engine:
 
     def submit(self, values: Iterable[Any]) -> None:
         """Check and apply a direct call's events. One bad event refuses them all."""
-        self.apply(convert_events(values, self.rules, time.time()))
+        events = convert_events(values, self.rules, time.time())
+        self.state.let_go()
+        try:
+            self.apply(events)
+        except BaseException:
+            self.state.let_go()
+            raise
 
     def apply(
         self,
@@ -81,7 +89,7 @@ class Engine:
                 if self._clock.last < self._store.meta.clock:  # The clock has gone far back.
                     arrivals = list(map(self.state.dataset.after_its_past, events, arrivals))
             self.state.commit(dated(events, arrivals), position, self._clock.last)
-            self.eraser.watch()
+            self._eraser.watch()
 
     def load(self, ratings: Ratings, others: Sequence[Event] = ()) -> None:
         """`apply`, for checked rows in columns and the events that go before them."""
@@ -91,12 +99,13 @@ class Engine:
             rows = dated_rows(ratings, np.broadcast_to(now, len(ratings)))
             arrival.batch.ratings, arrival.batch.arrived = rows.ratings, rows.arrived
             self.state.commit(arrival, None, now)
-            self.eraser.watch()
+            self._eraser.watch()
 
     def load_source(self, source: "Source") -> int:
         """Take all that a file or table holds, besides logins, and count it."""
         from toprecs.stream.files.sources import batched
 
+        self.state.let_go()
         with self.state.writing():
             before = self.state.events
             if source.scale_inferred:
@@ -214,9 +223,10 @@ class Engine:
         self.rankers.warm_up()
 
     def close(self) -> None:
-        """First erase what deletion requests still wait, unless `eraser` was stopped."""
+        """With `erases_at_close`, first carry out the deletion requests that still wait."""
+        self.state.let_go()
         try:
-            self.eraser.finish()
+            self._eraser.stop(finish=self.erases_at_close)
         finally:
             self.state.close()
 

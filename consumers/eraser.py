@@ -31,18 +31,14 @@ class Eraser:
         if self._admin.unpurged_since is not None and self._thread.ident is None:
             self._thread.start()
 
-    def stop(self) -> None:
-        """Leave to the next writer what waits. A training ends at its next round."""
-        if os.getpid() != self._process:
+    def stop(self, *, finish: bool) -> None:
+        """End the thread; a training ends at its next round. To `finish`, erase what waits now."""
+        if os.getpid() != self._process or self._stopping.is_set():  # A forked child has no say.
             return
         self._stopping.set()
         if self._thread.is_alive() and self._thread is not current_thread():
             self._thread.join()
-
-    def finish(self) -> None:
-        """Erase what waits, now; unless it was stopped, or this is a forked child."""
-        if not self._stopping.is_set() and os.getpid() == self._process:
-            self.stop()
+        if finish:
             self._erase()
 
     def _run(self) -> None:

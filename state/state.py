@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import RLock
 from typing import Any
 from weakref import WeakSet
@@ -150,6 +150,16 @@ class State:
                 raise StoreError(f"the store in {self.store.folder} is closed")
             self._catch_up()
             yield
+
+    def let_go(self) -> None:
+        """Release whatever locks this thread holds. Call it only where it should hold none.
+
+        Ctrl-C just as a `with` ends leaves its lock held, and other threads would wait for ever.
+        """
+        for lock in (self.lock, self._write_lock, self._rewrite_lock):
+            with suppress(RuntimeError):
+                while True:
+                    lock.release()
 
     def set_scale(self, scale: Scale) -> None:
         """Change the scale to one that holds every stored rating."""

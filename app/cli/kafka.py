@@ -46,10 +46,8 @@ def serve(settings: Settings, purge: bool) -> None:
         )
         if purge:
             engine.admin.purge()
-        try:
-            server.serve(service, settings)
-        finally:
-            engine.eraser.stop()  # A stop must be quick. The next start erases what still waits.
+        engine.erases_at_close = False  # A stop must be quick. The next start erases what waits.
+        server.serve(service, settings)
         if not service.wait(0):
             os._exit(0)  # Closing the engine would wait for the compiler, which cannot be stopped.
 

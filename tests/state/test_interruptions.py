@@ -68,7 +68,7 @@ def test_a_write_is_whole_or_absent_whichever_line_raises(error, twice, tmp_path
     caplog.set_level("CRITICAL", "toprecs")
     oracle = Oracle(scale=(1, 5))
     oracle.apply(BEFORE)
-    with Recommender(tmp_path, scale=(1, 5)) as rec:
+    with Recommender(tmp_path, scale=(1, 5), erase_within=0.5) as rec:  # Another thread writes too.
         rec.apply(BEFORE)
         rec.engine.warm_up()
         uncut = 0
