@@ -18,6 +18,9 @@ from disks import contents, full_disk
 from serving import films, running, until
 
 from toprecs import Recommender, StoreError
+from toprecs.consumers.pipeline import Pipeline
+from toprecs.state.index.live import Memory
+from toprecs.state.store.log import Position, Store
 
 SECRET = "user-to-erase-8f3a"
 THEIRS = [
@@ -220,3 +223,52 @@ def test_a_deletion_under_a_mistyped_prefix_is_refused(topics, command):
     ok(*command, *topics.flags)
     [sent] = topics.read("ratings")
     assert json.loads(sent.value())["type"] == command[0]
+
+
+@with_films
+def test_the_draft_of_a_model_is_no_model():
+    ok("train", "ease")
+    Path("toprecs-data/models/.slim.npz").write_bytes(b"what a kill left")
+    assert status()["rankers"] == ["ease"]
+    assert "1 model" in ok("verify").out
+    assert "no model yet" in refused("recommend", "ann", "--ranker", "slim")
+    ok("backup", "copy")
+    assert [path.name for path in Path("copy/models").iterdir()] == ["ease.npz"]
+
+
+@with_films
+def test_the_ranker_none_is_the_neighbours(monkeypatch):
+    ok("train", "ease")
+    plain = ok("recommend", "ann", "--json").out
+    monkeypatch.setenv("TOPRECS_RANKER", "ease")
+    assert ok("recommend", "ann", "--json").out != plain
+    assert ok("recommend", "ann", "--json", "--ranker", "none").out == plain
+
+
+def test_a_store_that_follows_a_topic_is_not_served_without_it():
+    with Recommender("toprecs-data") as rec:
+        rec.engine.apply([], [], Position("toprecs.ratings", None, {0: 0}))
+    result = run_apart("serve", "--port", "0", timeout=100)
+    assert result.status == 1 and "add --kafka" in result.err
+
+
+@pytest.mark.parametrize("step", ["append", "update", "login"])
+def test_a_service_that_runs_out_of_memory_ends_and_loses_nothing(loaded, monkeypatch, step):  # noqa: F811
+    def fail(*_, **__):
+        raise MemoryError
+
+    failing = {
+        "append": [(Store, "append")],
+        "update": [(Memory, "apply"), (Memory, "__init__")],
+        "login": [(Pipeline, "answer")],
+    }
+    with running(loaded) as client, monkeypatch.context() as patch:
+        client.post("/events", json={"user": "kept", "item": "moon"}).raise_for_status()
+        for place in failing[step]:
+            patch.setattr(*place, fail)
+        route = "/recommendations" if step == "login" else "/events"
+        body = {"user": "new"} if step == "login" else {"user": "new", "item": "moon"}
+        assert client.post(route, json=body).status_code >= 500
+        assert isinstance(client.served.exception(timeout=60), MemoryError)
+    assert ok("export", "--user", "kept").lines
+    ok("verify")
