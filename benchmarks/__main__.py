@@ -6,7 +6,7 @@ Usage: python -m benchmarks DATASETS
 import subprocess
 import sys
 
-PARTS = "peers actions algorithms scale features kafka serving rankers rating_models mfcc"
+PARTS = "peers actions algorithms scale features erasure kafka serving rankers rating_models mfcc"
 
 for part in PARTS.split():
     subprocess.run([sys.executable, "-m", f"benchmarks.{part}", sys.argv[1]], check=True)

@@ -16,8 +16,8 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
-from tests.broker import running_broker
-from tests.broker_clients import TOPRECS, Instance, Topics, wait_for
+from tests.support.broker import running_broker
+from tests.support.broker_clients import TOPRECS, Instance, Topics, wait_for
 
 from benchmarks.data import generated, public
 from benchmarks.report import write_table
