@@ -17,6 +17,7 @@ from toprecs.stream.errors import ToprecsError, closest
 # Each command is the function of its name in a module of `toprecs.cli`.
 MODULES = {
     "demo": ["demo"],
+    "init": ["init"],
     "changes": ["load", "rate", "track", "merge", "unrate", "describe", "forget"],
     "ranking": ["evaluate", "train"],
     "queries": ["recommend", "similar", "predict"],
