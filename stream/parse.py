@@ -239,7 +239,7 @@ def _settle(fields: dict[str, Any], given: Mapping[Any, Any], label: Any, rules:
         fields["action"] = label
     rating = fields.get("rating", UNSET)
     is_acted = fields.get("action") or fields.get("quantity") is not None
-    if is_acted and (rating in (None, "") or rating != rating):
+    if is_acted and (rating is None or rating in BLANKS or rating != rating):
         del fields["rating"]
     elif isinstance(rating, str | bool):
         word = str(rating).lower().replace(",", ".")

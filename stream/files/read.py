@@ -140,9 +140,11 @@ def _ratings(table: Table, chosen: RatingColumns, scale: Scale | None) -> Floats
     if "rating" not in table.cells:
         return np.full(len(table.good), CLICK)
 
+    blanks = BLANKS if table.cells.keys() & {"action", "quantity"} else ("",)
+
     def value(text: str) -> float:
         rating = FLAGS.get(bare(text).lower(), number(text))
-        unreadable = text and not math.isfinite(rating)
+        unreadable = text not in blanks and not math.isfinite(rating)
         return CLICK if text == ABSENT else -math.inf if unreadable else rating
 
     rating = table.each("rating", value, np.float64)
@@ -157,11 +159,11 @@ def _ratings(table: Table, chosen: RatingColumns, scale: Scale | None) -> Floats
             f" `columns`: rating={column[1:-1]}, quantity={column[1:-1]}, or rating=none for clicks"
         )
     blank, usual = (-1, 0.0) if some.min(initial=0) == -1 else (0, 0.2)
-    blanks, low = np.sum(some == blank), np.sum((some != blank) & (some <= 0.4 * top))
-    spike = blanks >= max(6, usual * len(some), 4 * low) and len(np.unique(some)) > 2 and top >= 3
+    count, low = np.sum(some == blank), np.sum((some != blank) & (some <= 0.4 * top))
+    spike = count >= max(6, usual * len(some), 4 * low) and len(np.unique(some)) > 2 and top >= 3
     if spike and "zero" not in chosen.options and (not scale or scale[0] <= blank):
         raise InvalidInput(
-            f"{table.source}: {blanks / len(some):.0%} of column {column} is {blank}, which may"
+            f"{table.source}: {count / len(some):.0%} of column {column} is {blank}, which may"
             ' stand for "not rated". Add zero=click to `columns` to take those rows as clicks, or'
             " zero=lowest"
         )

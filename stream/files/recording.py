@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
@@ -53,8 +54,9 @@ def is_recording(path: Path, *, expected: bool = False) -> bool:
     Where a recording is `expected`, any JSON Lines are one.
     """
     name, text = ("pipe", iter(())) if path.is_fifo() else format_of(path)
-    if name == "array":
-        return _is_no_row(next(next(text).json_lines())[1])
+    if name == "array":  # Plain rows in one array are a table, whose columns may be named.
+        first, *more = (line for _, line in islice(next(text).json_lines(), 2))
+        return bool(more or expected or _MAY_BE_NO_ROW(first)) and _is_no_row(first)
     some = (block for block in text if b"\n[" in block.text or _MAY_BE_NO_ROW(block.text))
     lines = (line for block in some for _, line in block.json_lines())
     return name == "lines" and (expected or any(map(_is_no_row, lines)))

@@ -115,6 +115,7 @@ def test_visitors_numbered_like_users_are_asked_about(read):
         {"user": "a", "cookie": "undefined", "status": "failed", "type": "view"},
         {"user": "a", "kind": "book", "verb": "refund"},
         {"user": "a", "rating": None, "qty": 2},
+        {"user": "a", "rating": "NA", "action": "view"},
     ],
 )
 @pytest.mark.parametrize("more", ["", '{"type":"forget","user":"z"}'])
@@ -123,6 +124,11 @@ def test_a_line_means_the_same_in_a_file_and_on_a_topic(tmp_path, fields, more):
     (path := tmp_path / "lines").write_text(f"{line}\n{more}")
     events, faults = decode_events(line.encode(), Rules((0, 5)), NOW)
     assert (list(Source(path, (0, 5)))[: len(events)], faults) == (events, [])
+
+
+def test_an_array_on_one_line_is_a_table_whose_columns_may_be_named(tmp_path):
+    (path := tmp_path / "array").write_text('[{"user":"a","item":"A","note":4}]')
+    assert list(Source(path, (0, 5), {"rating": "note"})) == [Rate("a", "A", 4.0, time=0)]
 
 
 def test_true_and_false_are_ratings_on_a_topic_whose_scale_ends_at_1():
