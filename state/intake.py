@@ -2,7 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import compress
+from operator import not_
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,7 +12,7 @@ from msgspec.structs import replace
 from toprecs.state.dataset import Dataset
 from toprecs.state.history.merges import Merges
 from toprecs.state.history.tombstones import NEVER, Tombstones
-from toprecs.state.store.codec import Batch, Other
+from toprecs.state.store.codec import Batch
 from toprecs.stream.events import Event, Forget, Forgotten, Merge, Rate, Trust, Unrate
 from toprecs.stream.ratings import Floats, Ratings
 
@@ -32,28 +34,38 @@ class Arrival(NamedTuple):
 
 def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
     """An undated event takes the time of its arrival. So does one that is ahead of it."""
-    rows = [event for event in events if isinstance(event, (Rate, Unrate))]
+    is_row = [type(event) is Rate or type(event) is Unrate for event in events]
+    rows: list[Any] = list(compress(events, is_row))
+    batch = dated_rows(Ratings.of(rows), np.fromiter(compress(arrivals, is_row), float, len(rows)))
     if len(rows) == len(events):
-        return Arrival(dated_rows(Ratings.of(rows), np.array(arrivals, float)))
-    arrived: list[float] = []
-    others: list[Other] = []
-    requests: list[Request] = []
+        return Arrival(batch)
+    merges: dict[tuple[str, str], float] = {}
+    rest: list[Any] = list(compress(zip(events, arrivals, strict=True), map(not_, is_row)))
+    forgets = any(type(event) is Forget for event, _ in rest)
+    for event, arrival in rest:
+        time = arrival if event.time is None or event.time > arrival else event.time
+        # A clickstream repeats a merge in each record. Only a `forget` asks for any but the latest.
+        if type(event) is Merge and not forgets:
+            pair = event.user, event.visitor
+            if pair not in merges or time > merges[pair]:
+                merges[pair] = time
+        elif not (type(event) is Forget or (type(event) is Merge and event.user == event.visitor)):
+            batch.others.append(replace(event, time=time))
+    batch.others += [Merge(*pair, time=time) for pair, time in merges.items() if pair[0] != pair[1]]
+    return Arrival(batch, _requests(events, arrivals) if forgets else ())
+
+
+def _requests(events: Sequence[Event], arrivals: Sequence[float]) -> list[Request]:
+    requests = []
     by_user: dict[str, list[tuple[Event, float]]] = {}
     for event, arrival in zip(events, arrivals, strict=True):
-        time = arrival if event.time is None else min(event.time, arrival)
         if isinstance(event, Forget):
+            time = arrival if event.time is None else min(event.time, arrival)
             earlier = by_user.pop(event.user, []) if event.time is None else None
             requests.append(Request(event.user, time, earlier))
-            continue
-        if isinstance(event, (Rate, Unrate)):
-            arrived.append(arrival)
-        elif not (isinstance(event, Merge) and event.user == event.visitor):
-            others.append(replace(event, time=time))
-        if isinstance(event, (Rate, Unrate, Trust, Merge)):
+        elif isinstance(event, (Rate, Unrate, Trust, Merge)):
             by_user.setdefault(event.user, []).append((event, arrival))
-    batch = dated_rows(Ratings.of(rows), np.array(arrived, float))
-    batch.others = others
-    return Arrival(batch, requests)
+    return requests
 
 
 def dated_rows(rows: Ratings, arrived: Floats) -> Batch:

@@ -44,7 +44,7 @@ from toprecs.stream.values import (
 
 _TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _IDS = ("user", "item", "trusted", "visitor", "session", "shelf", "variant")
-_RATING_WORDS = ("rate", "rated", "rating", "review", "reviewed")  # As actions, these add nothing.
+RATING_WORDS = ("rate", "rated", "rating", "review", "reviewed")  # As actions, these add nothing.
 _DEFAULT_ACTIONS = Actions()
 
 _decode_ratings = msgspec.json.Decoder(Rate | list[Rate]).decode
@@ -147,7 +147,7 @@ def check(event: Event, rules: Rules, now: float) -> Event:
         if event.rating is not UNSET and not scale[0] <= event.rating <= scale[1]:
             raise InvalidInput(off_scale(event.rating, scale))
         if event.action is not None:
-            event.action = None if event.action in _RATING_WORDS else id_text(event.action)
+            event.action = None if event.action in RATING_WORDS else id_text(event.action)
             if actions and event.action:
                 actions.meaning(event.action)
         if event.quantity is not None and (event.action or event.rating is UNSET):

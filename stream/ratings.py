@@ -85,11 +85,10 @@ class Ratings:
         rating = np.array([CLICK if e.rating is UNSET else e.rating for e in rates], np.float64)
         if not [e for e in rates if e.action or e.session or e.shelf or e.quantity is not None]:
             return cls(users, items, user, item, rating, time)
-        action, session = (
-            Labels.of([e.action for e in rates]),
-            Labels.of([e.session for e in rates]),
-        )
-        quantity = np.array([event.quantity for event in rates], np.float64)
+        action, sessions = Labels.of([e.action for e in rates]), [e.session for e in rates]
+        session = Labels.of(sessions) if any(sessions) else None
+        amounts = [event.quantity for event in rates]
+        quantity = np.array(amounts, np.float64) if amounts.count(None) < len(rates) else None
         shelves, cited = [e.shelf for e in rates], []
         if any(shelves):
             cited = [Labels.of(shelves), Labels.of([e.variant for e in rates])]

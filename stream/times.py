@@ -48,7 +48,8 @@ def unix_seconds(moment: float | str) -> float:
         return _from_number(moment)
     if moment[10:11] == "T":  # Nearly all times in records are ISO 8601, and this is quicker.
         try:
-            return _timestamp(datetime.fromisoformat(moment))
+            parsed = datetime.fromisoformat(moment)
+            return parsed.timestamp() if parsed.tzinfo else _timestamp(parsed)
         except ValueError:
             pass
     month_first, day_first = readings(moment)

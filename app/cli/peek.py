@@ -52,6 +52,7 @@ def peek(settings: Settings, topic: str, count: int, registry: str | None) -> No
         )
         source, lines = _suggested(table, records, settings)
     decoder = SourceDecoder(source, registry_of(source, kafka))
+    decoder.check_actions(rules)
     outcomes = [decoder.decode(record, rules, time.time()) for record in records]
     # Records with events come first, since most of a clickstream may be of other things.
     places = sorted(range(len(records)), key=lambda place: (not outcomes[place][0], -place))

@@ -23,7 +23,8 @@ from toprecs.stream.kafka.settings import GapError, KafkaSettings
 
 STALL_SECONDS = 15.0
 """A consumer that cannot fetch says nothing, so it is replaced if a partition waits this long."""
-BACKLOG_BATCH_BYTES = 12 * 2**20
+BACKLOG_EVENTS, BACKLOG_BYTES = 300_000, 96 * 2**20
+"""Where a batch ends. The index takes a large one at a fraction of the cost for each event."""
 
 
 class Follower:
@@ -70,8 +71,7 @@ class Follower:
                 # 2. Store the events with their offsets. Of a backlog, decode more meanwhile.
                 if moved := reader.offsets != freshness.applied:
                     store = partial(self._store, batch, advanced(start, reader), sender)
-                    backlog = batch.size >= BACKLOG_BATCH_BYTES
-                    storing = background.submit(store) if backlog else store()
+                    storing = background.submit(store) if _is_full(batch) else store()
                 # 3. Say how things stand. An open transaction can keep the very end out of reach.
                 if not freshness.behind(None if batch.size else committed_ends):
                     freshness.catch_up(topics)
@@ -110,7 +110,7 @@ class Follower:
             records = reader.read(few, timeout_ms)
             self._ingest.decode(records, batch)
             batch.rejected += reader.take_set_aside()
-            full = batch.size >= BACKLOG_BATCH_BYTES or len(batch.rejected) >= MAX_FAULTS
+            full = _is_full(batch) or len(batch.rejected) >= MAX_FAULTS
             if (
                 full
                 or not (records and reader.backlog)
@@ -130,3 +130,7 @@ class Follower:
         before, self._lagging = self._lagging, self._freshness.lagging()
         self._lagging_since = time.monotonic()
         return bool(before & self._lagging)
+
+
+def _is_full(batch: Decoded) -> bool:
+    return len(batch.events) >= BACKLOG_EVENTS or batch.size >= BACKLOG_BYTES

@@ -38,15 +38,13 @@ def records(topic: str, partition: int, batch: Any, data: bytes, at: int) -> Ite
     for _ in range(batch.records_count):
         size, at = varint(data, at)
         end = at + size
-        later, at = varint(data, at + 1)
-        further, at = varint(data, at)
-        key = value = None
+        # Most of these fit in one byte, and a call would cost more than all the rest.
+        later, at = (_ZIGZAG[n], at + 2) if (n := data[at + 1]) < 128 else varint(data, at + 1)
+        further, at = (_ZIGZAG[n], at + 1) if (n := data[at]) < 128 else varint(data, at)
+        size, at = (_ZIGZAG[n], at + 1) if (n := data[at]) < 128 else varint(data, at)
+        key = data[at : (at := at + size)] if size >= 0 else None
         size, at = varint(data, at)
-        if size >= 0:
-            key, at = data[at : at + size], at + size
-        size, at = varint(data, at)
-        if size >= 0:
-            value, at = data[at : at + size], at + size
+        value = data[at : (at := at + size)] if size >= 0 else None
         if not at < end <= len(data):
             raise ValueError("a record's lengths do not add up")
         stamp = first_stamp + later if appended is None else appended

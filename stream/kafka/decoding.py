@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from toprecs.stream.clock import RECORD_SKEW, Clock
@@ -61,25 +63,36 @@ class RecordDecoder:
 
     def decode(self, records: Iterable[Record], rules: Rules, batch: Decoded) -> None:
         """Add records to a batch."""
-        present, clocks, sources = time.time(), self._clocks, self.sources
+        for (topic, partition), run in groupby(records, itemgetter(0, 1)):
+            self._decode(run, self.sources.get(topic), self._clocks[topic, partition], rules, batch)
+
+    @staticmethod
+    def _decode(
+        records: Iterable[Record],
+        source: SourceDecoder | None,
+        clock: Clock,
+        rules: Rules,
+        batch: Decoded,
+    ) -> None:
+        present = time.time()
         for record in records:
-            topic, partition, _, stamp, value, stamp_type, _, _ = record
-            now, clock = stamp / 1000 if stamp >= 0 else present, clocks[topic, partition]
+            _, _, _, stamp, value, stamp_type, _, _ = record
+            now = stamp / 1000 if stamp >= 0 else present
             batch.size += len(value or b"")
             if stamp_type == CREATE_TIME and now > present + CLOCK_SKEW:
                 batch.rejected += rejections(record, [_BAD_CLOCK])
                 continue
-            if topic in sources:
-                events, faults = sources[topic].decode(record, rules, now)
-                batch.skipped += not (events or faults)
-            else:
-                events, faults = decode_events(value, rules, now)
+            events, faults = (
+                source.decode(record, rules, now) if source else decode_events(value, rules, now)
+            )
             if stamp < 0:  # It has no timestamp, and this machine's time would differ from others'.
                 now = max([clock.last, *(event.time or 0.0 for event in events)])
             batch.events += events
             batch.arrivals += clock.arrivals(now, len(events))
             if faults:
                 batch.rejected += rejections(record, faults)
+            elif source and not events:
+                batch.skipped += 1
 
     @property
     def clocks(self) -> Clocks:

@@ -1,14 +1,15 @@
 """What a decoded record means. Its fields are picked here, and checked by the one event parser."""
 
-from collections.abc import Iterator
+from types import NoneType
 from typing import Any
 
 import msgspec
+from msgspec import UNSET
 
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import NEVER, Event, Merge, Rate, Rules
-from toprecs.stream.parse import check, events_of
+from toprecs.stream.events import MAX_ID_LENGTH, NEVER, Event, Merge, Rate, Rules
+from toprecs.stream.parse import RATING_WORDS, check, events_of, seconds
 from toprecs.stream.sources.paths import ALL, KEY, lists_of
 from toprecs.stream.sources.rows import Absent, Row, row_reader
 from toprecs.stream.sources.settings import EVENT_FIELDS, OWN, PRODUCT_FIELDS, SourceSettings
@@ -18,6 +19,7 @@ NOT_ACTIONS = ("rate", "unrate", "forget", "merge")
 """What a listed action may stand for, besides an action."""
 _DEFAULT_ACTIONS = Actions()
 _SKIPPED = ""
+_TIMES = (str, int, float, NoneType)
 
 
 def _absent(source: SourceSettings) -> dict[str, Absent]:
@@ -47,6 +49,11 @@ class EventMapping:
             for name, action in self._actions.items()
             if source.format == "segment"
         }
+        self._plain = {
+            a
+            for a in (*self._actions.values(), source.action)
+            if a and a not in (*NOT_ACTIONS, *RATING_WORDS)
+        }
         self._names_action = "action" in fields
         # Where one action stands for a rating, a `rating` beside another is not the user's own.
         self._always_rated = "rate" not in self._actions.values()
@@ -55,9 +62,10 @@ class EventMapping:
         """A record's events, and why the first of its bad rows was refused."""
         events: list[Event] = []
         reason, merged = None, None
-        for users, item, named, time, rating, session, quantity, shelf, variant in self._rows(
-            record
-        ):
+        user: Any
+        merge: Any
+        for row in self._rows(record):
+            users, item, named, time, rating, session, quantity, shelf, _ = row
             try:
                 # 1. Which action it is.
                 action = self._actions.get(named) if type(named) is str else None
@@ -65,25 +73,35 @@ class EventMapping:
                     action = self._unlisted(named, rating, rules)
                     if action == _SKIPPED:
                         continue
-                # 2. Its event, unless it only says who a visitor is.
-                own: list[Event] = []
-                if action != "merge":
-                    if not users or (item is None and action != "forget"):
-                        raise self._lacks("item" if users else "user")
-                    given = {"user": users[0], "item": item, "action": action, "time": time}
-                    given["session"], given["quantity"] = session, quantity
-                    if shelf is not None:
-                        given["shelf"], given["variant"] = shelf, variant
-                    if rating is not None and (self._always_rated or action == "rate"):
-                        given["rating"] = rating
-                    elif action == "rate":
-                        raise self._lacks("rating")
-                    own = _parsed(given, rules, now)
+                # 2. Its event. The usual one has only a time left to check, which halves the work.
+                user = users[0] if users else None
+                if (
+                    action in self._plain
+                    and rating is quantity is shelf is None
+                    and type(user) is type(item) is str
+                    and (
+                        session is None or (type(session) is str and len(session) <= MAX_ID_LENGTH)
+                    )
+                    and len(user) + len(item) <= MAX_ID_LENGTH
+                    and type(time) in _TIMES
+                ):
+                    time = None if time is None else seconds(time, now)
+                    own = Rate(user, item, UNSET, action, session, time=time)
+                elif own := self._parsed(action, row, rules, now):
+                    user, time = own.user, own.time
                 # 3. One merge of the record's other ids, before the events.
                 if len(users) > 1 and users != merged:
-                    events += _merges(users, own[0].time if own else time, rules, now)
                     merged = users
-                events += own
+                    for visitor in users[1:]:
+                        if own and type(visitor) is str and len(visitor) <= MAX_ID_LENGTH:
+                            merge = Merge(user, visitor, time=time)
+                        else:
+                            given = {"type": "merge", "user": user, "from": visitor, "time": time}
+                            [merge] = events_of(given, rules, now)
+                        if merge.user != merge.visitor:
+                            events.append(merge)
+                if own:
+                    events.append(own)
             except UNCONVERTIBLE as error:
                 reason = reason or undecodable(error)
         return events, reason
@@ -99,29 +117,29 @@ class EventMapping:
         # With no table of its own, a source lists the actions that the service knows.
         return name if name in (rules.actions or _DEFAULT_ACTIONS) else _SKIPPED
 
+    def _parsed(self, action: str | None, row: Row, rules: Rules, now: float) -> Any:
+        """A row's checked event; or None, if it only says who a visitor is."""
+        users, item, _, time, rating, session, quantity, shelf, variant = row
+        if action == "merge":
+            return None
+        if not users or (item is None and action != "forget"):
+            raise self._lacks("item" if users else "user")
+        given = {"user": users[0], "item": item, "action": action, "time": time}
+        given |= {"session": session, "quantity": quantity, "shelf": shelf, "variant": variant}
+        if rating is not None and (self._always_rated or action == "rate"):
+            given["rating"] = rating
+        elif action == "rate":
+            raise self._lacks("rating")
+        if action in ("unrate", "forget"):
+            return events_of(given | {"type": action}, rules, now)[0]
+        try:
+            return check(msgspec.convert(given, Rate), rules, now)
+        except msgspec.ValidationError:  # Such as a number in quotes, or one of Avro's dates.
+            return events_of(given, rules, now)[0]
+
     def _lacks(self, field: str) -> InvalidInput:
         where = self._source.fields.get(field, f"the paths of the {self._source.format} preset")
         return InvalidInput(f"the record has no {field} at {where}")
-
-
-def _parsed(given: dict[str, Any], rules: Rules, now: float) -> list[Event]:
-    if given["action"] in ("unrate", "forget"):
-        return events_of(given | {"type": given["action"]}, rules, now)
-    try:
-        return [check(msgspec.convert(given, Rate), rules, now)]
-    except msgspec.ValidationError:  # Such as a number in quotes, or one of Avro's dates.
-        return events_of(given, rules, now)
-
-
-def _merges(users: list[Any], time: Any, rules: Rules, now: float) -> Iterator[Event]:
-    for visitor in users[1:]:
-        given = {"type": "merge", "user": users[0], "from": visitor, "time": time}
-        try:
-            merge = check(msgspec.convert(given, Merge), rules, now)
-        except msgspec.ValidationError:
-            [merge] = events_of(given, rules, now)
-        if isinstance(merge, Merge) and merge.user != merge.visitor:
-            yield merge
 
 
 class ProductMapping:

@@ -32,7 +32,7 @@ def row_reader(
     A path through the same lists as the item's stays in the item's own elements.
     """
     writer = _Writer()
-    lines = ["def rows(node0):", "fallback = None"]
+    lines = ["fallback = None"]
     for lists, items in [*((k, [*g]) for k, g in groupby(fields["item"], lists_of)), ([], [])]:
         paths = fields | {"item": items}
         cells = [
@@ -55,6 +55,7 @@ def row_reader(
         lines += [f"{' ' * len(loops)} found.append({row})"]
         lines += [f" for row in found:\n   if row[{item}] is not None: return found"]
         lines += [" fallback = fallback or found"]
+    lines = ["def rows(node0):", *writer.preamble, *lines]
     exec("\n ".join([*lines, "return fallback or [row]"]), writer.names)
     return writer.names["rows"]  # type: ignore[no-any-return]
 
@@ -67,12 +68,15 @@ class _Writer:
     """Writes expressions, in which `node0` is the record and `node1` its element of a list."""
 
     def __init__(self) -> None:
-        self.names: dict[str, Any] = {"each": ALL.of, "present": _present}
+        self.names: dict[str, Any] = {"each": ALL.of, "present": _present, "empty": {}}
+        self.preamble: list[str] = []
+        self._inner: dict[Any, str] = {}
 
     def first(self, paths: list[Path], lists: list[Path], absent: Absent) -> str:
-        none = self._name((None, *absent))
+        none = self._name(absent)
         options = (self.at(path, lists, absent) for path in paths)
-        return "".join(f"v if (v := {one}) not in {none} else " for one in options) + "None"
+        present = (f"v if (v := {one}) is not None and v not in {none} else " for one in options)
+        return "".join(present) + "None"
 
     def all(self, paths: list[Path], lists: list[Path], absent: Absent) -> str:
         none, parts = self._name((None, *absent)), []
@@ -93,14 +97,21 @@ class _Writer:
         shared = [start for start in lists if path[: len(start)] == start]
         node, steps = f"node{len(shared)}", path[len(shared[-1]) :] if shared else path
         keys = list(takewhile(lambda step: isinstance(step, str), steps))
-        for key in map(self._name, keys):
-            is_record = node == "node0"
-            node = (
-                f"node0.get({key})"
-                if is_record
-                else f"(v.get({key}) if type(v := {node}) is dict else None)"
-            )
+        is_dict, left = node == "node0", keys
+        if is_dict and len(keys) > 1:
+            node, left = self._object(keys[0]), keys[1:]
+        for key in map(self._name, left):
+            get = f"(v.get({key}) if type(v := {node}) is dict else None)"
+            node, is_dict = f"{node}.get({key})" if is_dict else get, False
         return node, steps[len(keys) :]
+
+    def _object(self, key: Any) -> str:
+        """The object under one of the record's keys. Many paths share it, so it is found once."""
+        if key not in self._inner:
+            name = self._inner[key] = f"inner{len(self._inner)}"
+            found = f"node0.get({self._name(key)})"
+            self.preamble.append(f"{name} = v if type(v := {found}) is dict else empty")
+        return self._inner[key]
 
     def _name(self, value: Any) -> str:
         self.names[name := f"given{len(self.names)}"] = value

@@ -19,11 +19,13 @@ from broker_clients import PATIENCE, TOPRECS, Instance, Topics, mixed_events, to
 from confluent_kafka import ElectionType, KafkaException, TopicPartition
 from confluent_kafka.admin import ConfigResource, NewTopic
 from facts_oracle import outcomes
+from msgspec.structs import replace
 from oracle import Oracle
 
 from toprecs import Recommender, StoreError
 from toprecs.state.store.log import Store
 from toprecs.state.store.rocks import DATABASE, RECEIPT
+from toprecs.stream.events import Forgotten
 
 LONG = int(os.environ.get("LONG_FAULTS", 0))
 KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
@@ -149,7 +151,11 @@ def report(record_property):
 def exported(folder):
     with Recommender(folder, read_only=True) as recommender:
         recommender.verify()
-        return sorted(map(repr, recommender.engine.admin.export()))
+        events = recommender.engine.admin.export()  # Each store salts its hashes differently.
+        unsalted = (
+            replace(e, hash=b"", salt=b"") if isinstance(e, Forgotten) else e for e in events
+        )
+        return sorted(map(repr, unsalted))
 
 
 def kill_during_backup(instance, place, rng):

@@ -76,7 +76,7 @@ def test_logins_get_the_oracles_answers_keyed_by_user(topics, start_service):
 def test_a_backlog_is_applied_in_large_batches_before_the_service_is_ready(
     topics, start_service, monkeypatch
 ):
-    monkeypatch.setattr("toprecs.consumers.kafka.follower.BACKLOG_BATCH_BYTES", 500_000)
+    monkeypatch.setattr("toprecs.consumers.kafka.follower.BACKLOG_BYTES", 500_000)
     events, oracle = mixed_events(60_000), Oracle(scale=(1, 5))
     oracle.apply(events)
     topics.create("ratings")
@@ -227,8 +227,9 @@ def test_submitted_events_go_through_the_topic_to_every_instance(topics, start_s
 
 
 def test_a_user_who_returns_after_being_forgotten_survives_a_fast_clock(topics, start_service):
-    service, ahead = start_service(), time.time() + 3600
+    service = start_service()
     for turn in range(10):
+        ahead = time.time() + 3600
         service.submit([Forget("ann", time=ahead), Rate("ann", f"i{turn}", time=ahead + 1e-6)])
         assert rated(service, "ann") == {f"i{turn}"}
 

@@ -141,7 +141,7 @@ def test_a_topic_that_ends_before_the_store_does(topics, start_service):
     close(service)
     behind = service.engine.position
     with Recommender(service.engine.folder) as recommender:
-        recommender.engine.apply([], Position(behind.topic, behind.topic_id, {0: 9}))
+        recommender.engine.apply([], [], Position(behind.topic, behind.topic_id, {0: 9}))
     stops(start_service(ready=False), "truncated to offset 2")
 
 
@@ -152,7 +152,7 @@ def test_a_stored_leader_epoch_that_the_topic_never_had(topics, start_service):
     position = service.engine.position
     assert position.epochs[0] == 0
     with Recommender(service.engine.folder) as recommender:
-        recommender.engine.apply([], replace(position, epochs={0: 5}))
+        recommender.engine.apply([], [], replace(position, epochs={0: 5}))
     rate(topics, 2)
     stops(start_service(ready=False), "truncated")
 
@@ -162,7 +162,7 @@ def test_a_topic_that_has_been_given_an_id_is_the_same_topic(topics, start_servi
     rate(topics, 2)
     close(service)
     with Recommender(service.engine.folder) as recommender:
-        recommender.engine.apply([], replace(service.engine.position, topic_id=None))
+        recommender.engine.apply([], [], replace(service.engine.position, topic_id=None))
     assert start_service().ready
 
 

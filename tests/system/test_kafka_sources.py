@@ -4,6 +4,7 @@ import json
 import random
 import tomllib
 from datetime import UTC, datetime
+from operator import itemgetter
 
 import pytest
 from broker_clients import wait_for
@@ -92,9 +93,9 @@ def test_actions_refunds_and_merges_from_two_topics_give_the_oracles_answers(
     monkeypatch.setenv("TOPRECS_KAFKA_SOURCES", json.dumps([table]))
     assert main(["record", *topics.flags]) == 3
     recorded = map(json.loads, capsys.readouterr().out.splitlines())
-    assert sorted(e["time"] for e in recorded if e["type"] != "login") == sorted(
-        e["time"] for e in events
-    )
+    by_time = itemgetter("time")
+    recorded = [entry for entry in recorded if entry["type"] in ("rate", "merge")]
+    assert sorted(recorded, key=by_time) == sorted(events, key=by_time)
 
 
 def test_later_instances_start_where_the_first_did_or_need_a_backup(topics, start_service):
