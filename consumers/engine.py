@@ -220,6 +220,7 @@ class Engine:
         with self.state.writing(), self.state.reading():
             self.state.warm_up()
             self.search.warm_up()
+            self._pipeline.similar.warm_up()
         self.rankers.warm_up()
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
 """The one way from a login to its answer: retrieve, rank, fill."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from typing import Any, Protocol
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from toprecs.consumers.selection import Selection, Source
 from toprecs.state.state import State
@@ -10,7 +10,10 @@ from toprecs.stream.logins import LIKED_WITH, POPULAR_NOW, SIMILAR_TO, TASTE, An
 from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.search import Row, Search
 
-NEIGHBOURS, TRENDING, NEW = "neighbours", "trending", "new"
+if TYPE_CHECKING:
+    from toprecs.ranking.similar import Similar
+
+NEIGHBOURS, TRENDING, NEW, CONTENT, RELATED = "neighbours", "trending", "new", "content", "related"
 
 
 class Ranker(Protocol):
@@ -59,16 +62,16 @@ class Pipeline:
         count = login.offset + login.k
         with self._state.reading():
             query = self._search.query(login)
-            ranker = self._learned(login.ranker, query.repeats) if login.item is None else None
-            ranker = ranker or Neighbours(self._search, algorithm)
+            ranked, exact = self._ranking(query, algorithm)
 
             # 1. Retrieve candidates that pass the login's filters, and rank them under its rules.
             if login.at_most or login.boost or login.new_slots:
-                new = self._take(query, self._new, min(login.new_slots or 0, count), [], True)
-                ranked, exact = partial(self._ranked, ranker), isinstance(ranker, Neighbours)
+                slots = min(login.new_slots or 0, count)
+                new = self._take(query, self._new_alike, slots, [], False)
+                new += self._take(query, self._new, slots - len(new), new, True)
                 hits = self._take(query, ranked, count - len(new), new, exact)
             else:
-                new, hits = [], self._ranked(ranker, query, count)
+                new, hits = [], ranked(query, count)
 
             # 2. Fill a short list.
             if len(hits) + len(new) < count and login.fill is not False:
@@ -84,6 +87,33 @@ class Pipeline:
         del hits[: login.offset]
         return Answer(login.id, login.user, hits, hits[0].source if hits else TRENDING)
 
+    @cached_property
+    def similar(self) -> "Similar":
+        """Made on first use, so that other logins never import it."""
+        from toprecs.ranking.similar import Similar
+
+        return Similar(self._state, self._search)
+
+    def _ranking(self, query: Query, algorithm: str) -> tuple[Source, bool]:
+        """The source of a login's list, and whether it is exact."""
+        login = query.login
+        if self._wants_alike(login):
+            return partial(self._alike, algorithm), False
+        learned = self._learned(login.ranker, query.repeats) if login.item is None else None
+        return partial(self._ranked, learned or Neighbours(self._search, algorithm)), not learned
+
+    def _wants_alike(self, login: Login) -> bool:
+        if login.item is None:
+            return False
+        return (login.ranker or self._state.parameters.ranker or "").lower() != NEIGHBOURS
+
+    def _alike(self, algorithm: str, query: Query, count: int) -> list[Hit]:
+        rows, neighbours = self.similar.like_item(query, count, algorithm)
+        hits = self._hits(rows, NEIGHBOURS, SIMILAR_TO, {})
+        for hit, row in zip(hits, rows, strict=True):
+            hit.source = NEIGHBOURS if row[1] in neighbours else CONTENT
+        return hits
+
     def _ranked(self, ranker: Ranker, query: Query, count: int) -> list[Hit]:
         candidates = ranker.retrieve(query, count)
         rows = ranker.rank(query, candidates, count)
@@ -92,13 +122,21 @@ class Pipeline:
 
     def _fills(self, login: Login) -> Iterator[Source]:
         """Items with no events come last, and only where the login chose them or asked for some."""
+        if self._wants_alike(login):
+            yield self._related
         yield self._trending
         if login.include or login.where or login.tags or login.new_slots:
             yield self._new
 
+    def _related(self, query: Query, count: int) -> list[Hit]:
+        return self._hits(self.similar.related(query, count), RELATED, LIKED_WITH, {})
+
     def _trending(self, query: Query, count: int) -> list[Hit]:
         found = self._search.trending(query, count, NO_ITEMS)
         return self._hits(found.rows(), TRENDING, POPULAR_NOW, {})
+
+    def _new_alike(self, query: Query, count: int) -> list[Hit]:
+        return self._hits(self.similar.new_for(query, count), NEW, SIMILAR_TO, {})
 
     def _new(self, query: Query, count: int) -> list[Hit]:
         return self._hits(self._search.newest(query, count).rows(), NEW, NEW, {})

@@ -41,7 +41,7 @@ class Catalogue:
         self.hidden: set[int] = set()  # hidden or expired
         self.is_hidden = np.zeros(0, np.bool_)  # the same by item; it may be short
         self.described_at = np.zeros(0)  # 1 more than an item's oldest time, or 0
-        self.reworded: set[int] = set()  # whose title or tags changed; the blend empties it
+        self.reworded: set[int] = set()  # whose title or tags changed; `content_of` empties it
         self.version = 0  # rises when `hidden` changes
         self.changes = 0  # rises with all that a filter can see
         self.newest = 0.0

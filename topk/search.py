@@ -6,7 +6,7 @@ Any number of threads may search at once, while nothing changes the index.
 import struct
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -145,9 +145,13 @@ class Search:
 
     def newest(self, query: Query, count: int) -> Found:
         """The eligible items that are described and have no events, the latest described first."""
-        space, closed = self._space(), np.concatenate([query.excluded, query.visit.item])
-        task = *self._arguments(space, query), query.allowed.mask, closed, query.repeats, count
-        return space.found(newest_unrated(*task, self._state.catalogue.described_at))
+        query = query.narrowed(query.allowed, query.visit.item)
+        return self.run(newest_unrated, query, count, self._state.catalogue.described_at)
+
+    def run(self, kernel: Callable[..., int], query: Query, count: int, *more: Any) -> Found:
+        """The hits of a kernel that takes a query's candidates, k, and then `more`."""
+        space, filters = self._space(), (query.allowed.mask, query.excluded, query.repeats)
+        return space.found(kernel(*self._arguments(space, query), *filters, count, *more))
 
     def predict(self, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""

@@ -49,19 +49,26 @@ def cosines(content: Terms, item: int) -> tuple[float, float, float, float]:
     return tags_last * scale, tags_latest * scale, words_last * scale, words_latest * scale
 
 
+@inline_step
+def rarest_term(content: Terms, item: int, done: int) -> int:
+    """The place of the item's rarest term, among those whose bit is not set in `done`."""
+    terms, rarest = content.of_item[item].terms, MOST_TERMS
+    for place in range(term_count(content, item)):
+        if not done >> place & 1 and (
+            rarest == MOST_TERMS
+            or content.terms[terms[place]].items < content.terms[terms[rarest]].items
+        ):
+            rarest = place
+    return rarest
+
+
 @step
 def find_alike(content: Terms, work: Workspace) -> None:
     """Credit the items that share the latest seeds' rarest terms."""
     for seed in range(min(work.run[0].seeds, _SEARCHED)):
         item, left, done = work.seeds[seed].item, _HOLDERS // (seed + 1), 0
         for _ in range(term_count(content, item) if work.seeds[seed].liking else 0):
-            terms, rarest = content.of_item[item].terms, MOST_TERMS
-            for place in range(term_count(content, item)):
-                if not done >> place & 1 and (
-                    rarest == MOST_TERMS
-                    or content.terms[terms[place]].items < content.terms[terms[rarest]].items
-                ):
-                    rarest = place
+            terms, rarest = content.of_item[item].terms, rarest_term(content, item, done)
             done |= 1 << rarest
             span, term = content.holders.spans[terms[rarest]], content.terms[terms[rarest]]
             for cell in range(span.start, span.start + min(span.length, left)):

@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from toprecs.ranking.blend.content import Description
+from toprecs.ranking.blend.content import Content, Description
 from toprecs.ranking.blend.reasons import verb_of
 from toprecs.ranking.blend.recent import LARGEST_BATCH
 from toprecs.ranking.blend.sources import Probe, Sources
@@ -86,7 +86,9 @@ class Past:
         searched = _Searched(self._memory, items, Catalogue(items), snapshot.scale)
         self._search = Search(cast(State, searched))
         timeline = Timeline(snapshot.users, snapshot.items, events[:start])
-        self.sources = Sources(timeline, snapshot.descriptions, self._search, snapshot.ratings)
+        content = Content()
+        content.describe(snapshot.descriptions, timeline.arrays.item_hashes)
+        self.sources = Sources(timeline, content, self._search, snapshot.ratings)
         verdicts = np.flatnonzero(events["verdict"])
         self._verdicts = np.sort(events["user"][verdicts].astype(np.int64) << 32 | verdicts)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from toprecs.ranking.blend.live_content import content_of
 from toprecs.ranking.blend.network import SHAPE, weights_of
 from toprecs.ranking.blend.past import events_of, verbs_of
 from toprecs.ranking.blend.profile import USUAL
@@ -82,12 +83,10 @@ class Blender:
     def _live(self) -> Sources:
         state, sources = self._state, self._sources
         if sources is None:
-            history, catalogue = state.history, state.catalogue
+            history = state.history
             events = events_of(history.occurrences(), self._verbs())
             timeline = Timeline(state.users.names, state.items.names, events)
-            descriptions = catalogue.descriptions()
-            sources = Sources(timeline, descriptions, self._search, history.ratings_by_level)
-            catalogue.reworded.clear()
+            sources = Sources(timeline, content_of(state), self._search, history.ratings_by_level)
             self._sources = sources
         return sources
 
@@ -99,9 +98,7 @@ class Blender:
             self._known_verbs = verbs_of(state.history)
         elif sources and len(changes.user) <= max(len(state.history) // 2, 10_000):
             sources.timeline.apply(events_of(changes, self._verbs()))
-            if reworded := state.catalogue.reworded:
-                sources.describe(state.catalogue.descriptions(reworded))
-                reworded.clear()
+            sources.content = content_of(state)
             self._sources = None if sources.timeline.is_spent else sources
 
     def _as_visitor(self, query: Query, visit: Visit) -> tuple[Visit, Allowed]:

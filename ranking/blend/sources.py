@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.ranking.blend.content import Content, Description
+from toprecs.ranking.blend.content import Content
 from toprecs.ranking.blend.login import gather, rank
 from toprecs.ranking.blend.profile import read_profile
 from toprecs.ranking.blend.reasons import REASONS
@@ -53,19 +53,15 @@ class Sources:
     def __init__(
         self,
         timeline: Timeline,
-        descriptions: Iterable[Description],
+        content: Content,
         search: Search,
         ratings: Array,
     ) -> None:
-        self.timeline, self.content = timeline, Content()
+        self.timeline, self.content = timeline, content
         self._search, self._ratings = search, ratings
         self._because = _NO_BECAUSE
         self.reasons: dict[int, str] = {}
-        self.describe(descriptions)
         self._make_room()
-
-    def describe(self, descriptions: Iterable[Description]) -> None:
-        self.content.describe(descriptions, self.timeline.arrays.item_hashes)
 
     def gather(
         self,

@@ -75,7 +75,7 @@ def test_a_store_opens_whole(folder, read_only):
     for _ in range(2):  # The first opening may migrate it.
         with Recommender(folder, read_only=read_only, trend=0) as rec:
             assert_answers(rec, ANSWERS[store])
-            assert_hits(rec.similar("i0"), ANSWERS[store]["similar"])
+            assert_hits(rec.similar("i0", ranker="neighbours"), ANSWERS[store]["similar"])
             rec.verify()
     assert_holds(folder, store)
     [status], old = ok("status", "--json", "--data", folder).lines, ANSWERS[store]["status"]

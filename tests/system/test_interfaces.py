@@ -24,7 +24,14 @@ QUERIES = {
     "filtered fallback": {"user": "nobody", "tags": ["green"], "exclude": ["i1"], "offset": 1},
     "visitor": {"profile": {"i1": 5, "i2": 3.5}},
     "user and profile": {"user": "u5", "profile": {"i7": 5}, "without_tags": ["blue"]},
-    "similar": {"item": "i3"},
+    "similar": {"item": "i3", "ranker": "neighbours"},
+    "rules": {
+        "user": "u3",
+        "where": {"price": {"min": 5, "not": 7}, "brand": ["A, B", "C"]},
+        "at_most": {"brand": 3},
+        "boost": [{"where": {"tags": "red"}, "by": 1.5}],
+        "new_slots": 1,
+    },
     "filtered similar": {"item": "i3", "tags": ["red"], "exclude": ["i6"], "k": 3, "offset": 1},
 }
 
@@ -43,8 +50,10 @@ def history():
             "title": f"Film № {n}",
             "tags": [["red", "green", "blue"][n % 3]],
             "hidden": n % 10 == 9,
+            "fields": {"price": n / 2, "brand": ["A, B", "C", "D", None][n % 4]},
+            "expires": "2090-01-01",
         }
-        for n in range(40)
+        for n in range(41)
     ]
     return [event | {"time": 1_700_000_000 + 3600 * n} for n, event in enumerate(events)]
 
@@ -65,7 +74,8 @@ def expected(store):
     with Recommender(store, read_only=True) as rec:
         for name, query in QUERIES.items():
             answer = rec.similar(**query) if "item" in query else rec.recommend(**query)
-            oracle.check(answer, **query | {"user": answer.user})
+            if name not in ("rules", "filtered similar"):  # These have oracles of their own.
+                oracle.check(answer, **query | {"user": answer.user})
             assert all(hit.title == f"Film № {hit.item[1:]}" for hit in answer)
             answers[name] = msgspec.to_builtins(answer)
     assert {answer["source"] for answer in answers.values()} == {"neighbours", "trending"}
@@ -79,7 +89,9 @@ def test_the_command_line(store, expected, capsys, name):
     arguments = ["similar" if "item" in options else "recommend"]
     arguments += [str(options.pop(key)) for key in ("user", "item") if key in options]
     for option, value in options.items():
-        if isinstance(value, dict):
+        if option in ("where", "boost"):
+            value = json.dumps(value)
+        elif isinstance(value, dict):
             value = [f"{item}={rating}" for item, rating in value.items()]
         text = ",".join(value) if isinstance(value, list) else str(value)
         arguments += [f"--{option.replace('_', '-')}", text]
@@ -91,7 +103,9 @@ def check_http(web, expected):
     for name, query in QUERIES.items():
         assert web.post("/recommendations", json=query).json() == expected[name], name
         if "profile" not in query:
-            options = dict(query)
+            options = query | {
+                key: json.dumps(query[key]) for key in query.keys() & {"where", "at_most", "boost"}
+            }
             if "item" in options:
                 path = f"/items/{options.pop('item')}/similar"
             else:
