@@ -189,8 +189,8 @@ def stages(name, data, **options):
             marks["clustering"] = time.perf_counter() - start
             return partition
 
-        def starter(self, *arguments):
-            start = super().starter(*arguments)
+        def block_factory(self, *arguments):
+            start = super().block_factory(*arguments)
 
             def clocked(part):
                 block = start(part)
