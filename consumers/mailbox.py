@@ -59,7 +59,7 @@ def ask(folder: Path, kind: type[T], command: str, *arguments: Any) -> T | None:
     except OSError:
         return None
     finally:
-        _remove(asked, done)
+        _remove(asked, taken, done)
     if reply.error:
         raise ToprecsError(reply.error)
     return msgspec.json.decode(reply.value, type=kind)

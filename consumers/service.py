@@ -1,10 +1,11 @@
 """Runs the consumers around an engine, with Kafka or without."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from toprecs.consumers import mailbox
 from toprecs.consumers.engine import Engine
@@ -18,6 +19,7 @@ from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import Answer, Login
+from toprecs.stream.parse import convert_events
 
 if TYPE_CHECKING:
     from toprecs.consumers.kafka.runtime import KafkaRuntime
@@ -145,6 +147,7 @@ class Service:
             "status": lambda: (admin.status(), admin.advice()),
             "train": admin.train,
             "train blend": self._train_blend,
+            "submit": self._submit_unchecked,
             "purge": admin.purge,
         }
         with ExitStack() as undo:
@@ -161,6 +164,10 @@ class Service:
             undo.callback(retrainer.stop)
             while not self._stopping.wait(1):
                 self.engine.admin.require_sound()
+
+    def _submit_unchecked(self, values: list[Any]) -> bool:
+        self.submit(convert_events(values, self.engine.rules, time.time()))
+        return True
 
     def _train_blend(self) -> Check | str:
         """Its check, or why there is nothing to train."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from toprecs.cli.folder import advising, require_store
+from toprecs.cli.folder import advising, from_service, require_store
 from toprecs.cli.inputs import read_source, report_left_out, require_input, source_options
 from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.cli.queries import listed
@@ -141,12 +141,14 @@ def describe(settings: Settings, item: str, time: str | None, **given: Any) -> N
 @_time_option
 def forget(settings: Settings, users: tuple[str, ...], time: str | None) -> None:
     """Drop all that users have done so far, and erase it from the files and the models."""
-    events = ({"type": "forget", "user": user, "time": time} for user in users)
+    events = [{"type": "forget", "user": user, "time": time} for user in users]
+    if not settings.kafka.servers and from_service(settings, bool, "submit", events):
+        return note("The service has taken the request; `toprecs status` shows when it is erased.")
     dropped = counted(-_submit(settings, *events), "rating")
     if settings.kafka.servers:
         note("Every instance will forget, and then erase its files. The topics keep their records.")
     else:
-        note(f"Forgot {dropped}, and erased them from the files and the models.")
+        note(f"Forgot {dropped}. The files and the models no longer hold them.")
 
 
 def _submit(settings: Settings, *events: dict[str, Any]) -> int:

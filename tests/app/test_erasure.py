@@ -202,7 +202,8 @@ def test_commands_beside_a_service_build_no_copy_of_it(stored, monkeypatch):
         assert "there are 39" in ok("train").err
         assert "no option 'depth'" in refused("train", "slim", "depth=3")
         assert len(ok("export", "--user", VISITOR).lines) == len(THEIRS)
-        client.delete(f"/users/{USER}").raise_for_status()
+        assert "time" in refused("forget", USER, "--time", "soon")
+        assert "The service has taken" in ok("forget", USER).err
         ok("purge")
         assert not traces() and not ok("export", "--user", USER).out
     assert sizes == [2, 0] and not (FOLDER / mailbox.MAILBOX).exists()

@@ -244,7 +244,7 @@ def test_ctrl_c_inside_a_compilers_callback_is_quiet_too(monkeypatch):
         ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(signal.SIGINT, None))()
         raise RuntimeError("no compiled object yet")
 
-    monkeypatch.setattr("toprecs.cli.operations.reading", compile_kernel)
+    monkeypatch.setattr("toprecs.cli.operations.require_store", compile_kernel)
     assert run("status") == (130, "", "")
 
 

@@ -97,7 +97,7 @@ def test_readers_work_and_writers_say_what_to_do_while_the_service_runs():
         ok("verify")
         assert run_apart("backup", "live").status == 0
         assert run_apart("purge").status == 0
-        assert "DELETE /users/ID" in refused("forget", "ann")
+        assert "POST /events" in refused("rate", "ann", "moon")
         assert "POST /events" in refused("load", write_lines("more.jsonl", THEIRS))
         client.post("/events", json=THEIRS).raise_for_status()
     assert (status()["ratings"], status("--data", "live")["ratings"]) == (37, 35)
