@@ -205,6 +205,8 @@ def convert_login(fields: dict[str, Any]) -> Login:
 
 def _listed(name: str, values: Any) -> Any:
     """One value is a list of one. A pandas Series is its values, or for a profile its ratings."""
+    if hasattr(values, "columns"):  # Going through a data frame gives its columns' names.
+        raise InvalidInput(f"`{name}` takes one column, and not a whole table")
     if hasattr(values, "iloc") and not (name == "profile" and values.dtype.kind in "fi"):
         values = list(values)
     values = plain(values)

@@ -18,6 +18,13 @@ def test_a_filter_is_any_collection_or_one_value(name, make):
     assert getattr(convert_login({"user": "ann", name: make("a,b")}), name) == ["a,b"]
 
 
+@pytest.mark.parametrize("name", ["exclude", "without_tags", "profile"])
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_whole_table_is_no_filter(name, frame):
+    with pytest.raises(InvalidInput, match=f"`{name}` takes one column"):
+        convert_login({"user": "ann", name: frame({"item": ["a"]})})
+
+
 def test_one_number_is_an_id_and_an_empty_text_is_none():
     assert convert_login({"user": "ann", "exclude": np.int64(17)}).exclude == ["17"]
     with pytest.raises(InvalidInput, match="include"):

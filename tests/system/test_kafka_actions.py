@@ -6,6 +6,7 @@ import random
 from oracle import Oracle
 
 from toprecs.cli.main import main
+from toprecs.stream.logins import Login
 
 ACTIONS = ["view"] * 4 + ["cart", "purchase"] * 2
 ACTIONS += ["refund", "remove_from_cart", "dislike", "impression"]
@@ -42,3 +43,16 @@ def test_actions_and_merges_give_the_oracles_answers(topics, start_service, tmp_
         assert reply["fresh"]
         oracle.check(reply["items"], **login)
     assert not topics.read("rejected")
+
+
+def test_a_correction_on_an_added_partition_wins_on_every_instance(topics, start_service):
+    live, producer = start_service(), topics.producer({})
+    rows = [{"user": f"u{number}", "item": "alien", "time": 0} for number in range(3)]
+    for number, row in enumerate(rows):
+        topics.rate(row | {"rating": 1}, producer=producer, partition=number)
+    topics.grow("ratings", 4)
+    for row, partition in zip(rows, (3, 0, 1), strict=True):
+        topics.rate(row | {"rating": 5}, producer=topics.producer({}), partition=partition)
+    for service in (live, start_service("rebuilt")):
+        assert service.answer(Login(user="u0")).fresh
+        assert [service.engine.lookup.profile(row["user"])[0].rating for row in rows] == [5] * 3

@@ -70,6 +70,18 @@ def test_records_with_no_timestamp_keep_their_events_times_and_order(service):
     assert earlier.time < later.time < earlier.time + 1
 
 
+def test_an_undated_forget_parts_the_records_before_it_from_those_after(service):
+    now = time.time() * 1000
+    ahead, *batch = records(
+        {"user": "ann", "item": "a"},
+        {"type": "forget", "user": "ann"},
+        {"user": "ann", "item": "b"},
+    )
+    assert not service.ingest.handle([ahead._replace(timestamp=now + 3_000_000)])
+    assert not service.ingest.handle([record._replace(timestamp=now) for record in batch])
+    assert [event.item for event in service.engine.lookup.profile("ann")] == ["b"]
+
+
 def test_rejections_stay_small_whatever_the_record(service):
     rubbish, huge = [0] * 100_000, {"user": "x" * 1_000_000, "item": "alien"}
     rejected = service.ingest.handle(records(rubbish, huge, b"[" * 100_000))
