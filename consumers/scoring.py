@@ -1,6 +1,7 @@
 """Scores a sample of arriving events against the lists that their users had just before."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -23,6 +24,7 @@ SHARE = 0.02
 WINDOW = 1000  # scored events that a rate is taken over
 BURST = 0.05  # seconds that may be saved up, and so about the longest that one batch is delayed
 POINTS = 240
+_LONGEST_PAUSE = 300.0  # seconds, after an error or a stall such as compiling
 _TRIES = 100  # events of one batch
 _FIRST_STEP, _LAST_STEP = 2.0, 2048.0  # seconds between the curve's points
 
@@ -80,9 +82,10 @@ class Scorer:
                     break
         except Exception:  # A measurement must never cost an event.
             _log.exception("an event could not be scored")
-            self._credit -= 60 * self._share
+            self._credit = -math.inf
         finally:
-            self._credit -= time.perf_counter() - started
+            spent = time.perf_counter() - started
+            self._credit = max(self._credit - spent, -_LONGEST_PAUSE * self._share)
             self._busy.release()
 
     def _score(self, event: Rate) -> None:

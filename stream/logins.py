@@ -99,6 +99,9 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
         if self.exclude:
             self.exclude = [id_text(item) for item in self.exclude]
 
+    def conditions(self) -> list[Where]:
+        return [self.where] if self.where else []
+
     def _check_subject(self) -> None:
         """With no `kind`, an `item` asks for `similar`, and a user or profile for `recommend`."""
         if self.kind is None:

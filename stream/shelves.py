@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.events import Text
+from toprecs.stream.fields import TAGS, Where
 from toprecs.stream.logins import SUBJECTS, Login, convert_login
 
 Options = dict[str, Any]
@@ -23,6 +24,15 @@ class Rest(Struct, forbid_unknown_fields=True):
 
     after: Annotated[int, Meta(ge=1)] = 3
     days: Annotated[float, Meta(gt=0, le=1e9)] = 7.0
+
+
+class ShelfLogin(Login, kw_only=True):
+    """The plain login that a shelf makes. `also` has a request's conditions, beside the shelf's."""
+
+    also: list[Where] = msgspec.field(default_factory=list)
+
+    def conditions(self) -> list[Where]:
+        return [*super().conditions(), *self.also]
 
 
 class Variant(Struct):
@@ -59,20 +69,22 @@ class Shelf(NamedTuple):
         """A request may add to a shelf's rules, and page through it, but lifts none of them."""
         options = dict(variant.options)
         for name, asked in msgspec.structs.asdict(request).items():
-            if name in ("shelf", "variant") or asked is None or asked == _DEFAULTS[name]:
+            if (
+                name in ("shelf", "variant")
+                or asked == _DEFAULTS[name]
+                or (name == "tags" and not asked)
+            ):
                 continue
             own = options.get(name, asked)
-            if own != asked and name not in _BOTH:
+            if own == asked or (not own and name in ("where", "tags")):
+                options[name] = asked
+            elif name in _BOTH:
+                options[name] = _BOTH[name](own, asked)
+            elif name in ("where", "tags"):
+                options.setdefault("also", []).append(asked if name == "where" else {TAGS: asked})
+            else:
                 raise InvalidInput(f"the shelf `{self.name}` sets `{name}`, so a request cannot")
-            options[name] = asked if own == asked else _BOTH[name](own, asked)
         return options
-
-
-def _both_conditions(own: Options, asked: Options) -> Options:
-    for field in own.keys() & asked.keys():
-        if own[field] != asked[field]:
-            raise InvalidInput(f"the shelf has a condition on `{field}`, so a request cannot")
-    return own | asked
 
 
 _DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Login)}
@@ -81,7 +93,6 @@ _BOTH: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("k", "offset"), lambda _, asked: asked),
     **dict.fromkeys(("exclude", "without_tags", "boost"), lambda own, asked: [*own, *asked]),
     "include": lambda own, asked: list(filter(set(own).__contains__, asked)),
-    "where": _both_conditions,
     "at_most": lambda own, asked: own | {f: min(n, own.get(f, n)) for f, n in asked.items()},
 }
 
@@ -99,7 +110,7 @@ def plain_login(options: Options) -> Login:
     needs, takes = SUBJECTS[kind]
     options = options | {name: known[name] if name in needs + takes else None for name in known}
     options["kind"] = kind
-    return Login(**options)
+    return ShelfLogin(**options)
 
 
 def checked_shelves(table: Mapping[str, Options]) -> dict[str, Shelf]:

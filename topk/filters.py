@@ -34,8 +34,8 @@ class Filters:
         catalogue, allowed = self._state.catalogue, EVERYTHING
         if login.where or login.tags or login.without_tags or catalogue.hidden:
             conditions: list[Condition] = [_VISIBLE] if catalogue.hidden else []
-            if login.where:
-                conditions += conditions_of(login.where, catalogue, "where")
+            for where in login.conditions():
+                conditions += conditions_of(where, catalogue, "where")
             if login.tags:
                 conditions.append(Among(TAGS, frozenset(login.tags)))
             if login.without_tags:

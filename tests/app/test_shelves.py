@@ -43,6 +43,23 @@ def test_a_shelf_is_its_options_and_a_request_only_adds_to_them(rec):
         rec.recommend("ann", shelf="hom")
 
 
+def test_a_request_narrows_a_shelfs_conditions_and_never_widens_them():
+    shelf = {"where": {"price": {"max": 3}}, "tags": ["space"], "at_most": {"brand": 2}}
+    with Recommender(scale=(1, 5), shelves={"cheap": shelf}) as rec:
+        rec.apply(films())
+        for price, item in enumerate(["heat", "alien", "aliens", "solaris", "moon"]):
+            rec.describe(item, fields={"price": price, "brand": "Acme"})
+
+        def asked(**options):
+            return set(items(rec.recommend("heat-fan0", shelf="cheap", **options)))
+
+        assert asked() == asked(at_most={"brand": 9}, where={}, tags=[]) == {"alien", "aliens"}
+        assert asked(where={"price": {"min": 3, "max": 99}}) == {"solaris"}
+        assert asked(tags=["action", "crime"]) == {"aliens"}
+        assert asked(tags=["crime"], include=["ronin"]) == set()
+        assert len(asked(at_most={"brand": 1})) == 1
+
+
 def test_an_answer_is_that_of_the_variant_which_it_names(rec):
     answers = [rec.recommend(f"user{number}", shelf="test") for number in range(30)]
     assert {answer.variant for answer in answers} == {"space", "crime"}

@@ -82,7 +82,7 @@ def test_rating_something_changes_the_list(visit, token):
     look_up(page, "ann")
     expect(page.locator("#list-title")).to_have_text("Recommended for ann")
     expect(names(page).first).to_have_text("Aliens")
-    expect(page.locator("#list .why").first).to_have_text("because of Alien")
+    expect(page.locator("#list .why").first).to_have_text("often liked with Alien")
 
     edit(page)
     press(page, "Rate Aliens 4")
@@ -106,7 +106,7 @@ def test_an_item_is_found_by_title_and_rated_by_a_new_user(visit):
     press(page, "Rate Fargo 5")
     expect(names(page, "#side")).to_have_text(["Fargo"])
     page.locator("#side-title").get_by_role("link", name="new/comer #1").click()
-    expect(page.locator("#list .why").first).to_have_text("because of Fargo")
+    expect(page.locator("#list .why").first).to_have_text("often liked with Fargo")
 
 
 def test_markup_stays_text_everywhere(visit):
@@ -120,7 +120,7 @@ def test_markup_stays_text_everywhere(visit):
     look_up(page, MARKUP)
     expect(page.locator("#list-title")).to_have_text(f"Recommended for {MARKUP}")
     expect(names(page).first).to_have_text("<script>")
-    expect(page.locator("#list .why").first).to_have_text(f"because of {MARKUP}")
+    expect(page.locator("#list .why").first).to_have_text(f"often liked with {MARKUP}")
     expect(page.locator("#list .tag").first).to_have_text(MARKUP)
     expect(page.locator("#rejected .reason")).to_have_text(MARKUP)
     edit(page)
@@ -160,8 +160,8 @@ def test_looking_changes_nothing_and_editing_ends_with_the_user(visit):
     assert page.locator(".columns li button").count() == 0
 
     page.get_by_role("searchbox").fill("alice")
-    expect(page.get_by_role("option")).to_have_text(["itemAlice", "new useralice"])
-    expect(page.get_by_role("option", selected=True)).to_have_text("itemAlice")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["itemAlice", "new useralice"])
+    expect(page.get_by_role("listbox").get_by_role("option", selected=True)).to_have_text("itemAlice")
     page.keyboard.press("Enter")
     expect(page.locator("#list-title")).to_have_text("Similar to Alice")
     assert page.locator(".columns li button").count() == 0
@@ -169,7 +169,7 @@ def test_looking_changes_nothing_and_editing_ends_with_the_user(visit):
     edit(page)
     expect(page.locator("#editing p")).to_have_text("Stars and × now change the real data of ann.")
     page.get_by_role("searchbox").fill("alice")
-    expect(page.get_by_role("option")).to_have_count(2)
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_count(2)
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     expect(page.locator("#list-title")).to_have_text("Recommended for alice")
@@ -306,3 +306,63 @@ def test_it_fits_a_phone(visit):
     assert page.locator("html, .name, .why").evaluate_all(
         "all => all.every(node => node.scrollWidth <= node.clientWidth)"
     )
+
+
+def test_search_takes_what_people_type(visit):
+    titles = {"a": "Heroes", "b": "Her (2013)", "c": "Léon: The Professional", "d": "Matrix, The"}
+    described = [{"type": "item", "item": item, "title": title} for item, title in titles.items()]
+    _, page = visit(films() + described)
+    for typed, item in [("Her", "b"), ("Leon", "c"), ("The Matrix", "d")]:
+        look_up(page, typed)
+        expect(page.locator("#list-title")).to_have_text(f"Similar to {titles[item]}")
+    look_up(page, "ann ")
+    expect(names(page, "#side")).to_have_text(["Alien"])
+
+
+def test_shelves_and_their_proof_are_shown_and_looking_writes_nothing(visit):
+    shelves = {
+        MARKUP: {"variants": {"space": {"tags": ["space"]}, MARKUP: {"tags": ["crime"]}}},
+        "beside": {"kind": "similar", "k": 1},
+    }
+    cited = [
+        {
+            "user": f"{variant}{n}",
+            "item": "x",
+            "action": action,
+            "shelf": MARKUP,
+            "variant": variant,
+        }
+        for variant, clicks in (("space", 10), (MARKUP, 60))
+        for action, users in (("impression", 100), ("click", clicks))
+        for n in range(users)
+    ]
+    own = [{"user": "ann", "item": "alien", "action": name} for name in ("view", "view", "buy")]
+    web, page = visit(films() + cited + own, "#user=ann", shelves=shelves)
+    until(
+        lambda: (
+            web.post("/events", json={"user": "heat-fan0", "item": "ronin"})
+            and web.get("/quality").json()["scored"]
+        )
+    )
+    events = web.service.engine.events
+    expect(page.locator("#side .value")).to_have_text(["5 of 5", "buy", "view ×2"])
+    expect(page.locator("#hit_rate .legend .served")).to_have_text("Lists as served 100%")
+    expect(page.locator("#report .verdict")).to_have_text(
+        ["better than “space”", "no clear difference from “space”"]
+    )
+    expect(page.locator("#report td .value")).to_have_text(["10%", "0%", "60%", "0%"])
+
+    page.locator("#report").get_by_role("link", name=MARKUP).click()
+    page.locator("#variant").select_option(MARKUP)
+    title = f"Shelf “{MARKUP}”, variant “{MARKUP}”, for ann"
+    expect(page.locator("#list-title")).to_have_text(title)
+    expect(page.locator("#list .tag", has_text="crime")).to_have_count(3)
+    page.locator("#shelf").select_option("beside")
+    expect(page.locator("#list")).to_contain_text("stands beside an item")
+    names(page, "#side").first.click()
+    expect(names(page)).to_have_text(["Aliens"])
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator("html").evaluate("node => node.scrollWidth <= node.clientWidth")
+    assert page.evaluate("window.ran") is None
+    assert web.service.engine.events == events

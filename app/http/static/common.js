@@ -40,6 +40,13 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+export function shape(tag, attributes, ...children) {
+  const node = document.createElementNS(find("svg").namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
 export const span = (className, ...children) => element("span", { className }, ...children);
 
 export const button = (label, onclick, properties = {}) =>

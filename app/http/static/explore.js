@@ -4,11 +4,18 @@ import { drawSwitch } from "./editing.js";
 import { refill } from "./focus.js";
 import { historyRow, hitRows } from "./rows.js";
 import "./search.js";
+import { drawMenus } from "./shelves.js";
 import { address, itemLink, userLink, view } from "./view.js";
 
 const SOURCES = {
   neighbours: "from what the same people liked",
   trending: "popular items: too little is known for more",
+  blend: "ordered by the blend, which learns from your events",
+  content: "from titles, tags and fields",
+  new: "new items",
+  popular: "the most popular items",
+  together: "from what is bought together",
+  again: "from what this user took before",
 };
 const columns = find(".columns");
 let offset = 0; // Items of the history before the page on show.
@@ -23,24 +30,34 @@ async function describe(ids) {
   return (await Promise.all(calls)).flat();
 }
 
-async function fetchView({ user, item }) {
-  const answer = await call("recommendations", { body: item ? { item } : { user } });
+/** A shelf that cannot be filled, such as one that needs an item, gets the cause in place of a list. */
+async function fetchList({ user, item, shelf, variant }) {
+  if (!shelf) return call("recommendations", { body: item ? { item } : { user } });
+  return call("recommendations", { body: { user, item, shelf, variant } }).catch((error) => {
+    if (error.state !== "refusing" || error.uncertain) throw error;
+    return { items: [], refusal: /needs `item/.test(error.message) ? "This shelf stands beside an item. Find one, or open one from the history." : error.message };
+  });
+}
+
+async function fetchView({ user, item, shelf, variant }) {
+  const [answer, shelves] = await Promise.all([fetchList({ user, item, shelf, variant }), call("shelves")]);
   const listed = [...(item ? [item] : []), ...answer.items.map((hit) => hit.item)];
   const query = [...(user ? [["user", user]] : []), ["offset", offset], ...listed.map((id) => ["item", id])];
   const profile = await call("profile", { query });
   const others = [...answer.items.flatMap((hit) => hit.because), ...profile.newest.map((event) => event.item)];
-  return { user, item, answer, profile, items: await describe([...new Set([...listed, ...others])]) };
+  return { user, item, shelf, shelves, answer, profile, items: await describe([...new Set([...listed, ...others])]) };
 }
 
-function drawList({ user, item, answer, items }, page) {
+function drawList({ user, item, shelf, answer, items }, page) {
   const [title, now] = [find("#list-title"), answer.items.map((hit) => hit.item)];
   if (JSON.stringify(now) !== JSON.stringify(order)) [before, order] = [order, now];
   const unknown = item && !items.some((known) => known.item === item);
   const rows = unknown ? [] : hitRows(answer, before, page);
-  const empty = unknown ? "No event names this id. Check it, or search by title." : "Nothing to recommend yet.";
+  const empty = unknown ? "No event names this id. Check it, or search by title." : answer.refusal ?? "Nothing to recommend yet.";
   const source = SOURCES[answer.source] ?? `from the trained ${answer.source} model`;
-  const heading = !item ? ["Recommended for ", userLink(user)]
-    : unknown ? [`Unknown item: ${item}`] : ["Similar to ", itemLink(page.described(item))];
+  const heading = unknown ? [`Unknown item: ${item}`]
+    : shelf ? [`Shelf “${shelf}”`, answer.variant ? `, variant “${answer.variant}”,` : "", ...(user ? [" for ", userLink(user)] : []), ...(item ? [" beside ", itemLink(page.described(item))] : [])]
+    : item ? ["Similar to ", itemLink(page.described(item))] : ["Recommended for ", userLink(user)];
   refill(title, heading, title);
   refill(find("#subject"), item && !unknown ? [historyRow(page.described(item), page)] : [], title);
   refill(find("#list"), rows.length ? rows : [nothing(empty)], title);
@@ -70,6 +87,7 @@ function draw(fetched) {
     described: (id) => items.find((known) => known.item === id) ?? { item: id },
     eventsOn: (id) => asked.get(id) ?? newest.get(id) ?? [],
   };
+  drawMenus(fetched.shelves);
   drawList(fetched, page);
   drawHistory(fetched, page);
   columns.inert = columns.ariaBusy = false;

@@ -1,5 +1,6 @@
 // The tiles, the similarity distribution and the rejected events.
-import { brief, call, counted, element, every, find, nothing, percent, say, span, whole } from "./common.js";
+import { brief, call, counted, element, every, find, nothing, percent, say, shape, span, whole } from "./common.js";
+import { drawBlend } from "./quality.js";
 
 const HISTORY = 60; // Readings in a tile's chart, a second apart.
 const SMOOTHING = 3; // Readings that a rate is taken over.
@@ -9,13 +10,6 @@ const moment = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle
 const readings = [];
 const series = { events: [], lag: [], latency: [], logins: [] };
 let drawnRejection, lastReply;
-
-function shape(tag, attributes, ...children) {
-  const node = document.createElementNS(find("svg").namespaceURI, tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
 
 function tile(name, value, format, unit, caption) {
   const values = series[name];
@@ -115,7 +109,7 @@ function drawDistribution(distribution) {
     shape("line", { class: "threshold", x1: x(threshold), x2: x(threshold), y1: roof - 4, y2: floor }),
     shape("text", { class: "threshold", ...label }, `threshold ${brief(threshold)}`),
   );
-  find("#distribution p").replaceChildren("The latest list started from the pairs above the threshold.");
+  find("#distribution p").replaceChildren("Most pairs of items have little in common. The latest list looked first at those right of the line.");
 }
 
 function showState(text, className = "") {
@@ -138,11 +132,13 @@ every(1, () => call("status", { seconds: PATIENCE }).then(({ ready, store, stats
   document.body.classList.remove("offline");
   showState(...(ready ? ["ready", "ready"] : ["not ready"]));
   find("#totals").replaceChildren([
-    counted(store.ratings, "rating"), counted(store.users, "user"), counted(store.items, "item"),
+    counted(store.ratings, store.actions ? "user–item pair" : "rating"), ...(store.actions ? [counted(store.actions, "action")] : []),
+    counted(store.users, "user"), counted(store.items, "item"),
     `${brief(store.memory_bytes / 1e6)} MB in memory`,
   ].join(" · "));
   drawTiles(stats, ready);
   drawRejections(stats);
+  drawBlend(store.blend);
 }, showOutage));
 
 every(3, () => call("distribution").then(drawDistribution, () => {})); // The state shows why.

@@ -38,7 +38,7 @@ function facts(item, { scale, eventsOn }) {
   const actions = Map.groupBy(events.filter((event) => event.action || !("rating" in event)), (event) => event.action ?? "click");
   return joined([
     ...(rating === undefined ? [] : [span("value", `${exact(rating)} of ${exact(scale[1])}`)]),
-    ...[...actions].map(([action, { length }]) => span("value", action.replaceAll("_", " ") + (length > 1 ? ` ×${length}` : ""))),
+    ...[...actions].map(([action, { length }]) => span("value", action.replace(/^impression$/, "was shown").replaceAll("_", " ") + (length > 1 ? ` ×${length}` : ""))),
     events[0].time ? ago(events[0].time) : "undated",
   ], " · ");
 }
@@ -46,11 +46,10 @@ function facts(item, { scale, eventsOn }) {
 function reasons(hit, page) {
   const links = hit.because.filter((id) => id !== hit.item).map((id) => itemLink(page.described(id)));
   for (const link of links) link.tabIndex = -1; // Arrow keys reach them.
-  const [reason, causes] = [hit.reason, joined(links, ", ")];
-  if (page.item && hit.source === "neighbours") return ["liked by the same people"];
-  if (!links.length) return [reason ?? (hit.source === "trending" ? "popular now" : `ranked by ${hit.source}`)];
-  if (!reason) return ["because of ", ...causes];
-  return [/ (after|to|with|of)$/.test(reason) ? `${reason} ` : `${reason}, and because of `, ...causes];
+  // "bought with" is what other people do, and not what this user did.
+  const reason = (hit.reason ?? "").replace(/^(?=.* (after|with)$)/, "often ").replace(/^new$/, "new, with no events yet");
+  if (/ (after|to|with|of)$/.test(reason)) return [`${reason} `, ...(links.length ? joined(links, ", ") : ["this item"])];
+  return links.length ? [`${reason}, and because of `, ...joined(links, ", ")] : [reason];
 }
 
 /** `was` is the hit's place before the list last changed: -1 if it had none, undefined if unknown. */

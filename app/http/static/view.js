@@ -1,12 +1,12 @@
-// What is on show, which the address holds: a `user`, and an `item` if one is open.
+// What is on show, which the address holds: a `user`, an `item` if one is open, and any `shelf` and `variant`.
 import { element } from "./common.js";
 
 export const view = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-/** The address of another user, or of an item as the present user sees it. */
+/** The address of another user, or of an item as the present user sees it. The shelf stays. */
 export function address(fields) {
-  const { user } = view();
-  return `#${new URLSearchParams({ ...(user && { user }), ...fields })}`;
+  const { user, shelf, variant } = view();
+  return `#${new URLSearchParams(Object.entries({ user, shelf, variant, ...fields }).filter(([, value]) => value))}`;
 }
 
 export const nameOf = ({ item, title }) => title || item;
