@@ -6,7 +6,10 @@ Usage: python -m benchmarks DATASETS
 import subprocess
 import sys
 
-PARTS = "peers actions algorithms scale features erasure kafka serving rankers rating_models mfcc"
+PARTS = (
+    "peers actions algorithms scale features shelves erasure kafka serving "
+    "rankers rating_models mfcc"
+)
 
 for part in PARTS.split():
     subprocess.run([sys.executable, "-m", f"benchmarks.{part}", sys.argv[1]], check=True)

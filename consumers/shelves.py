@@ -74,13 +74,21 @@ class Shelves:
         state, history = self._state, self._state.history
         numbers = history.facts_of(state.users.index.get(state.dataset.owner(user), -1))
         numbers = numbers[history.times(numbers) >= state.store.meta.newest - rest.days * DAY]
-        numbers = numbers[history.facts["flags"][numbers] & GONE == 0]
-        facts, times = history.facts[numbers], history.times(numbers)
-        action = facts["action"]
-        is_shown = np.isin(action, history.spellings("impression"))
-        responds = (action == RATING) | ((action >= PLAIN_CLICK) & (facts["level"] > 0) & ~is_shown)
-        items, place = np.unique(facts["item"], return_inverse=True)
-        responded = np.full(len(items), -np.inf)
-        np.maximum.at(responded, place[responds], times[responds])
-        ignored = np.bincount(place[is_shown & (times > responded[place])], minlength=len(items))
-        return [state.items.names[item] for item in items[ignored >= rest.after].tolist()]
+        facts, impressions = history.facts.take(numbers), history.spellings("impression")
+        columns = (facts[field].tolist() for field in ("item", "action", "level", "flags"))
+        shown: dict[int, list[float]] = {}
+        responded: dict[int, float] = {}
+        for time, item, action, level, flags in zip(
+            history.times(numbers).tolist(), *columns, strict=True
+        ):
+            if flags & GONE:
+                continue
+            if action in impressions:
+                shown.setdefault(item, []).append(time)
+            elif action == RATING or (action >= PLAIN_CLICK and level):
+                responded[item] = max(time, responded.get(item, time))
+        return [
+            state.items.names[item]
+            for item, times in shown.items()
+            if len(times) >= rest.after and sorted(times)[-rest.after] > responded.get(item, -1.0)
+        ]

@@ -160,8 +160,12 @@ def test_looking_changes_nothing_and_editing_ends_with_the_user(visit):
     assert page.locator(".columns li button").count() == 0
 
     page.get_by_role("searchbox").fill("alice")
-    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(["itemAlice", "new useralice"])
-    expect(page.get_by_role("listbox").get_by_role("option", selected=True)).to_have_text("itemAlice")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_text(
+        ["itemAlice", "new useralice"]
+    )
+    expect(page.get_by_role("listbox").get_by_role("option", selected=True)).to_have_text(
+        "itemAlice"
+    )
     page.keyboard.press("Enter")
     expect(page.locator("#list-title")).to_have_text("Similar to Alice")
     assert page.locator(".columns li button").count() == 0

@@ -104,3 +104,16 @@ def test_a_consumer_that_cannot_join_is_reported_and_replaced(topics, start_serv
         wait_for(lambda: not service.ready)
     assert topics.ask(user="ann")["user"] == "ann"
     wait_for(lambda: service.ready)
+
+
+def test_a_shelf_is_asked_for_and_cited_through_the_topics(topics, start_service):
+    service = start_service(shelves={"home": {"k": 1, "variants": ["a", "b"]}})
+    topics.rate({"user": "bob", "item": "heat"}, {"user": "bob", "item": "alien"})
+    answer = topics.ask(user="ann", shelf="home")
+    [hit] = answer["items"]
+    cited = {name: answer[name] for name in ("user", "shelf", "variant")} | {"item": hit["item"]}
+    for action in ("impression", "impression", "click"):
+        topics.rate(cited | {"action": action, "time": 1_700_000_000})
+    assert topics.ask(user="ann", shelf="home")["variant"] == answer["variant"]
+    [result] = [result for result in service.engine.report() if result.users]
+    assert (result.variant, result.impressions, result.clicks) == (answer["variant"], 1, 1)
