@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ from toprecs.topk.query import Query
 from toprecs.topk.search import Search
 
 if TYPE_CHECKING:
+    from toprecs.ranking.blend.live import LiveTimeline
     from toprecs.ranking.blend.serving import Blender
 
 _log = logging.getLogger("toprecs")
@@ -46,6 +48,13 @@ class Rankers:
         self.default = None if default == NO_RANKER else default
         if default not in (BLEND, NO_RANKER):
             check_name(default)
+
+    @cached_property
+    def timeline(self) -> "LiveTimeline":
+        """Shared by the blend and the other kinds of list."""
+        from toprecs.ranking.blend.live import LiveTimeline
+
+        return LiveTimeline(self._state)
 
     def choose(self, asked: str | None, repeats: bool) -> "Served | Blender | None":
         """The ranker for a login, or None for the neighbours.
@@ -182,7 +191,7 @@ class Rankers:
         if self._blender is None:
             from toprecs.ranking.blend.serving import Blender
 
-            self._blender = Blender(self._state, self._search)
+            self._blender = Blender(self._state, self._search, self.timeline)
         return self._blender
 
     def _ready(self, name: str, model: Model) -> Served:

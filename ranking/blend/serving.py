@@ -1,15 +1,15 @@
-"""The blend as a ranker of the login pipeline, with its timeline kept live."""
+"""The blend as a ranker of the login pipeline, with its content kept live."""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from toprecs.ranking.blend.live import LiveTimeline
 from toprecs.ranking.blend.live_content import content_of
 from toprecs.ranking.blend.network import SHAPE, weights_of
-from toprecs.ranking.blend.past import events_of, verbs_of
 from toprecs.ranking.blend.profile import USUAL
 from toprecs.ranking.blend.sources import NO_VISIT, Sources, Visit
-from toprecs.ranking.blend.timeline import EVENT, Timeline
+from toprecs.ranking.blend.timeline import EVENT
 from toprecs.ranking.blend.workspace import SCANNED
 from toprecs.state.history.history import Occurrences
 from toprecs.state.index.levels import liked_levels
@@ -29,13 +29,12 @@ class Blender:
 
     name = BLEND
 
-    def __init__(self, state: State, search: Search) -> None:
-        self._state, self._search = state, search
+    def __init__(self, state: State, search: Search, timeline: LiveTimeline) -> None:
+        self._state, self._search, self._timeline = state, search, timeline
         self._sources: Sources | None = None
         self._event: Blend | None = None
         self._weights: list[Array | None] = [None, None]
         self._crawlers: dict[int, tuple[object, Visit, list[Array]]] = {}
-        self._known_verbs = verbs_of(state.history)
         state.listeners.append(self._follow)
 
     def retrieve(self, query: Query, count: int) -> Sources:
@@ -75,31 +74,22 @@ class Blender:
         sources.gather(VISITOR)
         sources.best(np.zeros(SHAPE, np.float32), 1, any_hidden=False)
 
-    def _verbs(self) -> Array:
-        if len(self._known_verbs) < len(self._state.history.actions):
-            self._known_verbs = verbs_of(self._state.history)
-        return self._known_verbs
-
     def _live(self) -> Sources:
         state, sources = self._state, self._sources
         if sources is None:
-            history = state.history
-            events = events_of(history.occurrences(), self._verbs())
-            timeline = Timeline(state.users.names, state.items.names, events)
-            sources = Sources(timeline, content_of(state), self._search, history.ratings_by_level)
+            timeline, ratings = self._timeline.get(), state.history.ratings_by_level
+            sources = Sources(timeline, content_of(state), self._search, ratings)
             self._sources = sources
         return sources
 
     def _follow(self, changes: Occurrences | None) -> None:
-        """What cannot be followed cheaply is built anew when a login next needs it."""
+        """The timeline has had these changes already, or has been dropped."""
         sources, self._sources, state = self._sources, None, self._state
         if changes is None:
             self._crawlers.clear()
-            self._known_verbs = verbs_of(state.history)
-        elif sources and len(changes.user) <= max(len(state.history) // 2, 10_000):
-            sources.timeline.apply(events_of(changes, self._verbs()))
+        elif sources and sources.timeline is self._timeline.built:
             sources.content = content_of(state)
-            self._sources = None if sources.timeline.is_spent else sources
+            self._sources = sources
 
     def _as_visitor(self, query: Query, visit: Visit) -> tuple[Visit, Allowed]:
         """A crawler is not in the timeline. Its long profile is read once for each change."""
