@@ -44,7 +44,14 @@ def say_json_lines(lines: bytes) -> None:
     """Print encoded JSON, in UTF-8 whatever the locale."""
     if not lines.isascii() or b"\x7f" in lines:
         lines = _IN_JSON.sub(lambda control: f"\\u{ord(control[0]):04x}", lines.decode()).encode()
-    unwritten = memoryview(lines)
+    say_bytes(lines)
+
+
+def say_bytes(data: bytes) -> None:
+    """Print data as it is; but to a terminal, with its control characters spelled out."""
+    if sys.stdout.isatty():
+        data = "\n".join(map(printable, data.decode().split("\n"))).encode()
+    unwritten = memoryview(data)
     while unwritten:  # Under PYTHONUNBUFFERED, a write may stop short with no error.
         unwritten = unwritten[sys.stdout.buffer.write(unwritten) :]
     sys.stdout.buffer.flush()

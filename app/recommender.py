@@ -5,11 +5,11 @@ import os
 import shutil
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from toprecs.consumers.admin import Status
 from toprecs.consumers.engine import Engine
@@ -20,10 +20,13 @@ from toprecs.stream.events import Event, Scale
 from toprecs.stream.logins import Answer, convert_login
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from toprecs.consumers.report import Result
     from toprecs.stream.files.rows import BadRow
 
 Id = str | int
+Ids = Iterable[Id] | Id
 Moment = Any  # Unix seconds or milliseconds, ISO 8601 text, or a datetime
 Folder = str | os.PathLike[str]
 
@@ -222,6 +225,56 @@ class Recommender:
     def similar(self, item: Id, k: int | None = None, **options: Any) -> Answer:
         """The k items most similar to one, with the filters of `recommend`."""
         return self.recommend(None, k, item=item, **options)
+
+    def together(self, items: Ids, k: int | None = None, **options: Any) -> Answer:
+        """What is bought in the same session as these items, with the filters of `recommend`."""
+        return self.recommend(k=k, kind="together", items=items, **options)
+
+    def again(self, user: Id, k: int | None = None, **options: Any) -> Answer:
+        """The user's own items that are most likely due."""
+        return self.recommend(user, k, kind="again", **options)
+
+    def popular(
+        self,
+        k: int | None = None,
+        *,
+        action: str | None = None,
+        days: float | None = None,
+        **options: Any,
+    ) -> Answer:
+        """The items with the most events of an `action` in the last `days`.
+
+        By default those are 30 days of purchases, or of all events in a store that has none.
+        """
+        return self.recommend(k=k, kind="popular", action=action, days=days, **options)
+
+    def rank(self, user: Id | None, items: Ids, k: int | None = None, **options: Any) -> Answer:
+        """Every one of the items, ordered for a user. Unknown ones come last, as given."""
+        return self.recommend(user, k, kind="rank", items=items, **options)
+
+    @overload
+    def recommend_all(self, k: int | None = ..., *, to: Folder, **options: Any) -> int: ...
+    @overload
+    def recommend_all(self, k: int | None = ..., **options: Any) -> "pa.Table": ...
+    def recommend_all(
+        self,
+        k: int | None = None,
+        *,
+        to: Folder | None = None,
+        cores: int | None = None,
+        **options: Any,
+    ) -> "pa.Table | int":
+        """Every user's list, with the options of `recommend`, as an Arrow table of hits.
+
+        With `to`, a .parquet or .csv file, it streams the rows there and returns their number.
+        """
+        import pyarrow as pa
+
+        from toprecs.consumers.everyone import every_list
+        from toprecs.stream.files.writing import write_file
+
+        with closing(every_list(self.engine, options | {"k": k}, cores)) as batches:
+            return pa.Table.from_batches(batches) if to is None else write_file(batches, Path(to))
 
     def predict(self, user: Id, item: Id, *, ranker: str | None = None) -> float:
         """The rating that the user would give the item, on the scale."""

@@ -20,10 +20,11 @@ from toprecs.stream.blend import BLEND, Check
 from toprecs.stream.clock import Clock
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Blend, Event, Rules, Scale
-from toprecs.stream.logins import Answer, Login
+from toprecs.stream.logins import COUNTED_KINDS, Answer, Login
 from toprecs.stream.parse import convert_events
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import Floats, Ratings
+from toprecs.topk.query import Query
 from toprecs.topk.search import Search
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class Engine:
             self.state = State(self._store, parameters)
             self.search = Search(self.state)
             self._rankers: Rankers | None = None
-            self._pipeline = Pipeline(self.state, self.search, self._learned)
+            self._pipeline = Pipeline(self.state, self.search, self._ranker_for)
             self._clock = Clock(self._store.meta.clock)
             self.admin = Admin(self.state, lambda: self.rankers)
             self.erases_at_close = not read_only
@@ -222,6 +223,7 @@ class Engine:
             self.search.warm_up()
             self._pipeline.similar.warm_up()
         self.rankers.warm_up()
+        self.shelves.warm_up(self.answer)
 
     def close(self) -> None:
         """With `erases_at_close`, first carry out the deletion requests that still wait."""
@@ -230,6 +232,11 @@ class Engine:
             self._eraser.stop(finish=self.erases_at_close)
         finally:
             self.state.close()
+
+    def _ranker_for(self, query: Query) -> Ranker | None:
+        login = query.login
+        is_learned = login.ranker or self.parameters.ranker or self.state.dataset.blend
+        return self.rankers.ranker_for(query) if is_learned or login.kind in COUNTED_KINDS else None
 
     def _learned(self, asked: str | None, repeats: bool) -> Ranker | None:
         if asked or self.parameters.ranker or self.state.dataset.blend:

@@ -4,10 +4,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from toprecs.consumers.given import including_given, unscored
 from toprecs.consumers.selection import Selection, Source
 from toprecs.state.state import State
-from toprecs.stream.logins import LIKED_WITH, POPULAR_NOW, SIMILAR_TO, TASTE, Answer, Hit, Login
+from toprecs.stream.logins import (
+    COUNTED_KINDS,
+    LIKED_WITH,
+    POPULAR_NOW,
+    SIMILAR_TO,
+    TASTE,
+    Answer,
+    Hit,
+    Login,
+)
 from toprecs.topk.query import NO_ITEMS, Query
+from toprecs.topk.scored import Scored
 from toprecs.topk.search import Row, Search
 
 if TYPE_CHECKING:
@@ -50,16 +61,17 @@ class Neighbours:
 
 
 class Pipeline:
-    """`learned` gives the learned ranker that a login is to get, or None for the neighbours."""
+    """`ranker_for` gives the ranker that a login is to get, or None for the neighbours."""
 
     def __init__(
-        self, state: State, search: Search, learned: Callable[[str | None, bool], Ranker | None]
+        self, state: State, search: Search, ranker_for: Callable[[Query], Ranker | None]
     ) -> None:
-        self._state, self._search, self._learned = state, search, learned
+        self._state, self._search, self._ranker_for = state, search, ranker_for
         self._take = Selection(state, search.filters).take
 
     def answer(self, login: Login, algorithm: str) -> Answer:
-        count = login.offset + login.k
+        count, is_rank = login.offset + login.k, login.kind == "rank"
+        login = including_given(login) if is_rank else login
         with self._state.reading():
             query = self._search.query(login)
             ranked, exact = self._ranking(query, algorithm)
@@ -74,18 +86,21 @@ class Pipeline:
                 new, hits = [], ranked(query, count)
 
             # 2. Fill a short list.
-            if len(hits) + len(new) < count and login.fill is not False:
+            if len(hits) + len(new) < count:
                 for source in self._fills(login):
                     hits += self._take(
                         query, source, count - len(hits) - len(new), new + hits, True
                     )
+            if is_rank and (room := count - len(hits) - len(new)):
+                hits += unscored(self._state, self._search, query, new + hits)[:room]
 
         # 3. New items follow the best one. Their places do not depend on k, so pages agree.
         if new:
             place = int(login.k > (login.new_slots or 0))
             hits[place:place] = new
         del hits[: login.offset]
-        return Answer(login.id, login.user, hits, hits[0].source if hits else TRENDING)
+        empty = login.kind if login.kind in COUNTED_KINDS else TRENDING
+        return Answer(login.id, login.user, hits, hits[0].source if hits else str(empty))
 
     @cached_property
     def similar(self) -> "Similar":
@@ -99,8 +114,9 @@ class Pipeline:
         login = query.login
         if self._wants_alike(login):
             return partial(self._alike, algorithm), False
-        learned = self._learned(login.ranker, query.repeats) if login.item is None else None
-        return partial(self._ranked, learned or Neighbours(self._search, algorithm)), not learned
+        ranker = self._ranker_for(query) if login.item is None else None
+        is_exact = ranker is None or isinstance(ranker, Scored)
+        return partial(self._ranked, ranker or Neighbours(self._search, algorithm)), is_exact
 
     def _wants_alike(self, login: Login) -> bool:
         if login.item is None:
@@ -122,6 +138,11 @@ class Pipeline:
 
     def _fills(self, login: Login) -> Iterator[Source]:
         """Items with no events come last, and only where the login chose them or asked for some."""
+        is_filled = login.kind not in COUNTED_KINDS if login.fill is None else login.fill
+        if login.kind == "rank":  # Its items with no events keep their given order.
+            yield self._trending
+        if login.kind == "rank" or not is_filled:
+            return
         if self._wants_alike(login):
             yield self._related
         yield self._trending

@@ -1,6 +1,7 @@
 """Turns a login that names a shelf into a plain one, for the pipeline."""
 
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from toprecs.state.parameters import DAY
 from toprecs.state.state import State
 from toprecs.stream.blend import BLEND
 from toprecs.stream.errors import InvalidInput, advice
-from toprecs.stream.logins import Login
+from toprecs.stream.logins import COUNTED_KINDS, Login
 from toprecs.stream.shelves import Rest, checked_shelves, plain_login
 
 _BUILT_IN = (NO_RANKER, "none", BLEND)
@@ -34,6 +35,17 @@ class Shelves:
         for name in self._learned:
             if name not in trained and name != self._state.parameters.ranker:
                 _log.warning("a shelf refuses its logins until you run `toprecs train %s`", name)
+
+    def warm_up(self, answer: Callable[[Login], object]) -> None:
+        """Build what the shelves that count events read, which their first answer would."""
+        for shelf in self.by_name.values():
+            for options in (variant.options for variant in shelf.variants):
+                if options.get("kind") in COUNTED_KINDS:
+                    counted = {name: options.get(name) for name in ("kind", "action", "days")}
+                    try:
+                        answer(plain_login(counted | {"user": "anyone", "items": []}))
+                    except InvalidInput as error:
+                        _log.warning("the shelf `%s` refuses its logins: %s", shelf.name, error)
 
     def resolve(self, request: Login) -> tuple[Login, str | None]:
         """The plain login, and its variant's name. Call it inside `State.reading`."""

@@ -23,13 +23,16 @@ from toprecs.state.state import State
 from toprecs.stream.blend import BLEND, FEWEST_EVENTS, Untrainable, weights_for
 from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import Blend
+from toprecs.stream.logins import COUNTED_KINDS
 from toprecs.stream.ratings import Ratings
 from toprecs.topk.query import Query
+from toprecs.topk.scored import Scored
 from toprecs.topk.search import Search
 
 if TYPE_CHECKING:
     from toprecs.ranking.blend.live import LiveTimeline
     from toprecs.ranking.blend.serving import Blender
+    from toprecs.ranking.lists.serving import Lists
 
 _log = logging.getLogger("toprecs")
 
@@ -55,6 +58,22 @@ class Rankers:
         from toprecs.ranking.blend.live import LiveTimeline
 
         return LiveTimeline(self._state)
+
+    @cached_property
+    def lists(self) -> "Lists":
+        """The kinds of list that need no model."""
+        from toprecs.ranking.lists.serving import Lists
+
+        return Lists(self._state, self._search, self.timeline)
+
+    def ranker_for(self, query: Query) -> "Served | Blender | Scored | None":
+        """`choose`, for a login of any kind but `similar`."""
+        if query.login.kind in COUNTED_KINDS:
+            return self.lists.ranker(query)
+        ranker = self.choose(query.login.ranker, query.repeats)
+        if query.login.kind == "rank" and self._blender and ranker is self._blender:
+            return self._blender.score_all(query)
+        return ranker
 
     def choose(self, asked: str | None, repeats: bool) -> "Served | Blender | None":
         """The ranker for a login, or None for the neighbours.

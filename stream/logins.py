@@ -27,13 +27,14 @@ if TYPE_CHECKING:
 else:
     Length = Annotated[int, Meta(ge=1, le=MAX_K)] | None
 ListKind = Literal["recommend", "similar", "together", "again", "popular", "rank"]
+COUNTED_KINDS = "together", "again", "popular"  # These count events, and use no model.
 Kind = TypeVar("Kind", bound=Struct)
 
 # What each kind of list is about: it needs one of the first, and may have any of the second.
 SUBJECTS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "recommend": (("user", "profile"), ()),
     "similar": (("item",), ()),
-    "together": (("items",), ("user",)),
+    "together": (("items",), ("user", "action")),
     "again": (("user",), ("action",)),
     "popular": ((), ("user", "action", "days")),
     "rank": (("items",), ("user", "profile")),

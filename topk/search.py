@@ -20,6 +20,7 @@ from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.logins import MAX_K, Login
 from toprecs.topk.baselines import SORTED_ACCESS, SortedLists, nothing_seen, read_sorted, sort_lists
+from toprecs.topk.best import best_open
 from toprecs.topk.direct import first_open, neighbours_of, score_each, trend_factors, which_are_open
 from toprecs.topk.filters import Filters
 from toprecs.topk.login import write_visitor
@@ -152,6 +153,13 @@ class Search:
         """The hits of a kernel that takes a query's candidates, k, and then `more`."""
         space, filters = self._space(), (query.allowed.mask, query.excluded, query.repeats)
         return space.found(kernel(*self._arguments(space, query), *filters, count, *more))
+
+    def best(self, query: Query, items: Array, scores: Array, count: int) -> Found:
+        """The eligible ones of these items that have the highest scores."""
+        space, filters = self._space(), (query.allowed.mask, query.excluded, query.repeats)
+        return space.found(
+            best_open(*self._arguments(space, query), *filters, count, items, scores)
+        )
 
     def predict(self, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""

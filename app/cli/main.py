@@ -20,7 +20,7 @@ MODULES = {
     "init": ["init"],
     "changes": ["load", "rate", "track", "merge", "unrate", "describe", "forget"],
     "ranking": ["evaluate", "train"],
-    "queries": ["recommend", "similar", "predict"],
+    "queries": ["recommend", "similar", "together", "again", "popular", "rank", "predict"],
     "report": ["report"],
     "kafka": ["serve", "record"],
     "peek": ["peek"],

@@ -1,15 +1,18 @@
-"""Commands that ask: recommend, similar and predict."""
+"""Commands that ask: each kind of list, and predict."""
 
 from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import msgspec
 
 from toprecs.cli.folder import reading
 from toprecs.cli.options import ENGINE, command, json_option
-from toprecs.output import note, say, say_json, table
+from toprecs.output import counted, note, say, say_bytes, say_json, say_json_lines, table
 from toprecs.settings import Settings
-from toprecs.stream.logins import Answer, convert_login
+from toprecs.stream.logins import COUNTED_KINDS, Answer, convert_login
 from toprecs.stream.values import UNDECODABLE, decode_json, undecodable
 
 if TYPE_CHECKING:
@@ -116,11 +119,22 @@ def _query_options(function: Callable[..., None]) -> Callable[..., None]:
 @_list_option(
     "--items", metavar="ITEMS", help="For a --shelf: the items on the page or in the cart."
 )
+@click.option("--all", "everyone", is_flag=True, help="Every user's list, as CSV.")
+@click.option(
+    "-o", "--output", "--to", metavar="FILE", help="With --all: a .parquet or .csv file to write."
+)
+@click.option("--cores", type=click.IntRange(1), help="With --all: how many to use at most.")
 @_query_options
-def recommend(settings: Settings, **query: Any) -> None:
-    """Show the top items for a user or a visitor."""
+def recommend(
+    settings: Settings, everyone: bool, output: str | None, cores: int | None, **query: Any
+) -> None:
+    """Show the top items for a user or a visitor, or for every user."""
+    if everyone:
+        return _ask_all(settings, output, cores, **query)
+    if output or cores:
+        raise click.UsageError("--output and --cores go with --all.")
     if query["user"] is None and query["profile"] is None and query["shelf"] is None:
-        raise click.UsageError("Give a USER, or a visitor's --profile.")
+        raise click.UsageError("Give a USER, a visitor's --profile, or --all.")
     _ask(settings, **query)
 
 
@@ -132,7 +146,52 @@ def similar(settings: Settings, **query: Any) -> None:
     _ask(settings, **query)
 
 
-recommend.epilog = similar.epilog = _LISTS
+_user_option = click.option("--user", help="Leave out this user's own items.")
+_action_option = click.option(
+    "--action", help="The action to count.  [default: purchase, or all if the store has none]"
+)
+
+
+@command("data", *ENGINE)
+@click.argument("items", nargs=-1, required=True, callback=listed)
+@_user_option
+@_action_option
+@_query_options
+def together(settings: Settings, **query: Any) -> None:
+    """Show what is bought in the same session as some items."""
+    _ask(settings, kind="together", **query)
+
+
+@command("data", *ENGINE)
+@click.argument("user")
+@_action_option
+@_query_options
+def again(settings: Settings, **query: Any) -> None:
+    """Show a user's own items that are most likely due."""
+    _ask(settings, kind="again", **query)
+
+
+@command("data", *ENGINE)
+@_action_option
+@click.option("--days", type=float, help="How far back from the newest event.  [default: 30]")
+@_user_option
+@_query_options
+def popular(settings: Settings, **query: Any) -> None:
+    """Show the best sellers, or the most read."""
+    _ask(settings, kind="popular", **query)
+
+
+@command("data", *ENGINE)
+@click.argument("user")
+@click.argument("items", nargs=-1, required=True, callback=listed)
+@_query_options
+def rank(settings: Settings, **query: Any) -> None:
+    """Order some items for a user. Without -k, all of them are shown."""
+    _ask(settings, kind="rank", **query)
+
+
+for _command in (recommend, similar, together, again, popular, rank):
+    _command.epilog = _LISTS
 
 
 @command("data", *ENGINE)
@@ -161,12 +220,34 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
             click.echo(_table(answer, login.offset, engine))
         if answer.variant:
             note(f"This is the variant {answer.variant!r} of the shelf {answer.shelf!r}.")
-        if login.user and not login.profile and not engine.lookup.profile(str(login.user)):
+        is_personal = login.user and not login.profile and login.kind not in COUNTED_KINDS
+        if is_personal and not engine.lookup.profile(str(login.user)):
             note(f"User {login.user!r} has no ratings, so trending items stand in.")
         elif not answer:
             note("No item qualifies.")
         elif answer.source == "trending":
             note("No neighbour qualifies, so trending items stand in.")
+
+
+def _ask_all(
+    settings: Settings, output: str | None, cores: int | None, as_json: bool, **query: Any
+) -> None:
+    from toprecs.consumers.everyone import every_list
+    from toprecs.stream.files.writing import csv_text, write_file
+
+    if query.pop("user") is not None:
+        raise click.UsageError("Give a USER or --all, and not both.")
+    if as_json and output:
+        raise click.UsageError("The name of --output decides its format, so leave --json out.")
+    del query["algorithm"]  # All give the same answer.
+    with reading(settings) as engine, closing(every_list(engine, query, cores)) as batches:
+        if output:
+            return note(f"Wrote {counted(write_file(batches, Path(output)), 'row')} to {output}.")
+        for number, batch in enumerate(batches):
+            if as_json:
+                say_json_lines(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+            else:
+                say_bytes(csv_text(batch, header=not number))
 
 
 def _table(answer: Answer, offset: int, engine: "Engine") -> str:
@@ -184,8 +265,10 @@ def _table(answer: Answer, offset: int, engine: "Engine") -> str:
             *[hit.title or ""] * titled,
             f"{hit.score:.4f}",
             hit.source,
+            hit.reason or "",
             "; ".join(map(name, hit.because)),
         ]
         for rank, hit in enumerate(answer, offset + 1)
     ]
-    return table(rows, ["#", "item", *["title"] * titled, "score", "source", "because"], "# score")
+    headers = ["#", "item", *["title"] * titled, "score", "source", "reason", "because"]
+    return table(rows, headers, "# score")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -27,7 +28,7 @@ from toprecs.http.dashboard import Dashboard
 from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
 from toprecs.http.mapped import Mapped
 from toprecs.http.metrics import Metrics
-from toprecs.http.openapi import Operation
+from toprecs.http.openapi import CSV, Operation
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event, Fault
 from toprecs.stream.logins import Answer, Login, decode_login
@@ -37,6 +38,15 @@ from toprecs.stream.records import Record, rejections
 _SUBJECTS = {"id", "kind", "user", "profile", "item", "items", "action", "days"}
 OPTIONS = QueryString(Login, without=_SUBJECTS)
 SHELF_OPTIONS = QueryString(Login, without={"id", "kind", "profile", "shelf"})
+TOGETHER, AGAIN, POPULAR, RANK = (
+    QueryString(Login, without=_SUBJECTS - set(subjects))
+    for subjects in (
+        ["items", "user", "action"],
+        ["action"],
+        ["user", "action", "days"],
+        ["items", "user"],
+    )
+)
 SMALL_BODY = 16_384
 
 
@@ -75,9 +85,14 @@ class Api:
         self.operations = [
             readable("GET", "/users/{id:path}/recommendations", self.recommend, Answer, options),
             readable("GET", "/items/{id:path}/similar", self.similar, Answer, options),
+            readable("GET", "/together", self.together, Answer, TOGETHER.fields),
+            readable("GET", "/users/{id:path}/again", self.again, Answer, AGAIN.fields),
+            readable("GET", "/popular", self.popular, Answer, POPULAR.fields),
+            readable("GET", "/rank", self.rank, Answer, RANK.fields),
             readable("GET", "/shelves/{id:path}", self.shelf, Answer, SHELF_OPTIONS.fields),
             readable("POST", "/recommendations", self.login, Answer, body=Login),
             readable("GET", "/metrics", self.metrics, str),
+            Operation("GET", "/recommendations.csv", self.all_lists, bytes, options),
             Operation("POST", "/events", self.submit, Receipt, body=Event | list[Event]),
             Operation("DELETE", "/users/{id}", self.forget, Receipt),
             Operation("GET", "/health", self.health, Health),
@@ -93,6 +108,35 @@ class Api:
     async def similar(self, request: Request) -> Response:
         """The items most like this one."""
         return reply(await self._answer(OPTIONS.read(request, item=path_id(request))))
+
+    async def together(self, request: Request) -> Response:
+        """What is bought in the same session as the `items`."""
+        return reply(await self._answer(TOGETHER.read(request, kind="together")))
+
+    async def again(self, request: Request) -> Response:
+        """A user's own items that are most likely due."""
+        return reply(await self._answer(AGAIN.read(request, kind="again", user=path_id(request))))
+
+    async def popular(self, request: Request) -> Response:
+        """The items with the most events of an `action` in the last `days`."""
+        return reply(await self._answer(POPULAR.read(request, kind="popular")))
+
+    async def rank(self, request: Request) -> Response:
+        """Every one of the `items`, ordered for a `user`. Post a long list as a login."""
+        return reply(await self._answer(RANK.read(request, kind="rank")))
+
+    async def all_lists(self, request: Request) -> Response:
+        """Every user's list as CSV, with a row for each hit. It is sent as it is made."""
+        from toprecs.consumers.everyone import every_list
+        from toprecs.stream.files.writing import csv_text
+
+        options = msgspec.structs.asdict(OPTIONS.read(request, user="anyone"))
+        del options["user"]
+        await self._answer(Login(profile=[]))  # It waits for ingest, or refuses, as any login does.
+        batches = every_list(self._service.engine, options, cores=1)
+        header = csv_text(await run_in_threadpool(next, batches), header=True)
+        rows = (csv_text(batch, header=False) for batch in batches)
+        return StreamingResponse(chain([header], rows), media_type=CSV)
 
     async def shelf(self, request: Request) -> Response:
         """A shelf of the settings. The `user` decides the variant, and filters add to its own."""

@@ -13,7 +13,7 @@ from starlette.routing import Route
 from toprecs.http.access import PROBES
 from toprecs.stream.events import Text
 
-JSON = "application/json"
+JSON, CSV = "application/json", "text/csv"
 
 
 class Problem(msgspec.Struct):
@@ -75,6 +75,8 @@ def document(operations: Sequence[Operation], needs_token: bool) -> dict[str, An
 
 def _describe(operation: Operation, schema_of: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
     def content(kind: Any) -> dict[str, Any]:
+        if kind is bytes:
+            return {CSV: {"schema": schema_of(str)}}
         return {"text/plain" if kind is str else JSON: {"schema": schema_of(kind)}}
 
     def parameter(place: str, name: str, kind: Any, required: bool) -> dict[str, Any]:

@@ -8,7 +8,8 @@ _ACTIONS = {"view": 1, "click": 1, "read": 2, "play": 3, "like": 4, "cart": 5, "
 
 # The sources of candidates. `BESIDE` is the walk's, where an item mostly came before the user's.
 WALK, BESIDE, NEIGHBOURS, POPULAR, CONTENT, OWN, GIVEN = range(7)
-_WORDS = "{} after", "{} with", LIKED_WITH, POPULAR_NOW, SIMILAR_TO, "{} before", "fits the filter"
+FITS = "fits the filter"
+_WORDS = "{} after", "{} with", LIKED_WITH, POPULAR_NOW, SIMILAR_TO, "{} before", FITS
 
 REASONS = [words.format(verb) for words in _WORDS for verb in VERBS]
 """By source, and then by verb."""

@@ -1,9 +1,11 @@
 """The blend as a ranker of the login pipeline, with its content kept live."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
+from toprecs.ranking.blend.given import score_given
 from toprecs.ranking.blend.live import LiveTimeline
 from toprecs.ranking.blend.live_content import content_of
 from toprecs.ranking.blend.network import SHAPE, weights_of
@@ -17,7 +19,8 @@ from toprecs.state.kernels.jit import Array
 from toprecs.state.state import State
 from toprecs.stream.blend import BLEND, weights_for
 from toprecs.stream.events import Blend
-from toprecs.topk.query import NO_ITEMS, Allowed, Query
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed, Query
+from toprecs.topk.scored import Scored
 from toprecs.topk.search import Row, Search
 from toprecs.topk.workspace import VISITOR
 
@@ -37,7 +40,7 @@ class Blender:
         self._crawlers: dict[int, tuple[object, Visit, list[Array]]] = {}
         state.listeners.append(self._follow)
 
-    def retrieve(self, query: Query, count: int) -> Sources:
+    def retrieve(self, query: Query, count: int, block: Array | None = None) -> Sources:
         """The candidates do not depend on `count`, so pages agree."""
         state, login, sources = self._state, query.login, self._live()
         user, allowed, visit = query.account, query.allowed, NO_VISIT
@@ -53,19 +56,28 @@ class Blender:
         if state.history.is_crawler(user):
             visit, allowed = self._as_visitor(query, visit)
             user = VISITOR
-        sources.gather(user, visit, allowed, excluded, query.repeats)
+        sources.gather(user, visit, allowed, excluded, query.repeats, block)
         return sources
 
     def rank(self, query: Query, candidates: Sources, count: int) -> Iterable[Row]:
-        if (event := self._state.dataset.blend) is not self._event:
-            self._weights = [weights_of(weights_for(event, kind)) for kind in (False, True)]
-            self._event = event
-        weights = self._weights[query.repeats]
-        assert weights is not None
+        weights = self._weights_for(query)
         return candidates.best(weights, count, bool(self._state.catalogue.hidden))
 
     def reasons(self, candidates: Sources) -> Mapping[int, str]:
         return candidates.reasons
+
+    def score_all(self, query: Query) -> Scored:
+        """A ranker of every item in the login's `include`, however many.
+
+        Its signals are those of a login with no filter, so an item's rivals do not change them.
+        """
+        given, unfiltered = query.allowed.items, query.narrowed(EVERYTHING)
+        assert given is not None
+        if self._state.history.is_crawler(query.account):  # The timeline knows none of its own.
+            given = given[self._as_visitor(unfiltered, NO_VISIT)[1].mask[given]]
+        gather, any_hidden = partial(self.retrieve, unfiltered, 0), self._state.catalogue.hidden
+        scores = score_given(gather, self._weights_for(query), given, bool(any_hidden))
+        return Scored(BLEND, self._search, *scores)
 
     def warm_up(self) -> None:
         """Build the timeline, and run each kernel that a login or an event can need."""
@@ -73,6 +85,14 @@ class Blender:
         sources.timeline.apply(np.zeros(0, EVENT))
         sources.gather(VISITOR)
         sources.best(np.zeros(SHAPE, np.float32), 1, any_hidden=False)
+
+    def _weights_for(self, query: Query) -> Array:
+        if (event := self._state.dataset.blend) is not self._event:
+            self._weights = [weights_of(weights_for(event, kind)) for kind in (False, True)]
+            self._event = event
+        weights = self._weights[query.repeats]
+        assert weights is not None
+        return weights
 
     def _live(self) -> Sources:
         state, sources = self._state, self._sources

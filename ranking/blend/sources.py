@@ -70,8 +70,12 @@ class Sources:
         allowed: Allowed = EVERYTHING,
         excluded: Array = NO_ITEMS,
         repeats: bool = True,
+        block: Array | None = None,
     ) -> None:
-        """Leave the candidates and their signals in the workspace, whose box is `box`."""
+        """Leave the candidates and their signals in the workspace, whose box is `box`.
+
+        With a `block` of the allowed items, the candidates are those and the neighbours' best.
+        """
         timeline = self.timeline
         if len(self._work.slot_of) < len(timeline.arrays.item_hashes):
             self._make_room()
@@ -85,11 +89,14 @@ class Sources:
             closed = np.concatenate([closed, excluded]) if len(excluded) else closed
             found = self._search.top(Probe(VISITOR, profile, allowed, closed), _NEIGHBOURS)
             items, scores, self._because = (column.copy() for column in found)
-        given = NO_ITEMS
-        if allowed.size <= _FEW and (few := allowed.items) is not None:
+        given, mask = NO_ITEMS, allowed.mask
+        if block is not None:
+            given, mask = block, np.zeros(len(timeline.arrays.item_hashes), np.bool_)
+            mask[block] = True
+        elif allowed.size <= _FEW and (few := allowed.items) is not None:
             given = few[np.argsort(timeline.arrays.item_hashes[few])]
         boxes = timeline.box, self.content.box, self.box
-        gather(*boxes, items, scores, given, allowed.mask, excluded, repeats)
+        gather(*boxes, items, scores, given, mask, excluded, repeats)
 
     def best(self, weights: Array, count: int, any_hidden: bool) -> Iterable[Row]:
         """The hits, best first. Their `reasons` are then by item."""

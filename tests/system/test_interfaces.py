@@ -33,7 +33,13 @@ QUERIES = {
         "new_slots": 1,
     },
     "filtered similar": {"item": "i3", "tags": ["red"], "exclude": ["i6"], "k": 3, "offset": 1},
+    "together": {"kind": "together", "items": ["i3", "i4"], "user": "u1", "tags": ["red"]},
+    "again": {"kind": "again", "user": "u2", "k": 3},
+    "popular": {"kind": "popular", "days": 3, "at_most": {"brand": 1}},
+    "rank": {"kind": "rank", "user": "u3", "items": [f"i{n}" for n in range(40, 10, -1)]},
 }
+# What each kind's command takes as arguments.
+ARGUMENTS = {"together": ["items"], "popular": [], "rank": ["user", "items"]}
 
 
 def history():
@@ -55,7 +61,7 @@ def history():
         }
         for n in range(41)
     ]
-    return [event | {"time": 1_700_000_000 + 3600 * n} for n, event in enumerate(events)]
+    return [event | {"time": 1_700_000_000 + 1500 * n} for n, event in enumerate(events)]
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +80,14 @@ def expected(store):
     with Recommender(store, read_only=True) as rec:
         for name, query in QUERIES.items():
             answer = rec.similar(**query) if "item" in query else rec.recommend(**query)
-            if name not in ("rules", "filtered similar"):  # These have oracles of their own.
+            if (
+                name not in ("rules", "filtered similar") and "kind" not in query
+            ):  # See their tests.
                 oracle.check(answer, **query | {"user": answer.user})
             assert all(hit.title == f"Film № {hit.item[1:]}" for hit in answer)
             answers[name] = msgspec.to_builtins(answer)
-    assert {answer["source"] for answer in answers.values()} == {"neighbours", "trending"}
+    sources = {answer["source"] for answer in answers.values()}
+    assert sources == {"neighbours", "trending", "together", "again", "popular"}
     assert all(answer["items"] for answer in answers.values())
     return json.loads(json.dumps(answers))
 
@@ -86,8 +95,9 @@ def expected(store):
 @pytest.mark.parametrize("name", QUERIES)
 def test_the_command_line(store, expected, capsys, name):
     options = dict(QUERIES[name])
-    arguments = ["similar" if "item" in options else "recommend"]
-    arguments += [str(options.pop(key)) for key in ("user", "item") if key in options]
+    arguments = [options.pop("kind", "similar" if "item" in options else "recommend")]
+    for key in ARGUMENTS.get(arguments[0], options.keys() & {"user", "item"}):
+        arguments += options.pop(key) if key == "items" else [str(options.pop(key))]
     for option, value in options.items():
         if option in ("where", "boost"):
             value = json.dumps(value)
@@ -106,10 +116,13 @@ def check_http(web, expected):
             options = query | {
                 key: json.dumps(query[key]) for key in query.keys() & {"where", "at_most", "boost"}
             }
-            if "item" in options:
+            kind = options.pop("kind", None)
+            if kind in ARGUMENTS:
+                path = f"/{kind}"
+            elif "item" in options:
                 path = f"/items/{options.pop('item')}/similar"
             else:
-                path = f"/users/{options.pop('user')}/recommendations"
+                path = f"/users/{options.pop('user')}/{kind or 'recommendations'}"
             assert web.get(path, params=options).json() == expected[name], name
 
 

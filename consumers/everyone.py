@@ -1,0 +1,138 @@
+"""Every user's list, as Arrow record batches, from all cores."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import chain
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from toprecs.consumers.engine import Engine
+from toprecs.stream.errors import InvalidInput, ToprecsError
+from toprecs.stream.logins import Login, convert_login
+
+SCHEMA = pa.schema(
+    {
+        "user": pa.string(),
+        "rank": pa.int32(),
+        "item": pa.string(),
+        "score": pa.float64(),
+        "because": pa.list_(pa.string()),
+        "source": pa.string(),
+        "title": pa.string(),
+        "reason": pa.string(),
+    }
+)
+_VARIANT = pa.field("variant", pa.string())
+_ROWS = 4096  # in a batch
+_PIPE_BYTES = 2**20  # so that a worker need not wait for its turn to be read
+
+Job = Callable[[], pa.RecordBatch]
+
+
+def every_list(
+    engine: Engine, options: dict[str, Any], cores: int | None = None
+) -> Generator[pa.RecordBatch, None, None]:
+    """A row for each hit, by user and then by rank. The first batch is empty, and checks options.
+
+    The users are those with an event that counts. On Linux, forked workers share the work.
+    """
+    if "user" in options:
+        raise InvalidInput("every user gets a list, so there is no `user` to give")
+    if cores is not None and not (isinstance(cores, int) and cores > 0):
+        raise InvalidInput(f"`cores` is a whole number from 1, and not {cores!r}")
+    login, state = convert_login(options | {"user": "anyone"}), engine.state
+    with ExitStack() as workers:
+        with state.writing(), state.reading():  # So every worker gets the same moment's memory.
+            accounts = state.history.table.accounts
+            numbers = np.flatnonzero((accounts["items"] > 0) & (accounts["is_crawler"] == 0))
+            users = sorted(state.users.names[number] for number in numbers.tolist())
+            size = max(_ROWS // (login.k or 10), 1)
+            parts = (users[start : start + size] for start in range(0, len(users), size))
+            jobs: list[Job] = [partial(_lists, engine, login, part) for part in parts]
+            # This also builds and compiles, once, what the workers would each need.
+            empty = _lists(engine, login, users[:1] or ["anyone"]).slice(0, 0)
+            count = _worker_count(cores, len(jobs))
+            pipes = [_fork(jobs[n::count], empty.schema, workers) for n in range(count)]
+        yield empty
+        yield from _in_turn(pipes, len(jobs)) if pipes else (job() for job in jobs)
+
+
+def _lists(engine: Engine, login: Login, users: list[str]) -> pa.RecordBatch:
+    answers = [engine.answer(replace(login, user=user)) for user in users]
+    hits = list(chain.from_iterable([answer.items for answer in answers]))
+    lengths = np.array([len(answer.items) for answer in answers])
+    owners = np.repeat(np.arange(len(users)), lengths)
+    columns = [
+        pa.array(users, pa.string()).take(owners),
+        np.arange(len(hits)) - (lengths.cumsum() - lengths)[owners] + login.offset + 1,
+        [hit.item for hit in hits],
+        [hit.score for hit in hits],
+        [hit.because for hit in hits],
+        [hit.source for hit in hits],
+        [hit.title for hit in hits],
+        [hit.reason for hit in hits],
+    ]
+    if login.shelf is None:
+        return pa.record_batch(columns, SCHEMA)
+    variants = pa.array([answer.variant for answer in answers], pa.string()).take(owners)
+    return pa.record_batch([*columns, variants], SCHEMA.append(_VARIANT))
+
+
+def _worker_count(cores: int | None, jobs: int) -> int:
+    """0 where this process is to do the work. Only on Linux is a fork safe with every library."""
+    if sys.platform != "linux":
+        return 0
+    available = len(os.sched_getaffinity(0))
+    count = min(cores or available, available, jobs)
+    return count if count > 1 else 0
+
+
+def _fork(jobs: Sequence[Job], schema: pa.Schema, cleanup: ExitStack) -> IO[bytes]:
+    """Start a worker, and return the pipe that its batches come down. Threads would take turns."""
+    import fcntl
+
+    source, sink = os.pipe()
+    reader = cleanup.enter_context(os.fdopen(source, "rb"))
+    with os.fdopen(sink, "wb") as writer, warnings.catch_warnings():
+        with suppress(OSError):
+            fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        warnings.simplefilter("ignore", DeprecationWarning)  # The state's locks allow for threads.
+        if not (worker := os.fork()):
+            try:
+                reader.close()  # So that it ends if its parent does.
+                with pa.ipc.new_stream(writer, schema) as stream:
+                    for job in jobs:
+                        stream.write_batch(job())
+                        writer.flush()
+            except Exception as error:
+                if not isinstance(error, BrokenPipeError):
+                    sys.excepthook(type(error), error, error.__traceback__)
+            finally:
+                os._exit(0)
+    cleanup.callback(_end, worker)
+    return reader
+
+
+def _end(worker: int) -> None:
+    with suppress(ProcessLookupError, ChildProcessError):
+        os.kill(worker, signal.SIGKILL)
+        os.waitpid(worker, 0)
+
+
+def _in_turn(pipes: list[IO[bytes]], batches: int) -> Iterator[pa.RecordBatch]:
+    try:
+        streams = [pa.ipc.open_stream(pipe) for pipe in pipes]
+        for number in range(batches):
+            yield streams[number % len(streams)].read_next_batch()
+    except (StopIteration, OSError, pa.ArrowInvalid):
+        raise ToprecsError(
+            "a worker ended before it had made its lists; try fewer `cores`"
+        ) from None

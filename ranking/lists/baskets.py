@@ -1,0 +1,95 @@
+"""Reads the latest baskets that hold given items: sessions, or where events have none, sittings."""
+
+import numpy as np
+from numba import int64
+
+from toprecs.ranking.blend.ordered import count_up_to, grade_of
+from toprecs.ranking.blend.profile import SITTING
+from toprecs.ranking.blend.timeline import Arrays
+from toprecs.ranking.lists.actions import may_count, next_at
+from toprecs.state.history.facts import END, Table, first_of
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, kernel, step
+
+REACH = 128  # events on either side of the item's
+_SCANNED = 64  # of an item's events, for each basket that is wanted
+
+
+@step
+def _is_in(table: Table, actions: Array, user: int, item: int, time: float, session: int) -> bool:
+    at = next_at(table, actions, first_of(table, user, item), time)
+    while at != END and session >= 0 and table.facts[at].session != session:
+        at = next_at(table, actions, int64(table.facts[at].older), time)
+    return at != END
+
+
+@step
+def _read_basket(
+    arrays: Arrays, table: Table, verb: int, actions: Array,
+    user: int, place: int, session: int, places: Array,
+) -> int:  # fmt: skip
+    """Write where the events of a basket stand in their user's row, given one, and count them."""
+    span, cells, size = arrays.by_user.spans[user], arrays.by_user.cells, 1
+    places[0] = place
+    for way in (-1, 1):
+        last = cells[span.start + place].time
+        for at in range(place + way, min(max(place + way * (REACH + 1), -1), span.length), way):
+            cell = cells[span.start + at]
+            is_apart = abs(cell.time - last) > SITTING
+            if session < 0:
+                if is_apart:
+                    break
+                last = cell.time
+            if may_count(verb, cell):
+                if _is_in(table, actions, user, int64(cell.id), cell.time, session):
+                    places[size], last = at, cell.time
+                    size += 1
+                elif is_apart:  # Two sessions may overlap, but this one is over.
+                    break
+    return size
+
+
+@kernel
+def read_baskets(
+    timeline: Box, history: Box, verb: int, actions: Array, given: Array, each: int
+) -> tuple[Array, Array, Array]:
+    """About `each` baskets for each given item, and none twice.
+
+    Returns their items, where each basket ends, and the place in `given` of the item that found it.
+    """
+    arrays, table = timeline.value, history.value
+    by_user, by_item, hashes = arrays.by_user, arrays.by_item, arrays.item_hashes
+    most = 2 * each * len(given)
+    items, places = np.empty(most * (2 * REACH + 1), np.int32), np.empty(2 * REACH + 1, np.int64)
+    ends, found_by = np.zeros(most + 1, np.int64), np.empty(most, np.int64)
+    last_in, is_given = np.zeros(len(hashes), np.int32), np.zeros(len(hashes), np.bool_)
+    for item in given:
+        is_given[item] = True
+    met, baskets, size = {(0, -1, 0)}, 0, 0
+    for which, item in enumerate(given):
+        span, enough = by_item.spans[item], baskets + each
+        for at in range(span.length - 1, max(span.length - _SCANNED * each, 0) - 1, -1):
+            event = by_item.cells[span.start + at]
+            if baskets >= enough:
+                break
+            if not may_count(verb, event):
+                continue
+            user, time = int64(event.id), event.time
+            key = arrays.user_hashes[user], hashes, time, int64(item), grade_of(event)
+            place = count_up_to(by_user, user, *key) - 1
+            fact = next_at(table, actions, first_of(table, user, int64(item)), time)
+            while fact != END and baskets < most:
+                session = int64(table.facts[fact].session)
+                if (user, place, session) not in met:
+                    count = _read_basket(arrays, table, verb, actions, user, place, session, places)
+                    baskets += 1
+                    for member in places[:count]:
+                        other = by_user.cells[by_user.spans[user].start + member].id
+                        if is_given[other]:
+                            met.add((user, member, session))
+                        items[size] = other
+                        size += last_in[other] != baskets
+                        last_in[other] = baskets
+                    ends[baskets], found_by[baskets - 1] = size, which
+                fact = next_at(table, actions, int64(table.facts[fact].older), time)
+    return items[:size], ends[: baskets + 1], found_by[:baskets]
