@@ -19,7 +19,7 @@ from toprecs.state.store.log import Position, Store
 from toprecs.stream.blend import BLEND, Check
 from toprecs.stream.clock import Clock
 from toprecs.stream.errors import StoreError
-from toprecs.stream.events import Blend, Event, Rules, Scale
+from toprecs.stream.events import Blend, Describe, Event, Rules, Scale
 from toprecs.stream.logins import COUNTED_KINDS, Answer, Login
 from toprecs.stream.parse import convert_events
 from toprecs.stream.progress import progress
@@ -96,6 +96,8 @@ class Engine:
         """`apply`, for checked rows in columns and the events that go before them."""
         with self.state.writing():
             *arrivals, now = self._clock.arrivals(time.time(), len(others) + 1)
+            trimmed = self.state.catalogue.trimmed
+            others = [trimmed(e) if isinstance(e, Describe) else e for e in others]
             arrival = dated(others, arrivals)
             rows = dated_rows(ratings, np.broadcast_to(now, len(ratings)))
             arrival.batch.ratings, arrival.batch.arrived = rows.ratings, rows.arrived

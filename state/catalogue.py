@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from toprecs.state.columns import Holders, Numbers
@@ -71,6 +72,14 @@ class Catalogue:
             self.described_at = grown(self.described_at, item + 1)
         self.described_at[item] = 1 + min([at for at, _ in entries.values()])
         self.newest = max(self.newest, time)
+
+    def trimmed(self, event: Describe) -> Describe:
+        """Without clearing fields that the item never had: most cells of a wide feed are blank."""
+        if not event.fields or None not in event.fields.values():
+            return event
+        had = self._entries.get(self._items.index.get(event.item, -1), ())
+        fields = {name: v for name, v in event.fields.items() if v is not None or name in had}
+        return replace(event, fields=fields or None)
 
     def expire(self, now: float) -> None:
         """Hide exactly the items whose expiry is no later than `now`."""

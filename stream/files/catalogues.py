@@ -1,4 +1,4 @@
-"""Tables of titles and tags, and of who trusts whom, as undated events."""
+"""Tables of items, and of who trusts whom, as undated events."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,20 @@ from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
+from msgspec import UNSET
 
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import MAX_ID_LENGTH, MAX_TAGS, MAX_TITLE_LENGTH, Describe, Trust
+from toprecs.stream.events import (
+    MAX_FIELDS,
+    MAX_ID_LENGTH,
+    MAX_TAGS,
+    MAX_TITLE_LENGTH,
+    Describe,
+    Trust,
+)
 from toprecs.stream.files.cells import ABSENT, FLAGS, NOT_TEXT, bare, number
 from toprecs.stream.files.columns import Columns, Given, Roles, listed
+from toprecs.stream.files.feeds import MAX_CELL_LENGTH, cell_expiry, cell_value, field_columns
 from toprecs.stream.files.rows import Batch, Report, shown
 from toprecs.stream.files.table import Table
 from toprecs.stream.files.tables import each_source
@@ -30,6 +39,8 @@ _NAMES_TAGS = re.compile(
     r"^(?!.*(count|score)$)(.*(genre|categor|keyword|topic)"
     r"|(item|product|user|hash)?tag(s|list|names?|ids?)?$|(labels|class|producttype)$)"
 ).match
+_NAMES_A_KIND = re.compile(r"category(?!id)|producttype").search  # It is a field as well as a tag.
+_FIELD = "field "
 _NO_TAG = ("", "(no genres listed)")
 _HIDDEN = {**FLAGS, "1": True, "0": False, "": None}
 
@@ -50,6 +61,7 @@ class _ItemColumns(Columns):
         ],
         "tags": ["tags", "tag", "genres", "genre", "categories", "category", "keywords"],
         "hidden": ["hidden", "ishidden"],
+        "expires": ["expires", "expiresat", "expireson", "expiry", "expirydate", "expirationdate"],
     }
     required = ("item",)
     in_order = ("item", "title", "tags")
@@ -68,6 +80,10 @@ class _ItemColumns(Columns):
             for index, name in enumerate(batch.names):
                 if index not in roles.values() and _NAMES_TAGS(simplified(name)):
                     roles[f"tags {name}" if "tags" in roles else "tags"] = index
+        if batch.headed:
+            taken = {i for i in roles.values() if not _NAMES_A_KIND(simplified(batch.names[i]))}
+            free = [index for index in range(len(batch.names)) if index not in taken]
+            roles |= {_FIELD + batch.names[i]: i for i in field_columns(batch.names, free)}
         return roles
 
 
@@ -87,27 +103,31 @@ def read_items(source: Any, *, columns: Given | None = None) -> EventsFile[Descr
     items: dict[str, Describe] = {}
     tags: dict[str, dict[str, None]] = {}
     for one in each_source(source):
-        for id_, title, listed_tags, hidden in _item_rows(
-            Table([one], _ItemColumns(columns), read)
-        ):
-            item = items.setdefault(id_, Describe(id_))
-            item.title = title or item.title
-            item.hidden = item.hidden if hidden is None else hidden
-            if listed_tags is not None:
-                tags.setdefault(id_, {}).update(dict.fromkeys(listed_tags))
+        for row in _item_rows(Table([one], _ItemColumns(columns), read)):
+            item = items.setdefault(row.item, Describe(row.item))
+            item.title = row.title or item.title
+            item.hidden = item.hidden if row.hidden is None else row.hidden
+            item.expires = item.expires if row.expires is None else row.expires
+            if row.tags is not None:
+                tags.setdefault(row.item, {}).update(dict.fromkeys(row.tags))
+            if item.fields and row.fields:  # A variant's row often leaves the shared cells blank.
+                row.fields |= {n: v for n, v in item.fields.items() if row.fields.get(n) is None}
+            item.fields = row.fields or item.fields
+            if len(item.fields or ()) > MAX_FIELDS:
+                raise InvalidInput(f"item {shown(row.item)} has more than {MAX_FIELDS:,} fields")
     for id_, distinct in tags.items():
         items[id_].tags = list(distinct)[:MAX_TAGS]
         if len(distinct) > MAX_TAGS:
             read.notes.append(f"item {shown(id_)} keeps only its first {MAX_TAGS:,} tags")
-    read.columns = {role: name for role, name in read.columns.items() if role[:4] != "flag"}
+    read.columns = {r: n for r, n in read.columns.items() if not r.startswith(("flag", _FIELD))}
     read.events = list(items.values())
     return read
 
 
-def _item_rows(table: Table) -> Iterator[tuple[str, str, list[str] | None, bool | None]]:
+def _item_rows(table: Table) -> Iterator[Describe]:
     if table.cells.keys() == {"item"}:
         raise InvalidInput(
-            f"{table.source}: cannot tell which columns hold titles or tags;"
+            f"{table.source}: cannot tell which columns hold titles, tags or fields;"
             " say so with `columns`, as in title=NAME"
         )
     if table.headed and table.unread:
@@ -118,6 +138,9 @@ def _item_rows(table: Table) -> Iterator[tuple[str, str, list[str] | None, bool 
     table.refuse("title", too_long, f"a title has at most {MAX_TITLE_LENGTH} characters")
     hidden = table.each("hidden", lambda text: _HIDDEN.get(bare(text).strip().lower(), -1), object)
     table.refuse("hidden", hidden == -1, "{} is neither true nor false")
+    expires = table.each("expires", cell_expiry, object)
+    table.refuse("expires", expires != expires, "{} is not a time such as 2027-06-01")
+    fields = _fields(table)
     columns: list[Any] = []
     for role, name in table.names.items():
         if role.startswith("flag"):
@@ -132,7 +155,23 @@ def _item_rows(table: Table) -> Iterator[tuple[str, str, list[str] | None, bool 
     for row in np.flatnonzero(table.good).tolist():
         lists = [column[row] for column in columns if column[row] is not None]
         tags = [tag for some in lists for tag in some] if lists else None
-        yield ids.names[ids.codes[row]], titles[row], tags, hidden[row]
+        own = {name: cell for name, cells in fields.items() if (cell := cells[row]) is not UNSET}
+        yield Describe(ids.names[ids.codes[row]], titles[row], tags, hidden[row], own, expires[row])
+
+
+def _fields(table: Table) -> dict[str, Any]:
+    """Each field's values by row: None for a blank cell, UNSET where an object lacks the key."""
+
+    def value(name: str, cell: str) -> Any:
+        return UNSET if cell == ABSENT else cell_value(name, cell)
+
+    roles = {name: role for role, name in table.names.items() if role.startswith(_FIELD)}
+    if roles:
+        table.report.note([f"columns of {table.source} read as fields: {listed(list(roles))}"])
+    for name, role in roles.items():
+        too_long = table.each(role, lambda cell: len(cell) > MAX_CELL_LENGTH, np.bool_)
+        table.count(f"cells of {shown(name)} that are too long for a field", too_long)
+    return {name: table.each(role, partial(value, name), object) for name, role in roles.items()}
 
 
 def _tags(name: str, text: str) -> list[str] | None:

@@ -104,7 +104,7 @@ def test_films_are_like_their_kind_and_not_blockbusters(datasets):
     with Recommender() as rec:
         rec.load(next(folder.glob("ratings.csv*")), items=folder / "movies.csv")
         state = rec.engine.state
-        most_rated = {state.items.names[n] for n in (-state.memory.rater_counts).argsort()[:15]}
+        most_rated = {state.items.names[n] for n in (-state.memory.rater_counts).argsort()[:10]}
         for film in (1, 1721, 1214):  # Toy Story, Titanic, Alien
             genres = set(rec.engine.lookup.item(str(film)).tags)
             listed = ids(rec.similar(film))

@@ -64,7 +64,48 @@ def test_tags_add_up_over_rows_columns_and_files(saved):
     ],
 )
 def test_tags_as_other_tools_write_them(saved, content, columns):
-    assert read_items(saved(content), columns=columns).events == [Describe("1", tags=["a", "b"])]
+    [event] = read_items(saved(content), columns=columns).events
+    assert (event.item, event.tags) == ("1", ["a", "b"])
+
+
+FEED = pd.DataFrame(
+    {
+        "sku": ["s1", "s2"],
+        "brand": ["Acme", None],
+        "price": [19.9, 5],
+        "code": ["007", "A-1"],
+        "sale": [True, False],
+        "sizes": [["S", "M"], ["L"]],
+        "category": ["mugs", "hats"],
+        "expires": ["2027-06-01", None],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [FEED, FEED.to_csv(), FEED.to_parquet(), FEED.to_json(orient="records", lines=True)],
+    ids=["pandas", "csv", "parquet", "json"],
+)
+def test_a_feeds_other_columns_become_fields(saved, content):
+    one, two = read_items(saved(content)).events
+    rows = FEED.drop(columns=["sku", "expires"]).to_dict("records")
+    assert [one.fields, two.fields] == [rows[0], rows[1] | {"brand": None}]
+    assert (one.tags, one.expires, two.expires) == (["mugs"], 1811808000, "never")
+
+
+@pytest.mark.parametrize("price", ["1299.50 EUR", "$1,299.50", "1.299,50 €", "1299,5"])
+def test_prices_are_numbers(saved, price):
+    assert read_items(saved(f"id\tprice\n1\t{price}\n")).events[0].fields == {"price": 1299.5}
+
+
+def test_a_blank_cell_clears_a_field_and_a_bad_expiry_costs_its_row(saved):
+    with Recommender() as rec:
+        rec.load(items=saved("item,stock,campaign,size\nA,1,spring,S|M\n"))
+        report = rec.load(items=saved("item,stock,campaign,fit,expires\nA,0,,,\nB,1,,,soon\n"))
+        assert [bad[1:3] for bad in report.bad_rows] == [(3, "expires")]
+        assert rec.engine.lookup.item("A").fields == {"stock": 0, "size": ["S", "M"]}
+        assert not any("fit" in event.fields for event in rec.export())
 
 
 def test_bad_items_cost_only_themselves(saved):
