@@ -9,7 +9,7 @@ from toprecs.consumers.admin import Admin
 from toprecs.ranking.training.rounds import Abandoned, stop_signal
 
 GATHER = 10.0  # seconds for which a request waits for others to join it
-REST = 20.0  # or this many times as long as the last erasure took, if that is more
+REST = 20.0  # or this many times the last erasure's processor time, if that is more
 
 _log = logging.getLogger("toprecs")
 
@@ -45,11 +45,12 @@ class Eraser:
         stop_signal.set(self._stopping)
         delay, rested = min(GATHER, self._within), 0.0
         while not self._stopping.wait(min(delay / 4, 0.5)):
-            since, started = self._admin.unpurged_since, time.monotonic()
+            since, now = self._admin.unpurged_since, time.monotonic()
             # A request from the future means that the clock was set back.
-            if since is not None and started >= rested and not 0 <= time.time() - since < delay:
+            if since is not None and now >= rested and not 0 <= time.time() - since < delay:
+                started = time.thread_time()  # Which leaves out waits, as for the compiler.
                 has_failed = not self._erase()
-                delay = min(max(GATHER, REST * (time.monotonic() - started)), self._within)
+                delay = min(max(GATHER, REST * (time.thread_time() - started)), self._within)
                 rested = time.monotonic() + has_failed * max(delay, 1.0)
 
     def _erase(self) -> bool:

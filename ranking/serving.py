@@ -43,7 +43,7 @@ class Rankers:
     def __init__(self, state: State, search: Search) -> None:
         self._folder, self._state, self._search = state.store.folder / "models", state, search
         self._served: dict[str, Served] = {}
-        self._training = RLock()
+        self._training, self._training_blend = RLock(), RLock()  # A purge waits for only one.
         self._warned = False
         self._blender: Blender | None = None
         self._can_blend = state.parameters.objective == "ranking"
@@ -145,7 +145,7 @@ class Rankers:
         state = self._state
         if not self._can_blend:
             raise Untrainable("it orders by the `ranking` objective, and this store's is `rating`")
-        with self._training:
+        with self._training_blend:
             with state.reading():
                 if (count := state.history.standing_events()) < FEWEST_EVENTS:
                     raise Untrainable(f"it needs {FEWEST_EVENTS:,} events, and there are {count:,}")

@@ -19,6 +19,7 @@ from toprecs.consumers import eraser, mailbox
 from toprecs.state.state import State
 from toprecs.state.store.database import Database
 from toprecs.state.store.log import Store
+from toprecs.stream.blend import Untrainable
 
 FOLDER = Path("toprecs-data")
 USER, VISITOR, SESSION = NAMES = "user-8f3a", "cookie-77c1", "visit-d0e2"
@@ -149,6 +150,20 @@ def test_logins_and_writes_go_on_during_an_erasure(stored, monkeypatch, step):
         rec.backup("copy")
         with Recommender("copy", read_only=True) as copy:
             assert list(copy.export()) == list(rec.export())
+
+
+def test_an_erasure_does_not_wait_for_the_blend_to_train(stored, monkeypatch):
+    def training(*_):
+        other.submit(rec.purge).result(timeout=100)
+        raise Untrainable("this is as far as it goes")
+
+    monkeypatch.setattr("toprecs.ranking.serving.FEWEST_EVENTS", 1)
+    monkeypatch.setattr("toprecs.ranking.blend.training.train", training)
+    with ThreadPoolExecutor(1) as other, Recommender(FOLDER) as rec:
+        rec.forget(USER)
+        with pytest.raises(Untrainable, match="as far as"):
+            rec.engine.train_blend()
+        assert not traces()
 
 
 def test_no_write_is_lost_to_the_rewrites_that_it_races():
