@@ -30,7 +30,10 @@ def topics(broker):
 
 @pytest.fixture
 def start_service(topics, tmp_path):
-    """Starts a service in this process, on the store of the given name."""
+    """Starts a service in this process, on the store of the given name.
+
+    Unless given `ranker=None` it trains no blend, whose weights would join the topic at any moment.
+    """
     from broker_clients import wait_for
     from msgspec.structs import replace
 
@@ -39,7 +42,8 @@ def start_service(topics, tmp_path):
     from toprecs.state.parameters import Parameters
 
     def start(store="store", ready=True, kafka=None, fresh_wait=60, login_ttl=None, **parameters):
-        engine = Engine(tmp_path / store, Parameters(**{"scale": (1, 5)} | parameters))
+        parameters = {"scale": (1, 5), "ranker": "none"} | parameters
+        engine = Engine(tmp_path / store, Parameters(**parameters))
         stack.callback(engine.close)
         settings = replace(topics.settings, **kafka or {})
         service = Service(engine, settings, fresh_wait=fresh_wait, login_ttl=login_ttl)

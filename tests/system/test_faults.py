@@ -25,7 +25,7 @@ from oracle import Oracle
 from toprecs import Recommender, StoreError
 from toprecs.state.store.log import Store
 from toprecs.state.store.rocks import DATABASE, RECEIPT
-from toprecs.stream.events import Forgotten
+from toprecs.stream.events import Blend, Forgotten
 
 LONG = int(os.environ.get("LONG_FAULTS", 0))
 KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
@@ -106,7 +106,8 @@ class Traffic:
         events += self.written
         # Each event has a time of its own, so times identify them.
         times = np.concatenate([[], *(batch.ratings.time for batch in batches)]).tolist()
-        held = {*times, *(event.time for batch in batches for event in batch.others)}
+        others = (event for batch in batches for event in batch.others)
+        held = {*times, *(event.time for event in others if not isinstance(event, Blend))}
         standing, _, _ = outcomes(events, (1, 5))
         forgets = {
             e["user"]: e["time"]
@@ -125,7 +126,7 @@ class Traffic:
         oracle.apply(self.before())
         for user in (f"u{number}" for number in range(20)):
             wait_for(lambda user=user: topics.ask(user=user)["fresh"])
-            oracle.check(topics.ask(user=user)["items"], user=user)
+            oracle.check(topics.ask(user=user, ranker="none")["items"], user=user)
         rejected = [json.loads(message.value()) for message in topics.read("rejected")]
         reported = {(entry["partition"], entry["offset"]) for entry in rejected}
         ids = [json.loads(message.value())["id"] for message in topics.read("recommendations")]
@@ -151,7 +152,8 @@ def report(record_property):
 def exported(folder):
     with Recommender(folder, read_only=True) as recommender:
         recommender.verify()
-        events = recommender.engine.admin.export()  # Each store salts its hashes differently.
+        # Any instance may publish a blend at the last moment, and each has a salt of its own.
+        events = (e for e in recommender.engine.admin.export() if not isinstance(e, Blend))
         unsalted = (
             replace(e, hash=b"", salt=b"") if isinstance(e, Forgotten) else e for e in events
         )
@@ -280,7 +282,9 @@ def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
                 lambda one=instance: json.loads(one.http("users/u1/recommendations")[1])["fresh"]
             )
         for user in range(50):
-            answers = [instance.http(f"users/u{user}/recommendations")[1] for instance in group]
+            answers = [
+                instance.http(f"users/u{user}/recommendations?ranker=none")[1] for instance in group
+            ]
             first, *others = (json.loads(answer)["items"] for answer in answers)
             assert first and others == [first] * len(others)
 
