@@ -1,6 +1,6 @@
 """Ingest and login latency through a real broker, against bare kafka-python loops.
 
-python -m benchmarks.kafka DATASETS_DIR
+python -m benchmarks.kafka DATASETS_DIR [ingest] [source] [latency]
 """
 
 import json
@@ -69,13 +69,13 @@ def follow(consumer, settings, topic):
 
 
 def poll_only(settings, count, open_consumer):
-    started = time.perf_counter()
+    started = time.process_time()
     with open_consumer() as consumer:
         for partition in follow(consumer, settings, settings.ratings):
             consumer.seek(partition, 0)
         while count:
             count -= sum(map(len, consumer.poll(1000).values()))
-        return time.perf_counter() - started
+        return time.process_time() - started
 
 
 def ingest(settings, count, scale):
@@ -84,11 +84,11 @@ def ingest(settings, count, scale):
 
     with Recommender(scale=scale) as recommender:
         recommender.engine.warm_up()
-        started = time.perf_counter()
+        started = time.process_time()
         with Service(recommender.engine, settings) as service:
             while service.stats.lag != 0 or not service.stats.snapshot().events:
                 service.wait(0.05)
-            seconds = time.perf_counter() - started
+            seconds = time.process_time() - started
         held = recommender.engine.admin.status()
         assert count in (held.ratings, held.actions), held
     return seconds
@@ -106,7 +106,7 @@ def ingest_table(broker, events, scale):
         "**toprecs**, one event a record": ingest(singly, count, scale),
         "**toprecs**, packed as `replay --kafka` packs them": ingest(packed, count, scale),
     }
-    write_shares("ingest", "events a second", count, seconds, min(defaults, tuned))
+    write_shares("ingest", "events a CPU second", count, seconds, min(defaults, tuned))
 
 
 def as_call(number, event):
@@ -139,7 +139,7 @@ def source_table(broker, events, scale):
         "bare loop, toprecs' options": tuned,
         "**toprecs**, a JSON source": ingest(ours, count, scale),
     }
-    write_shares("source", "records a second", count, seconds, min(defaults, tuned))
+    write_shares("source", "records a CPU second", count, seconds, min(defaults, tuned))
 
 
 def write_shares(table, unit, count, seconds, bare):
@@ -257,13 +257,13 @@ def shuffled(folder):
     return list(ratings.take(order).events()), scale
 
 
-def main(folder):
+def main(folder, *chosen):
+    tables = {"ingest": ingest_table, "source": source_table, "latency": latency_table}
     events, scale = shuffled(Path(folder))
     with running_broker() as broker:
-        ingest_table(broker, events, scale)
-        source_table(broker, events, scale)
-        latency_table(broker, events, scale)
+        for name in chosen or tables:
+            tables[name](broker, events, scale)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -46,8 +46,8 @@ class QueryConsumer:
 
     def handle(self, records: Sequence[Record]) -> tuple[list[Reply], list[Rejection]]:
         """One reply for each record, in order, and a rejection for each that was at fault."""
-        sent = min((record.timestamp / 1000 for record in records), default=0.0)
-        outcomes = self.answer_all([self._decode(record) for record in records], time.time() - sent)
+        queued = max(map(_age, records), default=0.0)
+        outcomes = self.answer_all([self._decode(record) for record in records], queued)
         replies, rejected = [], []
         for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, Answer):
@@ -74,7 +74,7 @@ class QueryConsumer:
         return outcomes
 
     def _decode(self, record: Record) -> Login | ToprecsError:
-        if self.login_ttl is not None and time.time() - record.timestamp / 1000 > self.login_ttl:
+        if self.login_ttl is not None and _age(record) > self.login_ttl:
             return ToprecsError("expired")
         try:
             return decode_login(record.value)
@@ -94,6 +94,11 @@ class QueryConsumer:
             return ToprecsError("internal error; see the service's log")
         answer.fresh = fresh
         return answer
+
+
+def _age(record: Record) -> float:
+    """Seconds since it was sent. A record stamped -1 has no timestamp."""
+    return time.time() - record.timestamp / 1000 if record.timestamp >= 0 else 0.0
 
 
 def _refusal(record: Record, reason: str) -> Reply:

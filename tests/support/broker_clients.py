@@ -99,10 +99,12 @@ class Topics:
         safe = {"enable.idempotence": True, "linger.ms": 0, "message.max.bytes": 8_000_000}
         return confluent_kafka.Producer(self._common | safe | options)
 
-    def create(self, topic, partitions=3, **config):
+    def create(self, topic, partitions=3, replicas=1, **config):
         config = {key.replace("_", "."): value for key, value in config.items()}
         self._await(
-            self.admin.create_topics([NewTopic(self.name(topic), partitions, 1, config=config)])
+            self.admin.create_topics(
+                [NewTopic(self.name(topic), partitions, replicas, config=config)]
+            )
         )
         wait_for(lambda: self.partitions(topic))
 

@@ -23,9 +23,11 @@ from msgspec.structs import replace
 from oracle import Oracle
 
 from toprecs import Recommender, StoreError
+from toprecs.consumers.kafka.positions import offsets_of
 from toprecs.state.store.log import Store
 from toprecs.state.store.rocks import DATABASE, RECEIPT
 from toprecs.stream.events import Blend, Forgotten
+from toprecs.stream.kafka.cluster import open_cluster
 
 LONG = int(os.environ.get("LONG_FAULTS", 0))
 KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
@@ -33,9 +35,15 @@ USERS = 300
 
 
 class Traffic:
-    """Sends events, logins and a few bad records, and remembers where Kafka put each."""
+    """Sends events, logins and a few bad records, and remembers where Kafka put each.
 
-    def __init__(self, topics):
+    Half of the events go to a source, which instances started after this will read.
+    """
+
+    def __init__(self, topics, replicas=1):
+        safe = {"min_insync_replicas": min(replicas, 2), "unclean_leader_election_enable": "false"}
+        topics.create("clicks", replicas=replicas, **safe)
+        topics.flags += ["--sources", json.dumps([{"topic": topics.name("clicks")}])]
         self.events = defaultdict(list)
         self.logins, self.bad = [], set()
         self.written = []
@@ -69,14 +77,13 @@ class Traffic:
 
     def _tick(self):
         tick = self._ticks = self._ticks + 1
+        topic = ("ratings", "clicks")[tick % 2]
         for event in mixed_events(10, tick, USERS, items=1000, start=10 * tick):
-            self._send(
-                "ratings", event, lambda at, event=event: self.events[at[0]].append((at[1], event))
-            )
+            self._send(topic, event, lambda at, e=event: self.events[at[:2]].append((at[2], e)))
         login = {"id": f"traffic-{tick}", "user": f"u{tick % USERS}"}
         self._send("logins", login, lambda _: self.logins.append(login["id"]))
-        if tick % 20 == 0:
-            self._send("ratings", {"user": f"u{tick}", "item": []}, self.bad.add)
+        if tick % 21 == 0:
+            self._send(topic, {"user": f"u{tick}", "item": []}, self.bad.add)
         self._producer.poll(0)
 
     def _send(self, topic, value, remember):
@@ -84,7 +91,7 @@ class Traffic:
             if error:
                 self._failures.append(error)
             else:
-                remember((message.partition(), message.offset()))
+                remember((message.topic(), message.partition(), message.offset()))
 
         name = self._topics.name(topic)
         self._producer.produce(name, json.dumps(value), value["user"], on_delivery=delivered)
@@ -102,7 +109,8 @@ class Traffic:
         """A store must hold the effect of exactly the events before its position, each once."""
         with Store(folder, read_only=True) as store:
             batches = list(store.batches())
-            events = self.before(store.position.offsets if store.position else {})
+            positions = [store.position, *store.position.sources] if store.position else []
+            events = self.before(offsets_of(positions))
         events += self.written
         # Each event has a time of its own, so times identify them.
         times = np.concatenate([[], *(batch.ratings.time for batch in batches)]).tolist()
@@ -128,7 +136,7 @@ class Traffic:
             wait_for(lambda user=user: topics.ask(user=user)["fresh"])
             oracle.check(topics.ask(user=user, ranker="none")["items"], user=user)
         rejected = [json.loads(message.value()) for message in topics.read("rejected")]
-        reported = {(entry["partition"], entry["offset"]) for entry in rejected}
+        reported = {(entry["topic"], entry["partition"], entry["offset"]) for entry in rejected}
         ids = [json.loads(message.value())["id"] for message in topics.read("recommendations")]
         counts["events"] = len(self.before())
         counts["logins"] = len(self.logins)
@@ -341,7 +349,7 @@ def fresh(instance):
 
 def test_instances_ride_out_the_loss_of_one_broker_of_three(brokers, on_three, report):
     topics, start = on_three
-    counts, traffic = Counter(), Traffic(topics)
+    counts, traffic = Counter(), Traffic(topics, replicas=3)
     instances = [start(name) for name in ("first", "second")[: 2 if LONG else 1]]
     wait_for(lambda: all(instance.ready() for instance in instances))
     [found] = topics.admin.describe_configs(
@@ -350,7 +358,8 @@ def test_instances_ride_out_the_loss_of_one_broker_of_three(brokers, on_three, r
     assert found.result()["unclean.leader.election.enable"].value == "false"
 
     def in_sync():
-        return all(len(part.isrs) == 3 for part in topics.placement("ratings").values())
+        placements = (topics.placement(name).values() for name in ("ratings", "clicks"))
+        return all(len(part.isrs) == 3 for parts in placements for part in parts)
 
     def leader():
         return brokers[topics.placement("ratings")[0].leader]
@@ -371,6 +380,8 @@ def test_instances_ride_out_the_loss_of_one_broker_of_three(brokers, on_three, r
             wait_for(in_sync)
             with leader().killed():
                 goes_on_serving()
+                with open_cluster(topics.settings) as cluster:
+                    assert cluster.fitting_replicas() == 3  # For a topic that is made just now.
             counts["leaders killed"] += 1
             for broker in brokers.values() if LONG else []:
                 wait_for(in_sync)

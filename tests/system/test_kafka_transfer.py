@@ -65,7 +65,9 @@ def test_the_matrix_oracle_agrees_with_the_plain_one():
 def test_public_ratings_through_replay_and_serve_give_the_oracles_answers(
     datasets, topics, start_instance, file, scale
 ):
-    instance = start_instance("store", "--fresh-wait", "250", scale="{},{}".format(*scale))
+    instance = start_instance(
+        "store", "--fresh-wait", "250", "--ranker", "none", scale="{},{}".format(*scale)
+    )
     replayed = toprecs("replay", datasets / file, *topics.flags)
     assert replayed.returncode == 0, replayed.stderr
     ratings = read_ratings(datasets / file, scale=scale).ratings

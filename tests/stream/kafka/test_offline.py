@@ -17,12 +17,13 @@ from prometheus_client import generate_latest
 
 from toprecs import InvalidInput, Recommender
 from toprecs.cli.main import main
+from toprecs.consumers.kafka import gaps
 from toprecs.consumers.service import Service
 from toprecs.stream.events import MAX_FAULTS, Rate
 from toprecs.stream.kafka import clients
 from toprecs.stream.kafka.cluster import open_cluster
 from toprecs.stream.kafka.sender import PACKED_BYTES, pack
-from toprecs.stream.kafka.settings import KafkaSettings, KafkaUnavailable
+from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings, KafkaUnavailable
 from toprecs.stream.logins import Login
 from toprecs.stream.records import MAX_QUOTED, Record
 
@@ -80,6 +81,18 @@ def test_an_undated_forget_parts_the_records_before_it_from_those_after(service)
     assert not service.ingest.handle([ahead._replace(timestamp=now + 3_000_000)])
     assert not service.ingest.handle([record._replace(timestamp=now) for record in batch])
     assert [event.item for event in service.engine.lookup.profile("ann")] == ["b"]
+
+
+def test_a_login_with_no_timestamp_does_not_expire(service):
+    service.queries.login_ttl = 60
+    [login] = records({"user": "ann"})
+    replies, _ = service.queries.handle([login._replace(timestamp=stamp) for stamp in (-1, 0)])
+    assert [getattr(reply.message, "error", None) for reply in replies] == [None, "expired"]
+
+
+def test_a_cluster_that_hides_the_cleanup_policy_is_refused_in_words():
+    with pytest.raises(KafkaRefused, match=r"does not show the cleanup\.policy"):
+        gaps.check_not_compacted("ratings", {"retention.ms": "-1"})
 
 
 def test_rejections_stay_small_whatever_the_record(service):
