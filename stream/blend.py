@@ -13,7 +13,7 @@ BLEND = "blend"
 FEWEST_EVENTS = 1000
 LAYOUT = 1
 """Rises whenever the signals or the network change, so that other weights are not misapplied."""
-WEIGHT_COUNT = 66 * 66
+WEIGHT_COUNT = 66 * 70
 _LARGEST = 1e6  # Scores then stay finite.
 
 Weights = Annotated[bytes, Meta(max_length=2**18)]

@@ -9,24 +9,14 @@ from toprecs.ranking.blend.reasons import CONTENT, GIVEN, NEIGHBOURS, OWN, POPUL
 from toprecs.ranking.blend.recent import HORIZONS
 from toprecs.ranking.blend.timeline import Arrays
 from toprecs.ranking.blend.walk import OVERALL
-from toprecs.ranking.blend.workspace import BLOCK, Workspace, slot_for
+from toprecs.ranking.blend.workspace import BLOCK, Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.jit import Array, inline_step, step
-from toprecs.state.kernels.selection import number_of, pack, partition, sort_descending
+from toprecs.state.kernels.selection import partition, sort_descending
 
-_FROM_WALK, _FROM_CONTENT, _FROM_OWN = 150, 40, 80
+# How many to take by the walk's credit, shared terms, the second step, and histories' endings.
+_BY_MEASURE = (WALK, 150), (CONTENT, 40), (WALK, 60), (WALK, 40)
+_FROM_OWN = 80
 _FROM_HORIZON, _DRAWS = 24, 384  # A stranger gets four times as many, from more draws.
-_LAST = 2**31 - 1
-
-
-@inline_step
-def ranking_key(value: float, place: int) -> int:
-    """Sorts by a positive value, and among equals puts the earlier place first."""
-    return pack(value, _LAST - place)
-
-
-@inline_step
-def place_in(key: int) -> int:
-    return int(_LAST - int64(number_of(key)))
 
 
 @inline_step
@@ -102,13 +92,15 @@ def choose(
     for at in range(len(neighbours)):
         admit(arrays, work, int64(work.slot_of[neighbours[at]]), NEIGHBOURS, at + 1, repeats)
 
-    for source in (WALK, CONTENT):
+    for measure in range(len(_BY_MEASURE)):
         keys = 0
         for slot in range(run.owned + 1, run.slots + 1):
-            value = work.credits[slot, OVERALL] if source == WALK else work.slots[slot].shared
-            work.keys[keys] = ranking_key(value, slot)
-            keys += (value > 0) & _is_allowed(work, slot, allowed)
-        _take(arrays, work, keys, source, _FROM_WALK if source == WALK else _FROM_CONTENT, repeats)
+            found = work.slots[slot]
+            values = work.credits[slot, OVERALL], found.shared, found.two_steps, found.latest
+            work.keys[keys] = ranking_key(values[measure], slot)
+            keys += (values[measure] > 0) & _is_allowed(work, slot, allowed)
+        source, wanted = _BY_MEASURE[measure]
+        _take(arrays, work, keys, source, wanted, repeats)
 
     for horizon in range(1, len(HORIZONS), 2):
         keys = _sample_popular(arrays, work, horizon, allowed)

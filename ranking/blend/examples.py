@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toprecs.ranking.blend.candidates import place_in, ranking_key
-from toprecs.ranking.blend.workspace import SIGNALS
+from toprecs.ranking.blend.workspace import SIGNALS, place_in, ranking_key
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.kernels.selection import partition, value_of

@@ -8,7 +8,7 @@ from toprecs.ranking.blend.workspace import HIDDEN, SIGNALS
 from toprecs.ranking.training.rounds import rounds
 from toprecs.state.kernels.jit import Array
 
-_BATCH, _RATE, _EPOCHS, _FEWEST_STEPS = 32, 0.01, 6, 1000
+_BATCH, _RATE, _EPOCHS, _FEWEST_STEPS = 32, 0.01, 5, 800
 _DECAY = 500  # over the number of examples
 _LEAST_SPREAD = 0.3  # Else a signal that hardly varied in training would be blown up.
 
@@ -25,9 +25,25 @@ def fit(examples: Examples) -> Array:
     signals -= mean
     signals /= spread
 
-    units = np.zeros((SIGNALS + 2, HIDDEN), np.float32)
-    units[:SIGNALS] = rng.normal(0, 0.1, (SIGNALS, HIDDEN))
-    units[-1] = rng.normal(0, 0.1, HIDDEN)
+    # Two halves that are fitted apart and then averaged err less than one network of their size.
+    units = np.hstack([_descend(examples, HIDDEN // 2, rng) for _ in range(2)])
+    units[-1] /= 2
+
+    weights = np.zeros(SHAPE, np.float32)
+    weights[:HIDDEN] = units.T
+    weights[:HIDDEN, :SIGNALS] /= spread
+    weights[:HIDDEN, SIGNALS] -= weights[:HIDDEN, :SIGNALS] @ mean
+    weights[HIDDEN:, :SIGNALS] = low, high
+    return weights
+
+
+def _descend(examples: Examples, width: int, rng: np.random.Generator) -> Array:
+    """A column for each unit: its weights, its bias, and its weight in the score."""
+    count, units = (
+        len(examples.weights),
+        rng.normal(0, 0.1, (SIGNALS + 2, width)).astype(np.float32),
+    )
+    units[SIGNALS] = 0
     speed, energy = np.zeros_like(units), np.zeros_like(units)
     batches = -(-count // _BATCH)
     epochs = max(_EPOCHS, min(_FEWEST_STEPS // batches, 20))
@@ -41,13 +57,7 @@ def fit(examples: Examples) -> Array:
             rate = _RATE * min(done / 20, 1 - (done - 1) / (epochs * batches))
             units *= 1 - rate * _DECAY / count
             units -= rate * speed / (np.sqrt(energy / (1 - 0.99**done)) + 1e-8)
-
-    weights = np.zeros(SHAPE, np.float32)
-    weights[:HIDDEN] = units.T
-    weights[:HIDDEN, :SIGNALS] /= spread
-    weights[:HIDDEN, SIGNALS] -= weights[:HIDDEN, :SIGNALS] @ mean
-    weights[HIDDEN:, :SIGNALS] = low, high
-    return weights
+    return units
 
 
 def _softmax(scores: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import int64, uint32
 
-from toprecs.ranking.blend.candidates import choose, place_in, ranking_key
+from toprecs.ranking.blend.candidates import choose
 from toprecs.ranking.blend.likeness import find_alike
 from toprecs.ranking.blend.network import score
 from toprecs.ranking.blend.reasons import (
@@ -18,7 +18,7 @@ from toprecs.ranking.blend.reasons import (
 )
 from toprecs.ranking.blend.signals import write_signals
 from toprecs.ranking.blend.walk import AFTER_MATCH, BEFORE_MATCH, OVERALL, walk
-from toprecs.ranking.blend.workspace import Workspace, slot_for
+from toprecs.ranking.blend.workspace import Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, Record, kernel, step
 from toprecs.state.kernels.selection import partition, sort_descending

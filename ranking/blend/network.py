@@ -11,7 +11,7 @@ import numpy as np
 from numba import float32
 
 from toprecs.ranking.blend.vectors import LANES
-from toprecs.ranking.blend.workspace import HIDDEN, SIGNALS, Workspace
+from toprecs.ranking.blend.workspace import HIDDEN, OF_CANDIDATE, SIGNALS, Workspace
 from toprecs.state.kernels.jit import Array, step
 
 SHAPE = HIDDEN + 2, SIGNALS + 2
@@ -30,16 +30,19 @@ def score(work: Workspace, weights: Array) -> None:
     for signal in range(SIGNALS):
         row, raw = signals[signal], work.signals[signal]
         low, high = weights[HIDDEN, signal], weights[HIDDEN + 1, signal]
-        for at in range(count):
+        for at in range(count if signal < OF_CANDIDATE else 1):
             row[at] = min(max(raw[at], low), high)
     for at in range(count):
         scores[at] = 0
     for unit in range(0, HIDDEN, 2):
         u, v = weights[unit], weights[unit + 1]
         one_bias, other_bias = u[SIGNALS], v[SIGNALS]
+        for s in range(OF_CANDIDATE, SIGNALS):
+            one_bias += signals[s, 0] * u[s]
+            other_bias += signals[s, 0] * v[s]
         for at in range(count):
             one[at], other[at] = one_bias, other_bias
-        for s in range(0, SIGNALS, 4):  # Two units and four signals at once, to share the loads.
+        for s in range(0, OF_CANDIDATE, 4):  # Two units and four signals, to share the loads.
             a, b, c, d = signals[s], signals[s + 1], signals[s + 2], signals[s + 3]
             ua, ub, uc, ud = u[s], u[s + 1], u[s + 2], u[s + 3]
             va, vb, vc, vd = v[s], v[s + 1], v[s + 2], v[s + 3]

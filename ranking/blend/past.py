@@ -62,6 +62,15 @@ class Snapshot:
         self.ratings, self.scale = state.history.ratings_by_level, state.scale
         self.rules = state.memory.index.rules
         self.budget = min(size_in_bytes(state.parameters.memory), _MOST_BYTES)
+        self.size = len(self.events)
+
+    def keep_newest(self, count: int) -> None:
+        """Drop older events, and the users who have no others."""
+        if len(self.events) > count:
+            times = self.events["time"]
+            self.events = self.events[times >= np.partition(times, -count)[-count]]
+            kept, self.events["user"] = np.unique(self.events["user"], return_inverse=True)
+            self.users = [self.users[user] for user in kept.tolist()]
 
 
 @dataclass

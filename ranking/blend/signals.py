@@ -6,17 +6,19 @@ A change to any signal's meaning must raise `LAYOUT`, in stream/blend.py.
 from numba import float32, int64
 
 from toprecs.ranking.blend.content import Terms
-from toprecs.ranking.blend.likeness import cosines, mark_terms
+from toprecs.ranking.blend.likeness import cosines, mark_terms, term_count
 from toprecs.ranking.blend.pairs import key_of, place_of
 from toprecs.ranking.blend.recent import HORIZONS
 from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays
 from toprecs.ranking.blend.vectors import LANES, log_1p
-from toprecs.ranking.blend.walk import AFTER_MATCH, BEST_MATCH, NEAR, NEXT, OVERALL, OVERLAP
-from toprecs.ranking.blend.workspace import SIGNALS, Workspace
+from toprecs.ranking.blend.walk import AFTER_MATCH, BEST_MATCH, LATELY, NEAR, NEXT, OVERALL, OVERLAP
+from toprecs.ranking.blend.workspace import OF_CANDIDATE, SIGNALS, Workspace
 from toprecs.state.kernels.jit import Array, inline_step, step
 
 # Where each group of signals starts. The walk's channels come first.
-_WALK, _NEIGHBOURS, _POPULARITY, _OWN, _CONTENT, _CONTEXT = 16, 20, 23, 36, 45, 52
+_WALK, _NEIGHBOURS, _POPULARITY, _OWN, _CONTENT, _CONTEXT = 16, 23, 26, 39, 48, OF_CANDIDATE
+OF_SITE_TIME = [LATELY, *range(_POPULARITY, _POPULARITY + 5), _POPULARITY + 10, _POPULARITY + 11]
+"""The signals that tell how lately others chose an item."""
 _HOUR = 3600.0
 _NEVER = 1e5  # hours
 
@@ -110,6 +112,9 @@ def write_signals(arrays: Arrays, content: Terms, work: Workspace) -> None:
         out[_WALK + 1] = 16 * credits[OVERALL] / run.best_walk
         out[_WALK + 2] = 4000 * credits[NEAR] / (arrays.items[found.item].users + 3)
         out[_WALK + 3] = credits[OVERLAP]
+        out[_WALK + 4] = 5000 * found.two_steps
+        out[_WALK + 5] = 50_000 * found.two_steps / (arrays.items[found.item].users + 3)
+        out[_WALK + 6] = 500 * found.latest / (run.latest_sum + 0.01)
         out[_NEIGHBOURS] = 64 / found.neighbour_rank if found.neighbour_rank else 0.0
         out[_NEIGHBOURS + 1] = 32 * found.neighbour_score
         out[_NEIGHBOURS + 2] = 8 * found.neighbour_score / run.best_neighbour
@@ -121,6 +126,7 @@ def write_signals(arrays: Arrays, content: Terms, work: Workspace) -> None:
         out[_CONTENT + 4] = 16 * (parts[0] + parts[2]) ** 2
         out[_CONTENT + 5] = 8 * (parts[1] + parts[3]) ** 2
         out[_CONTENT + 6] = 8 * found.shared
+        out[_CONTENT + 7] = term_count(content, int64(found.item))
     mark_terms(content, work, 0)
 
     _context(arrays, work, signals[_CONTEXT:, 0])

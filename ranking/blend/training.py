@@ -8,6 +8,7 @@ from toprecs.ranking.blend.check import Scores, checked
 from toprecs.ranking.blend.examples import Examples, blank_examples, keep_example
 from toprecs.ranking.blend.fit import fit
 from toprecs.ranking.blend.past import Past, Snapshot
+from toprecs.ranking.blend.signals import OF_SITE_TIME
 from toprecs.ranking.blend.timeline import TOP_LEVEL, hashes_of, sorted_events
 from toprecs.ranking.blend.workspace import BLOCK
 from toprecs.ranking.training.rounds import blocks
@@ -15,6 +16,7 @@ from toprecs.state.kernels.jit import Array
 from toprecs.stream.blend import Untrainable
 from toprecs.stream.events import Blend
 
+_MOST_EVENTS = 3_000_000  # that training reads, which bounds its time and memory
 _REPLAYED_SHARE, _MOST_REPLAYED = 0.4, 300_000
 _MOST_FITTED, _MOST_CHECKED, _CHECKED_SHARE = 24_000, 4000, 0.2
 _STRANGERS = 0.08  # the most that users' first events may be of the examples
@@ -24,8 +26,8 @@ _LAG = 32  # examples by which the index may lag while fitting
 
 def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
     """The event to publish, with whichever weights passed the check. Raises `Untrainable`."""
-    events = snapshot.events
-    events = sorted_events(events, hashes_of(snapshot.users), hashes_of(snapshot.items))
+    snapshot.keep_newest(_MOST_EVENTS)
+    events = sorted_events(snapshot.events, hashes_of(snapshot.users), hashes_of(snapshot.items))
     fitted, tested = _sample(events, len(snapshot.users))
     times = events["time"].copy()
     past = Past(snapshot, events, int(times.searchsorted(times[fitted[0]])))
@@ -47,13 +49,24 @@ def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
         count += keep_example(past.sources.box, item, 1 - rng.random(BLOCK), *rows)
     if count < _FEWEST_EXAMPLES:
         raise Untrainable("too few of the recent events could have been foreseen")
+    if _came_user_by_user(events):
+        examples.signals[..., OF_SITE_TIME] = 0
     weights = fit(Examples(*(column[:count] for column in examples)))
     del examples, rows
 
     scores = Scores(past, weights, in_use)
     for user, item, weight in logins(tested, 1):
         scores.add(user, item, weight)
-    return checked(scores, len(events))
+    return checked(scores, snapshot.size)
+
+
+def _came_user_by_user(events: Array) -> bool:
+    """Whether each history ends before the next begins, as when rows are timed by their place.
+
+    Then what seems popular lately says only how the users were sorted.
+    """
+    users = events["user"]
+    return bool(np.count_nonzero(users[1:] != users[:-1]) < 1.01 * len(np.unique(users)))
 
 
 def _sample(events: Array, users: int) -> tuple[Array, Array]:

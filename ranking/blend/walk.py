@@ -12,12 +12,15 @@ from toprecs.ranking.blend.profile import SITTING
 from toprecs.ranking.blend.recent import HORIZONS, time_back
 from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays
 from toprecs.ranking.blend.vectors import LANES, add_product
-from toprecs.ranking.blend.workspace import Workspace, slot_for
+from toprecs.ranking.blend.workspace import Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
+from toprecs.state.kernels.selection import partition, sort_descending
 
 REACH = 8  # events on either side
 _HISTORIES = 1200  # that a login reads in all
+_HISTORIES_A_STEP, _SHORT_REACH = 12, 3  # in the second step
+_ENDING = 4  # events of a history, which say what its user is choosing now
 _AHEAD = 6
 
 (
@@ -76,8 +79,6 @@ def _set_gains(
     gains[OVERLAP] = overlap * overlap
     gains[LATELY] = weight * is_late
     gains[OVERALL] = (weight + 0.05 * share) * (1 + 2 * match * match)
-    for channel in range(LANES):
-        work.gain_sums[channel] += gains[channel]
 
 
 @step
@@ -105,13 +106,22 @@ def _walk_from(arrays: Arrays, work: Workspace, seed: int, most: int) -> int:
         first = max(centre - REACH, span.start)
         last = min(centre + REACH, span.start + span.length - 1)
 
-        match, overlap = float32(0), 0
+        match, overlap, new = float32(0), 0, 0
         for cell in range(first, last + 1):
             slot = window[uint64(cell - first)] = slot_for(work, cells[uint64(cell)].id)
             is_other_own = (slot <= owned) & (slot != seed + 1)
             match += work.owned[uint64(slot * is_other_own)].weight
             overlap += is_other_own
+            new += slot > owned
         _set_gains(work, seed, share * event.level, match + 0.1, overlap, event.time >= late)
+        # A history with nothing new may be this very visitor's, and must not dilute the others.
+        for channel in range(LANES if new else 0):
+            work.gain_sums[channel] += work.gains[channel]
+        gain = float32(work.gains[OVERALL] / (1 + span.length / 64))
+        run.latest_sum += gain
+        end = span.start + span.length
+        for cell in range(max(end - _ENDING, centre + 1), end):
+            work.slots[slot_for(work, cells[uint64(cell)].id)].latest += gain
 
         for side in range(2):
             direction, distance = 2 * side - 1, 0
@@ -127,11 +137,51 @@ def _walk_from(arrays: Arrays, work: Workspace, seed: int, most: int) -> int:
 
 
 @step
+def _walk_on(arrays: Arrays, work: Workspace, histories: int) -> None:
+    """Where the seeds have few histories, take a second step from the best items so far."""
+    run, keys, events, cells = work.run[0], work.keys, arrays.by_item.cells, arrays.by_user.cells
+    count = run.slots - run.owned
+    for at in range(count):
+        keys[at] = ranking_key(work.credits[run.owned + 1 + at, OVERALL], run.owned + 1 + at)
+    sources = min(count, histories // _HISTORIES_A_STEP)
+    partition(keys, 0, count, sources)
+    sort_descending(keys, sources)
+    for source in range(sources):
+        origin = place_in(keys[source])
+        item = int64(work.slots[origin].item)
+        row = arrays.by_item.spans[item]
+        taken = min(row.length, _HISTORIES_A_STEP)
+        gain = float32(work.credits[origin, OVERALL] / (taken + 3))
+        for at in range(row.start + row.length - taken, row.start + row.length):
+            prefetch(cells, arrays.by_user.spans[events[at].id].start + events[at].hint)
+        for at in range(row.start + row.length - taken, row.start + row.length):
+            event = events[uint64(at)]
+            if event.id == run.user:
+                continue
+            span = arrays.by_user.spans[event.id]
+            centre = span.start + _place_in_history(arrays, item, event)
+            stop = min(centre + _SHORT_REACH + 1, span.start + span.length)
+            for cell in range(max(centre - _SHORT_REACH, span.start), stop):
+                slot = slot_for(work, cells[uint64(cell)].id)
+                work.slots[slot].two_steps += gain * (slot != origin)
+
+
+@inline_step
+def _allowance(work: Workspace, seed: int, left: int) -> int:
+    """Later seeds get fewer of the histories that are left. The items of one order share alike."""
+    seeds, tied = work.seeds, 1
+    while seed + tied < work.run[0].seeds and seeds[seed + tied].weight == seeds[seed].weight:
+        tied += 1
+    return max(left // (tied + 2) if tied > 2 else left // 5 if seed else 2 * left // 5, 16)
+
+
+@step
 def walk(arrays: Arrays, work: Workspace) -> None:
-    """Later seeds get fewer histories, and also those that earlier ones had no use for."""
     for channel in range(LANES):
         work.gain_sums[channel] = 0
-    left = _HISTORIES
+    left, work.run[0].latest_sum = _HISTORIES, 0.0
     for seed in range(work.run[0].seeds):
         if left > 0 and work.seeds[seed].liking:
-            left -= _walk_from(arrays, work, seed, max(left // 5 if seed else 2 * left // 5, 16))
+            left -= _walk_from(arrays, work, seed, _allowance(work, seed, left))
+    if left > 0:
+        _walk_on(arrays, work, left // 3)

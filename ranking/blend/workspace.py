@@ -6,17 +6,20 @@ Slots are given in an order that follows from the facts, so they can break ties.
 from typing import NamedTuple
 
 import numpy as np
-from numba import uint32
+from numba import int64, uint32
 
 from toprecs.ranking.blend.recent import HORIZONS
 from toprecs.ranking.blend.vectors import LANES
 from toprecs.state.kernels.jit import Array, inline_step
+from toprecs.state.kernels.selection import number_of, pack
 
 SCANNED = 1024  # of the user's latest events
 SEEDS = 32  # the latest distinct items among them, from which candidates are sought
 BLOCK = 640  # the most candidates
-SIGNALS = 64
+SIGNALS = 68
+OF_CANDIDATE = 56  # signals; the rest describe the login, and are the same for all
 HIDDEN = 64
+_LAST = 2**31 - 1
 
 RUN = np.dtype(
     [
@@ -29,6 +32,7 @@ RUN = np.dtype(
         ("sitting", np.int64),  # events within half an hour of the last
         ("seeds", np.int64),
         ("candidates", np.int64),
+        ("latest_sum", np.float64),
         ("best_walk", np.float64),
         ("best_neighbour", np.float64),
     ]
@@ -39,6 +43,8 @@ SLOT = np.dtype(
         ("voters", np.uint32),  # a bit for each seed whose walk came here
         ("alike", np.uint32),  # and for each that shares a rare term
         ("shared", np.float32),  # the weight of those terms
+        ("two_steps", np.float32),  # credit from the walk's best items, walked in their turn
+        ("latest", np.float32),  # credit for ending the histories that the walk met
         ("neighbour_score", np.float32),
         ("neighbour_rank", np.uint16),  # from 1
         ("rank", np.uint16),  # from 1: its best in any source, which is `source`
@@ -132,6 +138,17 @@ def workspace_for(items: int) -> Workspace:
             owned=np.zeros(SCANNED, np.int32),
         ),
     )
+
+
+@inline_step
+def ranking_key(value: float, place: int) -> int:
+    """Sorts by a positive value, and among equals puts the earlier place first."""
+    return pack(value, _LAST - place)
+
+
+@inline_step
+def place_in(key: int) -> int:
+    return int(_LAST - int64(number_of(key)))
 
 
 @inline_step
