@@ -42,6 +42,8 @@ def admit(
             return False
         work.candidates[run.candidates] = slot
         run.candidates += 1
+    if (source == NEIGHBOURS) | (source == CONTENT):  # The other sources make plainer reasons.
+        rank = 2 * rank + 2
     if not found.rank or rank < found.rank:
         found.rank, found.source = rank, source
     return not found.owned

@@ -9,6 +9,7 @@ from toprecs.ranking.blend.network import score
 from toprecs.ranking.blend.reasons import (
     BESIDE,
     CONTENT,
+    DISTANT,
     GIVEN,
     NEIGHBOURS,
     OWN,
@@ -74,7 +75,9 @@ def _explain(work: Workspace, slot: int, hit: Record, because: Array, hidden: Ar
                 elif named == 2:
                     hit.third = item
                 named += 1
-    if source == WALK and work.credits[slot, BEFORE_MATCH] > work.credits[slot, AFTER_MATCH]:
+    if source == WALK and named == 0:
+        source = DISTANT
+    elif source == WALK and work.credits[slot, BEFORE_MATCH] > work.credits[slot, AFTER_MATCH]:
         source = BESIDE
     hit.reason = source * len(VERBS) + verb
 
