@@ -71,7 +71,7 @@ def evaluate(
         settings = {"recency": None, "trend": 0} | settings
     with Recommender(**settings | _SCRATCH) as rec:
         engine = rec.engine
-        engine.state.is_replay = True
+        engine.begin_replay()
         decoder = decoder_of(mapping, rec.settings.kafka.sources) if mapping else None
         source, ratings = _read(engine, data, columns, decoder, items, trust)
         notes = _notes(source)

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct, inspect
 
 from toprecs.state.parameters import Parameters
-from toprecs.stream.errors import InvalidInput, closest
+from toprecs.stream.errors import InvalidInput, advice, closest
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.values import UNDECODABLE, decode_json, plain
 
@@ -182,8 +182,8 @@ def _unknown(name: str, names: list[str], prefix: str = "") -> str:
     known = [own.removeprefix(prefix) for own in names]
     misplaced = [own for own in known if re.sub("(?i)^kafka[._]", "", own) == bare.split(".")[-1]]
     close = misplaced[0] if misplaced else closest(bare, known, 0.7)
-    advice = f"did you mean `{prefix}{close}`?" if close else f"there are {', '.join(names)}"
-    return f"`{name}` is not a setting; {advice}"
+    hint = advice(prefix + close, names) if close else f"there are {', '.join(names)}"
+    return f"`{name}` is not a setting; {hint}"
 
 
 def _number_or_text(text: str) -> float | str:

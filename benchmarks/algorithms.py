@@ -37,7 +37,7 @@ def effort(rec, users, algorithm, k=10):
     runs = [
         (
             timed(rec.recommend, user, k, algorithm=algorithm),
-            rec.engine.search.effort().entries_read,
+            rec.engine._search.effort().entries_read,
         )
         for user in users
     ]
@@ -93,7 +93,7 @@ def vary(ratings, objective):
 
 def sweep(rec, users, fixed):
     """The mean time at each fixed threshold and at the chosen one, and where each lies."""
-    search, settings = rec.engine.search, [*fixed, BY_COST]
+    search, settings = rec.engine._search, [*fixed, BY_COST]
     queries = [search.query(Login(user=user)) for user in users]
     turns = [
         [latencies(partial(search.top, count=10, threshold=t), queries).mean() for t in settings]

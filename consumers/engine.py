@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -43,16 +44,16 @@ class Engine:
         self.folder, self.parameters = Path(folder), parameters
         self._store = Store(self.folder, read_only=read_only)
         try:
-            self.state = State(self._store, parameters)
-            self.search = Search(self.state)
+            self._state = State(self._store, parameters)
+            self._search = Search(self._state)
             self._rankers: Rankers | None = None
-            self._pipeline = Pipeline(self.state, self.search, self._ranker_for)
+            self._pipeline = Pipeline(self._state, self._search, self._ranker_for)
             self._clock = Clock(self._store.meta.clock)
-            self.admin = Admin(self.state, lambda: self.rankers)
+            self.admin = Admin(self._state, lambda: self.rankers)
             self.erases_at_close = not read_only
             self._eraser = Eraser(self.admin, parameters.erase_within)
-            self.lookup = Lookup(self.state, self.search)
-            self.shelves = Shelves(self.state)
+            self.lookup = Lookup(self._state, self._search)
+            self.shelves = Shelves(self._state)
             if parameters.ranker:
                 self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
             if not read_only:
@@ -70,11 +71,11 @@ class Engine:
     def submit(self, values: Iterable[Any]) -> None:
         """Check and apply a direct call's events. One bad event refuses them all."""
         events = convert_events(values, self.rules, time.time())
-        self.state.let_go()
+        self._state.let_go()
         try:
             self.apply(events)
         except BaseException:
-            self.state.let_go()
+            self._state.let_go()
             raise
 
     def apply(
@@ -84,71 +85,76 @@ class Engine:
         position: Position | None = None,
     ) -> None:
         """Commit checked events. From Kafka they have `arrivals`, and reach a `position`."""
-        with self.state.writing():
+        with self._state.writing():
             if arrivals is None:
                 arrivals = self._clock.arrivals(time.time(), len(events))
                 if self._clock.last < self._store.meta.clock:  # The clock has gone far back.
-                    arrivals = list(map(self.state.dataset.after_its_past, events, arrivals))
-            self.state.commit(dated(events, arrivals), position, self._clock.last)
+                    arrivals = list(map(self._state.dataset.after_its_past, events, arrivals))
+            self._state.commit(dated(events, arrivals), position, self._clock.last)
             self._eraser.watch()
 
     def load(self, ratings: Ratings, others: Sequence[Event] = ()) -> None:
         """`apply`, for checked rows in columns and the events that go before them."""
-        with self.state.writing():
+        with self._state.writing():
             *arrivals, now = self._clock.arrivals(time.time(), len(others) + 1)
-            trimmed = self.state.catalogue.trimmed
+            trimmed = self._state.catalogue.trimmed
             others = [trimmed(e) if isinstance(e, Describe) else e for e in others]
             arrival = dated(others, arrivals)
             rows = dated_rows(ratings, np.broadcast_to(now, len(ratings)))
             arrival.batch.ratings, arrival.batch.arrived = rows.ratings, rows.arrived
-            self.state.commit(arrival, None, now)
+            self._state.commit(arrival, None, now)
             self._eraser.watch()
 
     def load_source(self, source: "Source") -> int:
         """Take all that a file or table holds, besides logins, and count it."""
         from toprecs.stream.files.sources import batched
 
-        self.state.let_go()
-        with self.state.writing():
-            before = self.state.events
+        self._state.let_go()
+        with self._state.writing():
+            before = self._state.events
             if source.scale_inferred:
                 self.set_scale(source.scale)
             if not source.recording:
                 self.load(source.ratings, source.catalogue)
-                return self.state.events - before
+                return self._state.events - before
             with progress("loading") as bar:
                 for batch in batched(source, 200_000):
                     self.apply([entry for entry in batch if not isinstance(entry, Login)])
                     bar.update(len(batch))
-            return self.state.events - before
+            return self._state.events - before
 
     def answer(self, login: Login, algorithm: str = "two-phase") -> Answer:
         if login.shelf is None:
             return self._pipeline.answer(login, algorithm)
-        with self.state.reading():
+        with self._state.reading():
             plain, variant = self.shelves.resolve(login)
             answer = self._pipeline.answer(plain, algorithm)
-        answer.user, answer.shelf, answer.variant = login.user, str(login.shelf), variant
+        answer.user, answer.shelf, answer.variant = login.user, login.shelf, variant
         return answer
+
+    def resolved(self, login: Login) -> Login:
+        """The login that a shelf stands for now, or the login itself if it names none."""
+        with self._state.reading():
+            return login if login.shelf is None else self.shelves.resolve(login)[0]
 
     def report(self, shelf: str | None = None, days: float | None = None) -> "list[Result]":
         from toprecs.consumers.report import report  # SciPy is slow to import.
 
-        return report(self.state, self.shelves.by_name, shelf, days)
+        return report(self._state, self.shelves.by_name, shelf, days)
 
     def predict(self, user: str, item: str, ranker: str | None = None) -> float:
         return float(self.predict_each(user, [item], ranker)[0])
 
     def predict_each(self, user: str, items: list[str], ranker: str | None = None) -> Floats:
-        with self.state.reading():
-            query = self.search.query(Login(user=user))
+        with self._state.reading():
+            query = self._search.query(Login(user=user))
             if (learned := self._learned(ranker, False)) and learned.name != BLEND:
                 return self.rankers.predict_each(learned.name, query, items)
-            return np.array([self.search.predict(query, item) for item in items])
+            return np.array([self._search.predict(query, item) for item in items])
 
     def rating_distribution(self, user: str, item: str) -> dict[float, float]:
-        with self.state.reading():
-            return self.rankers.distribution(self.search.query(Login(user=user)), item)
+        with self._state.reading():
+            return self.rankers.distribution(self._search.query(Login(user=user)), item)
 
     def train_blend(self, publish: Callable[[list[Event]], None] | None = None) -> Check:
         """Train and check the blend, and write its event here or give it to `publish`.
@@ -170,8 +176,8 @@ class Engine:
     @property
     def blend(self) -> Blend | None:
         """The latest event with the blend's weights."""
-        with self.state.reading():
-            return self.state.dataset.blend
+        with self._state.reading():
+            return self._state.dataset.blend
 
     @property
     def rankers(self) -> "Rankers":
@@ -179,19 +185,19 @@ class Engine:
         if self._rankers is None:
             from toprecs.ranking.serving import Rankers
 
-            with self.state.lock:
-                self._rankers = self._rankers or Rankers(self.state, self.search)
+            with self._state.lock:
+                self._rankers = self._rankers or Rankers(self._state, self._search)
         return self._rankers
 
     @property
     def rules(self) -> Rules:
         """What events are checked against."""
-        return self.state.rules
+        return self._state.rules
 
     @property
     def scale(self) -> Scale:
         """That ratings are weighed on."""
-        return self.state.scale
+        return self._state.scale
 
     @property
     def scale_is_set(self) -> bool:
@@ -199,11 +205,19 @@ class Engine:
         return bool(self.parameters.scale or self._store.scale)
 
     def set_scale(self, scale: Scale) -> None:
-        self.state.set_scale(scale)
+        self._state.set_scale(scale)
+
+    def frozen(self) -> AbstractContextManager[None]:
+        """Keeps every other thread out, so that this one may answer from one moment, and fork."""
+        return self._state.frozen()
+
+    def begin_replay(self) -> None:
+        """From now on items expire by the newest event's time, and not by the clock."""
+        self._state.is_replay = True
 
     def learn_actions(self, table: dict[str, float | str]) -> None:
         if self.rules.actions and self.rules.actions.unknown_of(table):  # Else wait for no write.
-            self.state.learn_actions(table)
+            self._state.learn_actions(table)
 
     @property
     def position(self) -> Position | None:
@@ -216,31 +230,31 @@ class Engine:
     @property
     def events(self) -> int:
         """How many have been applied since the store was opened."""
-        return self.state.events
+        return self._state.events
 
     def warm_up(self) -> None:
         """Compile, or load from the cache, all that events and logins will need."""
-        with self.state.writing(), self.state.reading():
-            self.state.warm_up()
-            self.search.warm_up()
+        with self._state.writing(), self._state.reading():
+            self._state.warm_up()
+            self._search.warm_up()
             self._pipeline.similar.warm_up()
         self.rankers.warm_up()
         self.shelves.warm_up(self.answer)
 
     def close(self) -> None:
         """With `erases_at_close`, first carry out the deletion requests that still wait."""
-        self.state.let_go()
+        self._state.let_go()
         try:
             self._eraser.stop(finish=self.erases_at_close)
         finally:
-            self.state.close()
+            self._state.close()
 
     def _ranker_for(self, query: Query) -> Ranker | None:
         login = query.login
-        is_learned = login.ranker or self.parameters.ranker or self.state.dataset.blend
+        is_learned = login.ranker or self.parameters.ranker or self._state.dataset.blend
         return self.rankers.ranker_for(query) if is_learned or login.kind in COUNTED_KINDS else None
 
     def _learned(self, asked: str | None, repeats: bool) -> Ranker | None:
-        if asked or self.parameters.ranker or self.state.dataset.blend:
+        if asked or self.parameters.ranker or self._state.dataset.blend:
             return self.rankers.choose(asked, repeats)
         return None

@@ -48,12 +48,10 @@ def every_list(
         raise InvalidInput("every user gets a list, so there is no `user` to give")
     if cores is not None and not (isinstance(cores, int) and cores > 0):
         raise InvalidInput(f"`cores` is a whole number from 1, and not {cores!r}")
-    login, state = convert_login(options | {"user": "anyone"}), engine.state
+    login = convert_login(options | {"user": "anyone"})
     with ExitStack() as workers:
-        with state.writing(), state.reading():  # So every worker gets the same moment's memory.
-            accounts = state.history.table.accounts
-            numbers = np.flatnonzero((accounts["items"] > 0) & (accounts["is_crawler"] == 0))
-            users = sorted(state.users.names[number] for number in numbers.tolist())
+        with engine.frozen():  # So every worker gets the same moment's memory.
+            users = engine.lookup.users()
             size = max(_ROWS // (login.k or 10), 1)
             parts = (users[start : start + size] for start in range(0, len(users), size))
             jobs: list[Job] = [partial(_lists, engine, login, part) for part in parts]

@@ -3,13 +3,16 @@
 from itertools import islice
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from toprecs.consumers.matching import matching
 from toprecs.state.history.facts import GONE, UNRATE
 from toprecs.state.index.arrays import EDGES
+from toprecs.state.index.levels import liking
 from toprecs.state.state import State
 from toprecs.stream.events import Describe, Rate
+from toprecs.stream.logins import Login
+from toprecs.topk.query import NO_ITEMS
 from toprecs.topk.search import Search
 
 
@@ -61,6 +64,38 @@ class Lookup:
             users, counts = state.users, state.history.table.accounts["items"].copy()
         found = matching(users, {}, counts, text)
         return list(islice((users.names[number] for number in found if counts[number]), limit))
+
+    @property
+    def items(self) -> int:
+        """How many items the store has met."""
+        return len(self._state.items)
+
+    def users(self) -> list[str]:
+        """Those with an event that counts, in order of id."""
+        state = self._state
+        with state.reading():
+            accounts = state.history.table.accounts
+            numbers = np.flatnonzero((accounts["items"] > 0) & (accounts["is_crawler"] == 0))
+            return sorted(state.users.names[number] for number in numbers.tolist())
+
+    def trending(self, user: str, k: int) -> list[str]:
+        """The hottest items that a user's list could hold."""
+        with self._state.reading():
+            found = self._search.trending(self._search.query(Login(user=user)), k, NO_ITEMS)
+            return [self._state.items.names[item] for item in found.items.tolist()]
+
+    def is_discovery(self, event: Rate) -> bool:
+        """Whether an event shows interest, in an item that its user's list is free to hold."""
+        state, actions = self._state, self._state.rules.actions
+        if event.rating is not UNSET:
+            if not liking(np.array([event.rating]), state.scale)[0]:
+                return False
+        elif event.action and actions and actions.weight(event.action) <= 0:
+            return False
+        with state.reading():
+            query = self._search.query(Login(user=event.user))
+            known = query.excluded if query.repeats else query.items
+            return not (known == state.items.index.get(event.item, -1)).any()
 
     def distribution(self) -> Distribution:
         with self._state.reading():

@@ -35,7 +35,7 @@ class Playback:
 
     def __init__(self, service: Service) -> None:
         self.service = service
-        service.engine.state.is_replay = True
+        service.engine.begin_replay()
         self._events = 0
         self._own_blend: float | None = None  # the time of the weights last trained here
         self._trained_at: dict[str, int] = {}
@@ -59,9 +59,7 @@ class Playback:
         """The reply to one login."""
         try:
             engine = self.service.engine
-            with engine.state.reading():
-                plain = login if login.shelf is None else engine.shelves.resolve(login)[0]
-            if ranker := plain.ranker or engine.parameters.ranker:
+            if ranker := engine.resolved(login).ranker or engine.parameters.ranker:
                 self._train(ranker)
         except InvalidInput as error:
             return Refusal(login.id, str(error))

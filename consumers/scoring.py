@@ -8,15 +8,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 
-import numpy as np
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
 from toprecs.consumers.engine import Engine
 from toprecs.ranking.registry import NO_RANKER
-from toprecs.state.index.levels import liking
 from toprecs.stream.events import Event, Rate
 from toprecs.stream.logins import Login
-from toprecs.topk.query import NO_ITEMS
 
 LISTS = ("served", "neighbours", "popularity")
 K = 10
@@ -59,9 +56,9 @@ class Scorer:
         """Off until the kernels are compiled."""
         self._credit, self._credited_at = BURST, time.perf_counter()
         self._busy = threading.Lock()
-        self._window: deque[list[tuple[bool, list[int]]]] = deque()
+        self._window: deque[list[tuple[bool, list[str]]]] = deque()
         self._recent_hits: Counter[str] = Counter()
-        self._shown: dict[str, Counter[int]] = {name: Counter() for name in LISTS}
+        self._shown: dict[str, Counter[str]] = {name: Counter() for name in LISTS}
         self._step = _FIRST_STEP
         self.quality = Quality(K, share, 0, dict.fromkeys(LISTS, 0), [])
         """Replaced and never changed, so that any thread may read it."""
@@ -89,36 +86,16 @@ class Scorer:
             self._busy.release()
 
     def _score(self, event: Rate) -> None:
-        engine, state = self._engine, self._engine.state
-        with state.reading():
-            if not self._is_target(event):
-                return
-            login = Login(user=event.user, k=K)
-            answers = (
-                engine.answer(login),
-                engine.answer(Login(user=event.user, k=K, ranker=NO_RANKER)),
-            )
-            lists = [state.items.known([hit.item for hit in each]).tolist() for each in answers]
-            lists.append(
-                engine.search.trending(engine.search.query(login), K, NO_ITEMS).items.tolist()
-            )
-            item, items = state.items.index.get(event.item), len(state.items)
+        engine, user = self._engine, event.user
+        if not engine.lookup.is_discovery(event):
+            return
+        answers = (engine.answer(Login(user=user, k=K, ranker=each)) for each in (None, NO_RANKER))
+        lists = [[hit.item for hit in answer] for answer in answers]
+        lists.append(engine.lookup.trending(user, K))
         if any(lists):
-            self._note([(item in listed, listed) for listed in lists], items)
+            self._note([(event.item in listed, listed) for listed in lists], engine.lookup.items)
 
-    def _is_target(self, event: Rate) -> bool:
-        """Whether the event shows interest, in an item that a list was free to hold."""
-        state, actions = self._engine.state, self._engine.rules.actions
-        if event.rating is not UNSET:
-            if not liking(np.array([event.rating]), state.scale)[0]:
-                return False
-        elif event.action and actions and actions.weight(event.action) <= 0:
-            return False
-        query = self._engine.search.query(Login(user=event.user))
-        known = query.excluded if query.repeats else query.items
-        return not (known == state.items.index.get(event.item, -1)).any()
-
-    def _note(self, outcomes: list[tuple[bool, list[int]]], items: int) -> None:
+    def _note(self, outcomes: list[tuple[bool, list[str]]], items: int) -> None:
         self._window.append(outcomes)
         self._count(outcomes, 1)
         if len(self._window) > WINDOW:
@@ -135,7 +112,7 @@ class Scorer:
             K, self._share, old.scored + 1, hits, self._extended(old.curve, point)
         )
 
-    def _count(self, outcomes: list[tuple[bool, list[int]]], sign: int) -> None:
+    def _count(self, outcomes: list[tuple[bool, list[str]]], sign: int) -> None:
         for name, (hit, listed) in zip(LISTS, outcomes, strict=True):
             self._recent_hits[name] += sign * hit
             shown = self._shown[name]

@@ -49,14 +49,14 @@ class Shelves:
 
     def resolve(self, request: Login) -> tuple[Login, str | None]:
         """The plain login, and its variant's name. Call it inside `State.reading`."""
-        name, user = str(request.shelf), None if request.user is None else str(request.user)
+        name, user = request.shelf or "", request.user
         if name not in self.by_name:
             hint = advice(name, list(self.by_name)) if self.by_name else "the settings name none"
             raise InvalidInput(f"there is no shelf {name!r}; {hint}")
         shelf = self.by_name[name]
         variant = shelf.variants[0]
         if request.variant is not None:
-            variant = shelf.variant_named(str(request.variant))
+            variant = shelf.variant_named(request.variant)
         elif user is not None and variant.name:
             variant = shelf.variant_for(self._first_id(user))
         options = shelf.options_for(variant, request)

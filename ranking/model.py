@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self, get_type_hints
 
@@ -13,7 +12,7 @@ from msgspec import Meta, Struct
 from toprecs.ranking.data import Profile, TrainingData
 from toprecs.state.index.levels import liking
 from toprecs.state.kernels.jit import Array
-from toprecs.stream.errors import InvalidInput
+from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.events import Scale
 from toprecs.stream.values import plain
 
@@ -53,9 +52,8 @@ class Model(ABC):
         kind = get_type_hints(type(self))["options"]
         known = kind.__struct_fields__
         for key in options.keys() - set(known):
-            close = get_close_matches(key, known, n=1)
-            advice = f"did you mean `{close[0]}`?" if close else f"it takes {', '.join(known)}"
-            raise InvalidInput(f"this ranker has no option {key!r}; {advice}")
+            hint = advice(key, known, otherwise=f"it takes {', '.join(known)}")
+            raise InvalidInput(f"this ranker has no option {key!r}; {hint}")
         try:
             self.options = msgspec.convert(plain(options), kind, strict=False)
         except msgspec.ValidationError as error:

@@ -1,11 +1,10 @@
 """The rankers by name. Each is imported only when asked for."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from toprecs.stream.errors import InvalidInput
+from toprecs.stream.errors import InvalidInput, advice
 
 if TYPE_CHECKING:
     from toprecs.ranking.model import Model
@@ -42,13 +41,11 @@ MODELS: dict[str, str] = {
 def check_name(name: str) -> None:
     """Refuse a name that no learned ranker has."""
     if name not in MODELS:
-        close = get_close_matches(str(name)[:100].lower(), [*MODELS, NO_RANKER], n=1)
-        advice = f"choose from {', '.join(MODELS)}"
-        if close and close != [name]:
-            advice = f"did you mean `{close[0]}`?"
+        known = [each for each in (*MODELS, NO_RANKER) if each != name]
+        hint = advice(name, known, otherwise=f"choose from {', '.join(MODELS)}")
         if str(name).partition(":")[0] in MODELS:
-            advice = "give options to `train`, and then use the name alone"
-        raise InvalidInput(f"there is no learned ranker {name!r}; {advice}")
+            hint = "give options to `train`, and then use the name alone"
+        raise InvalidInput(f"there is no learned ranker {name!r}; {hint}")
 
 
 def model_type(name: str) -> "type[Model]":

@@ -11,7 +11,7 @@ from sortedcontainers import SortedList
 
 from toprecs.state.columns import Holders, Numbers
 from toprecs.state.ids import Ids, grown
-from toprecs.stream.errors import InvalidInput, closest
+from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.events import MAX_FIELDS, NEVER, Describe, Trust, Value
 from toprecs.stream.fields import TAGS, keys_of
 
@@ -112,8 +112,7 @@ class Catalogue:
         if field in self._counts or field == TAGS:
             return
         known = [TAGS, *(name for name, _ in self._counts.most_common(MAX_FIELDS) if name != TAGS)]
-        meant = closest(field, known)
-        hint = f"did you mean `{meant}`?" if meant else f"choose from {', '.join(known[:30])}"
+        hint = advice(field, known, otherwise=f"choose from {', '.join(known[:30])}")
         raise InvalidInput(f"`{option}`: no item has the field `{field}`; {hint}")
 
     def get(self, item: str) -> Describe | None:

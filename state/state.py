@@ -151,6 +151,12 @@ class State:
             self._catch_up()
             yield
 
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Keeps every other thread out, so that this one may fork."""
+        with self._rewrite_lock, self.writing(), self.reading():
+            yield
+
     def let_go(self) -> None:
         """Release whatever locks this thread holds. Call it only where it should hold none.
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from toprecs.stream.errors import InvalidInput, closest
+from toprecs.stream.errors import InvalidInput, advice
 
 PURCHASE, REFUND = "purchase", "refund"
 
@@ -99,10 +99,10 @@ class Actions:
         if action in self._seen:
             return self._seen[action]
         if action not in self:
-            close = closest(action, {meaning.name for meaning in self._meanings.values()}, 0.75)
+            hint = advice(action, {meaning.name for meaning in self._meanings.values()}, 0.75, "")
             raise InvalidInput(
                 f"the action {action[:100]!r} is unknown; give it a weight in the `actions` setting"
-                + (f", or did you mean `{close}`?" if close else "")
+                + (hint and f", or {hint}")
             )
         meaning = self._meanings[_bare(action)]
         if len(self._seen) < 10_000:

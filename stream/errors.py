@@ -23,7 +23,10 @@ def closest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | No
     return spelt[close[0]] if close else None
 
 
-def advice(name: object, known: Collection[str], cutoff: float = 0.6) -> str:
-    """What to tell someone who gave an unknown name."""
-    close = closest(name, known, cutoff)
-    return f"did you mean `{close}`?" if close else f"choose from {', '.join(known)}"
+def advice(
+    name: object, known: Collection[str], cutoff: float = 0.6, otherwise: str | None = None
+) -> str:
+    """What to tell someone who gave an unknown name. With none close, it lists those known."""
+    if close := closest(name, known, cutoff):
+        return f"did you mean `{close}`?"
+    return f"choose from {', '.join(known)}" if otherwise is None else otherwise

@@ -89,6 +89,9 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
             self.items = [id_text(item) for item in self.items]
         if self.shelf is None:  # Else the login that the shelf makes of this one is checked.
             self._check_subject()
+        else:
+            self.shelf = id_text(self.shelf)
+            self.variant = None if self.variant is None else id_text(self.variant)
         if self.user is not None:
             self.user = id_text(self.user)
         if self.item is not None:

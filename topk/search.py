@@ -7,7 +7,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -204,8 +204,9 @@ class Search:
         if algorithm != "two-phase":
             return self._baseline(algorithm, query, task)
         # A probe costs about as much as scoring this many candidates.
-        if allowed.size <= 100 + 4 * count + len(index.head.members) // 50:
-            return score_each(*task, cast(Array, allowed.items), True)
+        are_few = allowed.size <= 100 + 4 * count + len(index.head.members) // 50
+        if are_few and (few := allowed.items) is not None:
+            return score_each(*task, few, True)
         return (two_phase_rating if index.rules.pearson else two_phase_ranking)(*task, threshold)
 
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:

@@ -220,8 +220,8 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
             click.echo(_table(answer, login.offset, engine))
         if answer.variant:
             note(f"This is the variant {answer.variant!r} of the shelf {answer.shelf!r}.")
-        is_personal = login.user and not login.profile and login.kind not in COUNTED_KINDS
-        if is_personal and not engine.lookup.profile(str(login.user)):
+        is_personal = not login.profile and login.kind not in COUNTED_KINDS
+        if login.user and is_personal and not engine.lookup.profile(login.user):
             note(f"User {login.user!r} has no ratings, so trending items stand in.")
         elif not answer:
             note("No item qualifies.")

@@ -167,7 +167,7 @@ class FileStory:
         counts, forgotten = Counter(dict(zip(rows.users, liked.tolist(), strict=True))), set()
         for entry in source if source.recording else ():
             if isinstance(entry, Rate):
-                counts[str(entry.user)] += self._is_liked(entry)
+                counts[entry.user] += self._is_liked(entry)
             elif isinstance(entry, Forget):
                 forgotten.add(entry.user)
         likes = {name: total for name, total in counts.items() if name not in forgotten}

@@ -89,7 +89,7 @@ class Sender:
             # The topic of the last record tells whether any event is still unacknowledged.
             if self._queued and self._queued[-1][1] == self._settings.ratings:
                 self.flush()
-            key = None if entry.user is None else str(entry.user)
+            key = entry.user
             self.send(self._settings.logins, key, _encode(entry))
         self.send_events(events)
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypedDict
 
 import msgspec
 
-from toprecs.stream.errors import InvalidInput, closest
+from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.events import MAX_FAULTS, MAX_RECORD_BYTES, MAX_VALUES, Event, Fault, Rules
 from toprecs.stream.parse import decode_events, sift
 from toprecs.stream.records import Record
@@ -42,10 +42,8 @@ def decoder_of(given: Named, sources: Sequence[SourceSettings]) -> "SourceDecode
         named |= {s.format: s for s in reversed(sources) if s.format in PRESETS}
         named |= {source.topic: source for source in sources}
         if given not in named:
-            close = closest(given, named, 0.6)
-            advice = f"did you mean `{close}`?" if close else f"there are {', '.join(named)}"
             raise InvalidInput(
-                f"`{given[:250]}` is neither a preset nor a source's topic; {advice}"
+                f"`{given[:250]}` is neither a preset nor a source's topic; {advice(given, named)}"
             )
         given = named[given]
     try:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from toprecs.stream.errors import InvalidInput, closest
+from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.sources import paths
 from toprecs.stream.sources.presets import PRESETS
 
@@ -91,15 +91,9 @@ class SourceSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         fields = self.all_fields
         for field in self.fields:
             if field not in (*EVENT_FIELDS, *PRODUCT_FIELDS):
-                close = closest(field, {*EVENT_FIELDS, *PRODUCT_FIELDS}, 0.6)
-                raise InvalidInput(
-                    f"`{field}` is not a field; "
-                    + (
-                        f"did you mean `{close}`?"
-                        if close
-                        else "a product's own go in `item_fields`"
-                    )
-                )
+                own = "a product's own go in `item_fields`"
+                hint = advice(field, {*EVENT_FIELDS, *PRODUCT_FIELDS}, otherwise=own)
+                raise InvalidInput(f"`{field}` is not a field; {hint}")
         if self.is_catalogue:
             if self.fields.keys() - PRODUCT_FIELDS or fields.keys() <= {"item", "time"}:
                 raise InvalidInput("`fields` needs `user`; or for products, `title` or `tags`")

@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 
 import msgspec
 import pytest
@@ -16,6 +17,7 @@ from serving import films, items, running, until
 
 from toprecs import Recommender
 from toprecs.consumers import eraser, mailbox
+from toprecs.consumers.everyone import every_list
 from toprecs.state.state import State
 from toprecs.state.store.database import Database
 from toprecs.state.store.log import Store
@@ -164,6 +166,22 @@ def test_an_erasure_does_not_wait_for_the_blend_to_train(stored, monkeypatch):
         with pytest.raises(Untrainable, match="as far as"):
             rec.engine.train_blend()
         assert not traces()
+
+
+def test_workers_can_be_forked_while_an_erasure_is_under_way(stored, monkeypatch):
+    began, rewrite = Event(), Store.rewrite
+
+    def slowly(*arguments):
+        began.set()
+        time.sleep(0.3)
+        rewrite(*arguments)
+
+    with Recommender(FOLDER, erase_within=0.01) as rec:
+        monkeypatch.setattr(Store, "rewrite", slowly)
+        rec.forget(USER)
+        began.wait()
+        batches = list(every_list(rec.engine, {"k": 2000}, cores=2))
+    assert any("ann" in batch["user"].to_pylist() for batch in batches) and not traces()
 
 
 def test_no_write_is_lost_to_the_rewrites_that_it_races():

@@ -177,7 +177,7 @@ def random_event(rng):
 
 def standing(rec, action):
     """The events that count, as (user, item, time, session)."""
-    state = rec.engine.state
+    state = rec.engine._state
     rows = zip(*(column.tolist() for column in state.history.occurrences()), strict=True)
     return [
         (state.users.names[user], state.items.names[item], time, session)

@@ -133,7 +133,7 @@ def test_asking_about_unknown_ids_stores_nothing(rec):
     rec.similar("w")
     rec.predict("ghost", "v")
     assert rec.status() == before
-    assert (len(rec.engine.state.users), len(rec.engine.state.items)) == (1, 2)
+    assert (len(rec.engine._state.users), len(rec.engine._state.items)) == (1, 2)
 
 
 def test_whole_and_float_ratings_share_one_compilation(rec):
@@ -246,7 +246,7 @@ def test_many_small_writes_are_compacted(tmp_path):
         for step in range(1100):
             rec.rate(step % 7, step % 11, step % 5, time=step)
         before = stored(rec)
-        assert rec.engine.state.store.meta.rows < 200
+        assert rec.engine._state.store.meta.rows < 200
     with Recommender(tmp_path) as rec:
         assert stored(rec) == before
 
@@ -270,14 +270,14 @@ def test_a_co_raters_unrates_take_no_working_space():
         like(rec, "bob", "AB")
         like(rec, "ann", "A")
         assert ids(rec.recommend("ann")) == ["B"]
-        assert rec.engine.search.workspace().walk.state["nodes"] < 10
+        assert rec.engine._search.workspace().walk.state["nodes"] < 10
 
 
 def test_an_interrupted_update_leaves_memory_equal_to_the_store(rec, monkeypatch):
     def interrupt(rows):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(rec.engine.state.memory, "apply", interrupt)
+    monkeypatch.setattr(rec.engine._state.memory, "apply", interrupt)
     with pytest.raises(KeyboardInterrupt):
         rec.rate("ann", "A", 5)
     assert stored(rec) == [("ann", "A", 5)]
@@ -287,7 +287,7 @@ def test_an_interrupted_update_leaves_memory_equal_to_the_store(rec, monkeypatch
 @pytest.mark.parametrize("damage", ["pair_values", "entries", "heat"])
 def test_verify_notices_a_difference(rec, damage):
     like(rec, "ann", "ABC")
-    index = rec.engine.state.memory.index
+    index = rec.engine._state.memory.index
     arrays = {
         "pair_values": index.head.pair_values[0],
         "entries": index.head.head_lists.entries[0],

@@ -96,14 +96,14 @@ def test_replaced_words_do_not_pile_up(rec):
     for turn in range(40):
         rec.apply({"type": "item", "item": n, "tags": [f"{turn} {n}"]} for n in range(200))
         assert ids(rec.similar(0, fill=False)) == []
-    assert len(content_of(rec.engine.state).arrays.terms) < 3000
+    assert len(content_of(rec.engine._state).arrays.terms) < 3000
 
 
 def test_films_are_like_their_kind_and_not_blockbusters(datasets):
     folder = datasets / "ml-latest-small"
     with Recommender() as rec:
         rec.load(next(folder.glob("ratings.csv*")), items=folder / "movies.csv")
-        state = rec.engine.state
+        state = rec.engine._state
         most_rated = {state.items.names[n] for n in (-state.memory.rater_counts).argsort()[:10]}
         for film in (1, 1721, 1214):  # Toy Story, Titanic, Alien
             genres = set(rec.engine.lookup.item(str(film)).tags)

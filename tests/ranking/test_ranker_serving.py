@@ -91,7 +91,7 @@ def test_recency_and_trend_weigh_on_an_item_to_item_ranker(rec):
         rated, np.full(2, 5.0), np.zeros(2), weights=0.5 ** np.array([1 / 8, 0])
     )
     score = model.score(profile, np.array([model.item_index[best.item]]))[0]
-    boost = rec.engine.search.boosts(np.array([rec.engine.state.items.index[best.item]]))[0]
+    boost = rec.engine._search.boosts(np.array([rec.engine._state.items.index[best.item]]))[0]
     assert boost != 1 and best.score == pytest.approx(score * boost)
 
 

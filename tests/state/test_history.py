@@ -33,7 +33,7 @@ def random_event(rng, now, users=8, items=6):
 
 def indexed(rec):
     """The rows that the index holds."""
-    state = rec.engine.state
+    state = rec.engine._state
     return {
         (state.users.names[user], state.items.names[item]): pytest.approx((time, min(rating, 5)))
         for rows in state.memory.all_rows()
@@ -81,7 +81,7 @@ def test_listeners_follow_every_change():
             counted[tuple(event)] = counted.get(tuple(event), 0) + sign
 
     with Recommender(scale=(1, 5)) as rec:
-        state = rec.engine.state
+        state = rec.engine._state
         state.listeners.append(listen)
         for day in range(1, 60):
             rec.apply(random_event(rng, day * DAY) for _ in range(100))

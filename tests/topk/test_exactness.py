@@ -67,7 +67,7 @@ def random_query(rng, oracle, users, items):
 
 def check_lists(rec, oracle):
     """Every listed bound holds and is tight, and no unlisted neighbour exceeds the floor."""
-    state = rec.engine.state
+    state = rec.engine._state
     index, names = state.memory.index, state.items.names
     head, norms, pearson = index.head, index.items["norm"], index.rules.pearson
     for slot, item in enumerate(head.members[: state.memory.totals["members"]]):
@@ -158,7 +158,7 @@ def test_long_undated_profiles_with_a_few_recent_ratings(seed, monkeypatch):
         rec.apply(events)
         for user in range(60):
             answer = rec.recommend(f"u{user}")
-            probe = rec.engine.search.workspace().probe.state[0]
+            probe = rec.engine._search.workspace().probe.state[0]
             pruned += bool(probe["recent"] and probe["squared"])
             assert answer == rec.recommend(f"u{user}", algorithm="naive-1")
             if user % 10 == 0:

@@ -51,7 +51,7 @@ def test_the_plain_probe_and_explore_give_the_kernels_answer(events, threshold):
 def test_threads_search_at_once_without_the_lock(events, memory):
     with Recommender(scale=(1, 5), memory=memory) as rec:
         rec.apply(events)
-        search = rec.engine.search
+        search = rec.engine._search
 
         def answer(login):
             query = search.query(login)

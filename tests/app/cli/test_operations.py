@@ -210,7 +210,7 @@ def test_a_store_of_format_1_opens():
         assert {"time": start} | expected in lines
     ok("purge")
     with Recommender("toprecs-data") as rec:
-        assert rec.engine.state.dataset.tombstones.of("gone").time == start + 1
+        assert rec.engine._state.dataset.tombstones.of("gone").time == start + 1
         described = rec.engine.lookup.item("i1")
         assert (described.title, described.tags, described.hidden) == ("Alien", ["space"], True)
         rec.verify()

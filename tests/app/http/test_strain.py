@@ -129,7 +129,7 @@ def test_a_bad_request_costs_only_itself_among_many(web, monkeypatch):
 
 def test_probes_and_metrics_answer_while_the_engine_is_busy(web):
     with ThreadPoolExecutor(1) as client:
-        with web.service.engine.state.lock:
+        with web.service.engine._state.lock:
             login = client.submit(apart, web, "GET", "/users/ann/recommendations")
             assert "toprecs_ready 1" in web.get("/metrics").text
             assert web.get("/health").json() == web.get("/ready").json() == {"ok": True}
