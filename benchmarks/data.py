@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from toprecs.stream.ratings import Ratings
+from toprecs.stream.ratings import CLICK, Labels, Ratings
+
+_NEW_YEAR_2024 = 1_704_067_200
 
 PUBLIC = {
     "ml-100k": ("ml-100k/u.data", (1, 5)),
@@ -58,3 +60,74 @@ def generated(ratings, users, items, seed=0, skew=1.0, tastes=32):
 def ten_million():
     """A generated set with the shape of MovieLens 10M."""
     return generated(10_000_000, users=70_000, items=10_700, skew=1.2)
+
+
+def clickstream(events, users=None, items=None, seed=0, batch=2**18, days=365):
+    """A shop's views, carts and purchases in time order, as `Ratings` of about `batch` rows each.
+
+    By default there is a user for every 5 events and an item for every 100. A session has 3.3
+    events on average and keeps mostly to one of many groups of items. Most visitors come once, and
+    a few come very often. Popularity falls as a power of rank. A tenth of the items are always on
+    sale; the others arrive steadily, and each stays for a fifth of the time.
+    """
+    rng = np.random.default_rng(seed)
+    users, items = users or max(events // 5, 1), items or max(events // 100, 100)
+    lasting, shelf = items // 10, items // 4
+    popularity = np.cumsum(1 / (np.arange(shelf) + 20.0))
+    place_of_rank = rng.permutation(shelf)
+    rank_of_place = np.argsort(place_of_rank)
+
+    def popular(count):
+        return place_of_rank[np.searchsorted(popularity, rng.random(count) * popularity[-1])]
+
+    def item_at(place, progress):
+        """Each place on the shelf but the lasting ones gets a new item now and then."""
+        turning = shelf - lasting
+        turns = progress * ((items - lasting) / turning - 1) + place * 0.618034 % 1
+        return np.where(place < lasting, place, place + turning * turns.astype(np.int64))
+
+    # Each group's places, the most popular first.
+    groups = max(shelf // 50, 1)
+    grouped = np.lexsort((rank_of_place, np.arange(shelf) % groups))
+    group_starts = np.searchsorted(grouped % groups, np.arange(groups))
+    done = sessions = 0
+    while done < events:
+        size = min(batch, events - done)
+        lengths = rng.geometric(0.3, size)
+        session = np.repeat(np.arange(size), lengths)[:size]
+        count, first = session[-1] + 1, np.flatnonzero(np.diff(session, prepend=-1))
+        known = users * done // events
+        fresh = min(users * (done + size) // events - known, count)
+        is_new = rng.permutation(count) < fresh
+        seen = np.maximum(known + np.cumsum(is_new), 1)
+        # One visitor in five returns, the earliest most often.
+        user = np.where(is_new, seen - 1, (seen * rng.random(count) ** 1.5).astype(int) // 5 * 5)
+        progress = (done + np.arange(size)) / events
+        group = popular(count)[session] % groups
+        depth = (shelf // groups * rng.random(size) ** 2).astype(int)
+        place = np.where(
+            rng.random(size) < 0.7, grouped[group_starts[group] + depth], popular(size)
+        )
+        action = rng.choice(3, size, p=[0.92, 0.06, 0.02]).astype(np.int32)
+        action[first] = 0
+        item = item_at(place, progress)
+        # A cart or a purchase is of the item that was last viewed.
+        item = item[np.maximum.accumulate(np.where(action == 0, np.arange(size), 0))]
+        (who, user), (what, item) = (np.unique(c, return_inverse=True) for c in (user, item))
+        yield Ratings(
+            _tokens(who),
+            [f"sku-{n}" for n in what.tolist()],
+            user[session].astype(np.int32),
+            item.astype(np.int32),
+            np.full(size, CLICK),
+            (_NEW_YEAR_2024 + progress * days * 86400).round(3),
+            Labels(["view", "cart", "purchase"], action),
+            Labels(_tokens(2**40 + sessions + np.arange(count)), session.astype(np.int32)),
+        )
+        done, sessions = done + size, sessions + count
+
+
+def _tokens(numbers):
+    """Sixteen hexadecimal digits for each number, like a cookie's."""
+    digits = (numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)).tobytes().hex()
+    return [digits[start : start + 16] for start in range(0, len(digits), 16)]
