@@ -1,5 +1,6 @@
 """Shows what a store holds, for people: profiles, items, and the spread of similarities."""
 
+from contextlib import AbstractContextManager
 from itertools import islice
 
 import numpy as np
@@ -27,6 +28,10 @@ class Distribution(Struct):
 class Lookup:
     def __init__(self, state: State, search: Search) -> None:
         self._state, self._search = state, search
+
+    def at_one_moment(self) -> AbstractContextManager[None]:
+        """Inside it, all look-ups and answers see the same events."""
+        return self._state.reading()
 
     def profile(self, user: str) -> list[Rate]:
         """A user's ratings and actions, newest first, with those of the ids merged into them."""

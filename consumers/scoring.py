@@ -21,7 +21,7 @@ SHARE = 0.02
 WINDOW = 1000  # scored events that a rate is taken over
 BURST = 0.05  # seconds that may be saved up, and so about the longest that one batch is delayed
 POINTS = 240
-_LONGEST_PAUSE = 300.0  # seconds, after an error or a stall such as compiling
+_LONGEST_PAUSE = 20.0  # seconds, after an error or a stall such as compiling
 _TRIES = 100  # events of one batch
 _FIRST_STEP, _LAST_STEP = 2.0, 2048.0  # seconds between the curve's points
 
@@ -67,22 +67,24 @@ class Scorer:
         """Call it with a batch that is about to be applied."""
         if not (self.is_on and self._share and self._busy.acquire(blocking=False)):
             return
-        started = time.perf_counter()
-        self._credit = min(BURST, self._credit + self._share * (started - self._credited_at))
-        self._credited_at = started
         try:
+            now = time.perf_counter()
+            credit = max(self._credit, -_LONGEST_PAUSE * self._share)
+            self._credit = min(BURST, credit + self._share * (now - self._credited_at))
+            self._credited_at = now
             tries = min(len(events), _TRIES) if self._credit > 0 else 0
             for place in random.sample(range(len(events)), tries):
-                if isinstance(event := events[place], Rate):
-                    self._score(event)
-                if time.perf_counter() - started >= self._credit:
-                    break
+                if self._credit > 0 and isinstance(event := events[place], Rate):
+                    with (
+                        self._engine.lookup.at_one_moment()
+                    ):  # The batch would wait for this anyway.
+                        started = time.perf_counter()
+                        self._score(event)
+                        self._credit -= time.perf_counter() - started
         except Exception:  # A measurement must never cost an event.
             _log.exception("an event could not be scored")
             self._credit = -math.inf
         finally:
-            spent = time.perf_counter() - started
-            self._credit = max(self._credit - spent, -_LONGEST_PAUSE * self._share)
             self._busy.release()
 
     def _score(self, event: Rate) -> None:

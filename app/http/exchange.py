@@ -70,7 +70,8 @@ class QueryString:
                     known = ", ".join(self._is_list)
                     raise InvalidInput(f"unknown parameter {name!r}; choose from {known}")
                 if self._is_list[name]:
-                    values.setdefault(name, []).extend(map(_unescaped, value.split(",")))
+                    parts = [] if pair == "items=" else value.split(",")  # A cart may be empty.
+                    values.setdefault(name, []).extend(map(_unescaped, parts))
                 elif name in values:
                     raise InvalidInput(f"the parameter {name!r} is given twice")
                 elif name in self._json:

@@ -33,6 +33,24 @@ def test_a_shelf_is_one_answer_by_every_way_in_and_is_reported(serving):
     assert web.get("/report", headers=reader).status_code == 403
 
 
+def test_each_kind_takes_what_it_can_of_a_pages_request(serving):
+    kinds = {kind: {"kind": kind} for kind in ("together", "similar", "popular", "rank")}
+    web = serving(shelves={"cart": {"k": 2, "variants": kinds}})
+    order = [{"user": "bob", "item": item, "session": "o1"} for item in ("heat", "moon")]
+    web.post("/events", json=films() + [each | {"action": "purchase"} for each in order])
+    cart = ["solaris", "heat"]
+    for kind, login in {
+        "together": {"user": "ann", "items": cart},
+        "similar": {"item": "heat"},
+        "popular": {"user": "ann"},
+        "rank": {"user": "ann", "items": cart},
+    }.items():
+        shelf = web.get(f"/shelves/cart?user=ann&items=solaris,heat&variant={kind}")
+        plain = web.post("/recommendations", json=login | {"kind": kind, "k": 2})
+        assert items(shelf) == items(plain) != []
+    assert items(web.get("/shelves/cart?items=&variant=rank")) == []
+
+
 def test_events_are_scored_against_the_list_from_just_before(serving, monkeypatch):
     monkeypatch.setattr(scoring, "K", 1)
     monkeypatch.setattr(scoring, "BURST", 1000)
