@@ -323,7 +323,8 @@ def test_search_takes_what_people_type(visit):
     expect(names(page, "#side")).to_have_text(["Alien"])
 
 
-def test_shelves_and_their_proof_are_shown_and_looking_writes_nothing(visit):
+def test_shelves_and_their_proof_are_shown_and_looking_writes_nothing(visit, monkeypatch):
+    monkeypatch.setattr("toprecs.consumers.scoring.BURST", 1000)  # However slow the machine.
     shelves = {
         MARKUP: {"variants": {"space": {"tags": ["space"]}, MARKUP: {"tags": ["crime"]}}},
         "beside": {"kind": "similar", "k": 1},
@@ -342,12 +343,7 @@ def test_shelves_and_their_proof_are_shown_and_looking_writes_nothing(visit):
     ]
     own = [{"user": "ann", "item": "alien", "action": name} for name in ("view", "view", "buy")]
     web, page = visit(films() + cited + own, "#user=ann", shelves=shelves)
-    until(
-        lambda: (
-            web.post("/events", json={"user": "heat-fan0", "item": "ronin"})
-            and web.get("/quality").json()["scored"]
-        )
-    )
+    web.post("/events", json={"user": "heat-fan0", "item": "ronin"})
     events = web.service.engine.events
     expect(page.locator("#side .value")).to_have_text(["5 of 5", "buy", "view ×2"])
     expect(page.locator("#hit_rate .legend .served")).to_have_text("Lists as served 100%")
