@@ -34,10 +34,10 @@ from benchmarks.report import write_table
 from benchmarks.timing import duration, latencies, stream, timed, times
 
 PAGE = "benchmarks-blend.md"
-SASREC_SETS, SASREC_SECONDS = os.environ.get("SASREC_SETS", "beauty").split(), 600
+SASREC_SETS, SASREC_EPOCHS = os.environ.get("SASREC_SETS", "beauty").split(), 10
 
 
-def sasrec(task, seconds):
+def sasrec(task, epochs):
     """Its lists and times, for tests that all allow repeats or all do not."""
     with tempfile.TemporaryDirectory() as folder:
         given = {
@@ -47,7 +47,7 @@ def sasrec(task, seconds):
         }
         Path(folder, "task.json").write_text(json.dumps(given))
         program = os.environ["RECTOOLS_PYTHON"], Path(__file__).with_name("sasrec.py")
-        subprocess.run([*program, folder, str(seconds)], check=True)
+        subprocess.run([*program, folder, str(epochs)], check=True)
         return json.loads(Path(folder, "result.json").read_text())
 
 
@@ -86,7 +86,7 @@ def quality(folder):
             cells = [figure(name, task.tests, lists, repeats) for lists in columns]
             if name in SASREC_SETS and "RECTOOLS_PYTHON" in os.environ:
                 tests = [test for test in task.tests if test.repeats == repeats]
-                peer = sasrec(replace(task, tests=tests), SASREC_SECONDS)
+                peer = sasrec(replace(task, tests=tests), SASREC_EPOCHS)
                 cells.append(
                     f"{figure(name, tests, peer['lists'], repeats)} ({len(peer['epochs'])} epochs)"
                 )

@@ -1,6 +1,6 @@
 """RecTools' SASRec, as a program of its own, since it needs an older NumPy than toprecs does.
 
-Usage: python benchmarks/sasrec.py FOLDER SECONDS, where FOLDER holds task.json
+Usage: python benchmarks/sasrec.py FOLDER EPOCHS, where FOLDER holds task.json
 """
 
 import json
@@ -25,12 +25,12 @@ def trainer(**_):
     return Trainer(accelerator="cpu", enable_checkpointing=False, **quiet)
 
 
-def main(folder, seconds):
-    """Train whole epochs for about `seconds`, and then answer the task's profiles."""
+def main(folder, count):
+    """Train for `count` epochs, and then answer the task's profiles."""
     task, epochs = json.loads((folder / "task.json").read_text()), []
     model = SASRecModel(n_factors=64, session_max_len=50, loss="softmax", get_trainer_func=trainer)
     training = dataset(task["sequences"])
-    while sum(epochs) < seconds:
+    for _ in range(count):
         started = time.perf_counter()
         model.fit_partial(training, min_epochs=1, max_epochs=1)
         epochs.append(time.perf_counter() - started)
@@ -56,4 +56,4 @@ def main(folder, seconds):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))
