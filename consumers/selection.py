@@ -1,9 +1,9 @@
 """Takes hits from a source under a login's `boost` and `at_most`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 
-from toprecs.state.catalogue import Catalogue
 from toprecs.state.state import State
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.fields import Bounds, keys_of
@@ -17,7 +17,8 @@ Source = Callable[[Query, int], list[Hit]]
 
 # How far down a source that is not exact is read at first. Pages agree, since k plays no part.
 _DEPTH, _BOOSTED_DEPTH = 32, 500
-_MOST_FACTORS = 256
+_MARGIN = 1.3
+_MOST_FACTORS = _MOST_RULES = 256
 
 
 class Selection:
@@ -25,6 +26,7 @@ class Selection:
 
     def __init__(self, state: State, filters: Filters) -> None:
         self._state, self._filters = state, filters
+        self._margins: dict[object, float] = {}  # by `at_most`: the hits to read for each one kept
 
     def take(
         self, query: Query, source: Source, count: int, listed: Sequence[Hit], exact: bool
@@ -38,35 +40,39 @@ class Selection:
         if not (login.at_most or login.boost):
             return source(query, count)
 
-        caps = _Caps(self._state.catalogue, login)
+        caps, rule = _Caps(self._state, login), frozenset((login.at_most or {}).items())
+        caps.admitted(listed, len(listed))
+        count = min(count, caps.room - len(listed))
         taken: list[Hit] = []
-        for hit in listed:
-            caps.admit(items.index[hit.item])
         if exact:
-            depth = count + count // 2 if login.at_most else count
+            depth = round(count * self._margins.get(rule, _MARGIN if rule else 1.0))
         else:
             depth = _BOOSTED_DEPTH if login.boost else _DEPTH
-        while not caps.leave_nothing():
-            if caps.full:  # However many of their items lead, the search now passes over them.
-                query = query.narrowed(both(query.allowed, self._filters.meeting(caps.others())))
+        read, is_first = partial(self._boosted, source, exact) if login.boost else source, True
+        while len(taken) < count:
+            if others := caps.others():  # However many of them lead, the search passes over them.
+                query = query.narrowed(both(query.allowed, self._filters.meeting(others)))
             depth = min(depth, 2 * MAX_K)
-            hits = (
-                self._boosted(query, source, depth, exact) if login.boost else source(query, depth)
-            )
-            before = len(taken)
-            for hit in hits:
-                if caps.admit(items.index[hit.item]):
-                    taken.append(hit)
-                    if len(taken) == count:
-                        return taken
+            hits = read(query, depth)
+            taken += (admitted := caps.admitted(hits, count - len(taken)))
+            if exact and rule and is_first and len(hits) == depth:
+                self._learn(rule, len(taken) == count)
             # A source whose work is bounded may find more once the full values are out of its way.
-            if len(hits) < depth and (exact or len(taken) - before in (0, len(hits))):
+            is_spent = len(hits) < depth and (exact or len(admitted) in (0, len(hits)))
+            if is_spent or len(taken) == count:
                 break
             query = query.narrowed(query.allowed, items.known([hit.item for hit in hits]))
-            depth *= 2
+            depth, is_first = 2 * (count - len(taken)) if exact else 2 * depth, False
         return taken
 
-    def _boosted(self, query: Query, source: Source, depth: int, exact: bool) -> list[Hit]:
+    def _learn(self, rule: object, was_enough: bool) -> None:
+        """Aim for one search to be enough nine times in ten. This changes only speed."""
+        margin = self._margins.get(rule, _MARGIN) * (0.99 if was_enough else 1.09)
+        if len(self._margins) > _MOST_RULES:
+            self._margins.clear()
+        self._margins[rule] = min(max(margin, 1.0), 4.0)
+
+    def _boosted(self, source: Source, exact: bool, query: Query, depth: int) -> list[Hit]:
         """An exact source is asked for each factor's items. Another's best are put in new order."""
         catalogue, index = self._state.catalogue, self._state.items.index
         boosts = [
@@ -114,35 +120,38 @@ def _by_factor(
 class _Caps:
     """Counts the listed items by value. An item with several values counts towards each."""
 
-    def __init__(self, catalogue: Catalogue, login: Login) -> None:
-        self._catalogue, self._caps, self._where = catalogue, login.at_most or {}, login.where or {}
-        self._counts: dict[tuple[str, str], int] = {}
-        self.full: dict[str, set[str]] = {}
-        for field in self._caps:
-            catalogue.require(field, "at_most")
+    def __init__(self, state: State, login: Login) -> None:
+        self._state = state
+        self._fields: list[tuple[str, int, dict[str, int]]] = []  # each with its cap and counts
+        self.room = 2 * MAX_K
+        """The longest list that the caps allow, as far as `where` names the values."""
+        for field, cap in (login.at_most or {}).items():
+            state.catalogue.require(field, "at_most")
+            self._fields.append((field, cap, {}))
+            if login.where and not isinstance(asked := login.where.get(field), Bounds | None):
+                self.room = min(self.room, cap * len(keys_of(asked)))
 
-    def admit(self, item: int) -> bool:
-        """Count the item in, unless one of its values is full."""
-        values = []
-        for field in self._caps:
-            for key in keys_of(self._catalogue.value(item, field)):
-                if key in self.full.get(field, ()):
-                    return False
-                values.append((field, key))
-        for value in values:
-            self._counts[value] = count = self._counts.get(value, 0) + 1
-            if count == self._caps[value[0]]:
-                self.full.setdefault(value[0], set()).add(value[1])
-        return True
+    def admitted(self, hits: Sequence[Hit], count: int) -> list[Hit]:
+        """Count in the first `count` hits that have no full value."""
+        index, value, admitted = self._state.items.index, self._state.catalogue.value, []
+        for hit in hits:
+            values, is_full = [], False
+            for field, cap, counts in self._fields:
+                for key in keys_of(value(index[hit.item], field)):
+                    values.append((counts, key, total := counts.get(key, 0) + 1))
+                    is_full |= total > cap
+            if not is_full:
+                for counts, key, total in values:
+                    counts[key] = total
+                admitted.append(hit)
+                if len(admitted) == count:
+                    break
+        return admitted
 
-    def others(self) -> Iterator[Among]:
+    def others(self) -> list[Among]:
         """The conditions that the items which can still be admitted meet."""
-        return (Among(field, frozenset(keys), wanted=False) for field, keys in self.full.items())
-
-    def leave_nothing(self) -> bool:
-        """Whether `where` allows only values that are full."""
-        for field, full in self.full.items():
-            asked = self._where.get(field)
-            if not isinstance(asked, Bounds | None) and full.issuperset(keys_of(asked)):
-                return True
-        return False
+        return [
+            Among(field, full, wanted=False)
+            for field, cap, counts in self._fields
+            if counts and (full := frozenset(key for key in counts if counts[key] == cap))
+        ]

@@ -69,9 +69,11 @@ class Filters:
         elif len(conditions) == 1:
             allowed = Allowed(next(iter(conditions)).mask(catalogue, size))
         else:
-            first, second, *rest = (
-                self._meeting(frozenset([one]), catalogue, size).mask for one in conditions
-            )
+            parts = [frozenset([one]) for one in conditions]
+            new = [part for part in parts if part not in self._kept]
+            if 0 < len(new) < len(parts):
+                parts = [conditions.difference(*new), *new]
+            first, second, *rest = (self._meeting(part, catalogue, size).mask for part in parts)
             mask = first & second
             for other in rest:
                 mask &= other
