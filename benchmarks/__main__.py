@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 PARTS = (
-    "peers actions algorithms scale features lists shelves erasure kafka serving "
+    "peers actions algorithms scale features rules lists shelves erasure kafka serving "
     "rankers rating_models mfcc"
 )
 
