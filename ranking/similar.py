@@ -1,10 +1,10 @@
 """Items like an item: by who likes both, and by their tags and titles.
 
-    score = (s * balance + guess * c² * few) * (1 + 3 c)
+    score = (s * (1 - reach)² + guess * c² * few) * (1 + 3 c)
 
-`s` is the index's similarity and `c` the content's cosine. `balance` holds back a candidate that
-has more likers than the item, since it shares many with everything. `few` falls from 1 as the
-less liked of the two gains likers, so content stands in only until their events can speak.
+`s` is the index's similarity and `c` the content's cosine. `reach` is the share of all users who
+like the candidate: a blockbuster shares likers with everything. `few` falls from 1 as the less
+liked of the two gains likers, so content stands in only until they have events enough.
 """
 
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ from toprecs.topk.query import EVERYTHING, NO_ITEMS, Query
 from toprecs.topk.search import Row, Search
 from toprecs.topk.workspace import Workspace
 
-_BALANCE, _BALANCE_LIKERS = 0.3, 10.0
+_SPARE_USERS = 50  # Among a handful of users, nothing is a blockbuster.
 _CONTENT = 3.0
 _FEW_LIKERS = 5.0
 _GUESS, _GUESS_WHEN_NEW = 0.5, 2.0  # times the similarity of the item's nearest neighbour
@@ -113,8 +113,9 @@ class Similar:
         allowed, content = query.allowed, content_of(self._state)
         given = allowed.items if allowed.size <= _SCORED else NO_ITEMS
         seen = np.empty(len(neighbours) + _SCORED * block // _BLOCK, np.int32)
-        task = content.box, item, neighbours, similarities, given, unit, least, only_new, seen
-        found = self._search.run(_score_alike, query, count, *task)
+        task = content.box, item, neighbours, similarities, given, unit, least, only_new
+        users = int(self._state.history.table.sizes.sum())
+        found = self._search.run(_score_alike, query, count, *task, users, seen)
         reason = -1 if item in self._state.catalogue.hidden else item
         scores, items = found.scores.tolist(), found.items.tolist()
         return [(score, other, reason, -1, -1) for score, other in zip(scores, items, strict=True)]
@@ -128,7 +129,7 @@ def _is_plain(query: Query) -> bool:
 def _score_alike(
     index_box: Box, work_box: Box, user: int, allowed: Array, excluded: Array, repeats: bool,
     k: int, content_box: Box, item: int, neighbours: Array, similarities: Array, given: Array,
-    unit: float, least: float, only_new: bool, seen: Array,
+    unit: float, least: float, only_new: bool, users: int, seen: Array,
 ) -> int:  # fmt: skip
     """The top k of the neighbours and the `given`, or else of those that share the rarest terms."""
     index, work, content = index_box.value, work_box.value, content_box.value
@@ -160,8 +161,8 @@ def _score_alike(
         work.candidates.closed[other] = False
         cosine, own = _cosine(content, item, tags, words, marks, other), index.items[other].likers
         if at < len(neighbours):
-            balance = (likers + _BALANCE_LIKERS) / (own + _BALANCE_LIKERS)
-            score = similarities[at] * (1.0 if index.rules.pearson else balance**_BALANCE)
+            reach = 0.0 if index.rules.pearson else own / (users + _SPARE_USERS)
+            score = similarities[at] * (1 - reach) ** 2
         if score or cosine > least:
             score += guess * cosine**2 * _FEW_LIKERS / (_FEW_LIKERS + min(likers, own))
             offer(index, work, other, rounded(score * (1 + _CONTENT * cosine)), 0)

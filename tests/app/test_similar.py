@@ -50,7 +50,7 @@ def test_scores_are_the_formulas(seed):
                     pairs = zip(terms.get(item, ()), terms.get(other, [set()] * 2), strict=False)
                     parts = [cosine(own, theirs, holders) for own, theirs in pairs if own]
                     c, few = sum(parts) / max(len(parts), 1), min(likers[item], likers[other])
-                    balance = ((likers[item] + 10) / (likers[other] + 10)) ** 0.3
+                    balance = (1 - likers[other] / (30 + 50)) ** 2
                     score = similarities.get(other, 0) * balance + guess * c**2 * 5 / (5 + few)
                     if score:
                         expected[other] = score * (1 + 3 * c)
