@@ -1,6 +1,7 @@
 """Items' fields and a login's rules, against a plain oracle."""
 
 import math
+import pickle
 import random
 import time
 from collections import Counter
@@ -9,6 +10,8 @@ import msgspec
 import pytest
 
 from toprecs import InvalidInput, Recommender
+from toprecs.cli.main import main
+from toprecs.testing import replay
 
 BRANDS, SIZES = ["Acme", "Bolt", "Cog", "Dyn"], ["S", "M", "XL", 42]
 ITEMS = [f"i{n}" for n in range(400)]
@@ -282,3 +285,39 @@ def test_bad_descriptions_are_refused(rec, given):
     with pytest.raises(InvalidInput):
         rec.describe("new", **given)
     assert rec.engine.lookup.item("new") is None
+
+
+def test_a_replay_expires_items_by_its_own_events(tmp_path):
+    lines = [
+        {"user": "bob", "item": "a", "time": 1_000_000_000},
+        {"type": "item", "item": "a", "expires": 1_000_000_100, "time": 1_000_000_001},
+        {"type": "login", "user": "ann"},
+        {"user": "bob", "item": "b", "time": 1_000_000_100},
+        {"type": "login", "user": "ann"},
+    ]
+    (tmp_path / "day.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(lines))
+    assert [ids(answer) for answer in replay(tmp_path / "day.jsonl")] == [["a"], ["b"]]
+
+
+def test_the_command_line_sets_and_clears_fields(tmp_path):
+    describe = ["describe", "x", "--data", str(tmp_path)]
+    given = ["code=007", "price=19.90", 'size=["S", 42]', "note=a=b, c", "old=1"]
+    assert main([*describe, *(f"--field={pair}" for pair in given), "--expires=2027-06-01"]) == 0
+    assert main([*describe, "--field", "old="]) == 0
+    with Recommender(tmp_path) as rec:
+        item = rec.engine.lookup.item("x")
+    assert item.fields == {"code": "007", "price": 19.9, "size": ["S", 42], "note": "a=b, c"}
+    assert item.expires == 1811808000
+
+
+def test_replaced_values_leave_nothing_behind(rec):
+    def held_after(turns):
+        for turn in turns:
+            fields = {"batch": f"b{turn}", "price": turn}
+            given = {"type": "item", "tags": [f"t{turn}"], "fields": fields, "expires": 4e9 + turn}
+            rec.apply(given | {"item": item} for item in "cd")
+            where = {"batch": f"b{turn}", "price": {"min": turn}}
+            assert ids(rec.recommend("ann", tags=f"t{turn}", where=where)) == ["c", "d"]
+        return len(pickle.dumps(rec.engine._state.catalogue))
+
+    assert held_after(range(1000, 1200)) * 1.05 > held_after(range(1200, 1500))
