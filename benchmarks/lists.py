@@ -4,6 +4,7 @@ Usage: python -m benchmarks.lists DATASETS [--only quality calls everyone]
 """
 
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -62,12 +63,12 @@ def next_orders(rec, past, later):
 
 def baskets(rec, later, shown):
     """An item held out of each basket, and the lists for `shown` of the others."""
-    rng = np.random.default_rng(0)
+    rng, similar = np.random.default_rng(0), cache(lambda item: rec.similar(item, 100))
     for _, basket in later.groupby("session").item:
         held_out, *rest = rng.permutation(basket.unique()).tolist()
         if cart := rest[:shown]:
             similarity = {}
-            for hit in (hit for item in cart for hit in rec.similar(item, 50, exclude=cart)):
+            for hit in (hit for item in cart for hit in similar(item) if hit.item not in cart):
                 similarity[hit.item] = similarity.get(hit.item, 0) + hit.score * is_alike(hit)
             lists = {
                 "`together`": names(rec.together(cart)),

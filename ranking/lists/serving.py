@@ -7,7 +7,7 @@ from toprecs.ranking.blend.reasons import VERBS, verb_of
 from toprecs.ranking.lists.actions import counted
 from toprecs.ranking.lists.again import score_own
 from toprecs.ranking.lists.counts import Counts
-from toprecs.ranking.lists.together import ITEMS_READ, RECENT_DAYS, score_companions
+from toprecs.ranking.lists.together import ITEMS_READ, RECENT_DAYS, likeness, score_companions
 from toprecs.state.kernels.jit import Array
 from toprecs.state.state import State
 from toprecs.stream.actions import PURCHASE
@@ -18,6 +18,7 @@ from toprecs.topk.scored import Scored
 from toprecs.topk.search import Search
 
 DAYS = 30.0
+_CART = "cart"
 
 
 class Lists:
@@ -34,16 +35,17 @@ class Lists:
 
     def _action(self, login: Login) -> str | None:
         """Unless the login names one: purchases, or in a store that has none, every event."""
-        history = self._state.history
         if login.action is None:
-            is_shop = history.spellings(PURCHASE) and self._counts.total(PURCHASE)
-            return PURCHASE if is_shop else None
-        meaning = history.meanings.meaning(login.action)
+            return PURCHASE if self._has(PURCHASE) else None
+        meaning = self._state.history.meanings.meaning(login.action)
         if meaning.weight <= 0:
             raise InvalidInput(
                 f"the action {login.action!r} shows no interest, so `{login.kind}` cannot count it"
             )
         return meaning.name
+
+    def _has(self, action: str) -> bool:
+        return bool(self._state.history.spellings(action) and self._counts.total(action))
 
     def _popular(self, query: Query, action: str | None) -> Scored:
         counts = self._counts.by_item(action, query.login.days or DAYS)
@@ -63,14 +65,18 @@ class Lists:
     def _together(self, query: Query, action: str | None) -> Scored:
         state, names = self._state, list(map(str, query.login.items or ()))
         query.excluded = np.concatenate([query.excluded, state.items.known(names)])
-        totals, recent = (self._counts.by_item(action, days) for days in (np.inf, RECENT_DAYS))
         given = state.items.known(list(dict.fromkeys(reversed(names))))
+        if query.login.action is None and self._has(_CART):  # Carts stand in for purchases.
+            were_bought = action and self._counts.by_item(action)[given].any()
+            action = action if were_bought else _CART
+        totals, recent = (self._counts.by_item(action, days) for days in (np.inf, RECENT_DAYS))
         given = given[totals[given] > 0][:ITEMS_READ]
         boxes = self._timeline.get().box, state.history.box
         items, scores, causes = score_companions(
             *boxes, *counted(state.history, action), given, ~self._search.hidden(given),
             totals, self._counts.total(action), recent,
         )  # fmt: skip
+        scores *= likeness(state, self._search, given, items, scores)
         return self._scored("together", items, scores, "{} with", action, causes)
 
     def _scored(

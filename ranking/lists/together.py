@@ -2,16 +2,42 @@
 
 import numpy as np
 
+from toprecs.ranking.blend.sources import Probe
 from toprecs.ranking.lists.baskets import read_baskets
+from toprecs.state.index.build import Columns
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.state import State
+from toprecs.stream.ratings import CLICK
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed
+from toprecs.topk.search import Search
+from toprecs.topk.workspace import SIMILAR, VISITOR
 
 ITEMS_READ = 64
 RECENT_DAYS = 10.0
 _BASKETS = 600  # in all
-_RARITY, _SIZE, _POPULARITY, _RECENCY = 0.25, 0.6, 0.25, 0.2  # powers
+_RARITY, _SIZE, _POPULARITY, _RECENCY = 0.25, 0.6, 0.5, 0.2  # powers
 _LEAST_SURPRISE = 0.05
+_COMPARED, _LEAST_LIKENESS = 300, 0.02
 _UNIT = 2**32  # Integer sums do not depend on the order of simultaneous baskets.
+
+
+def likeness(state: State, search: Search, given: Array, items: Array, scores: Array) -> Array:
+    """A factor for each item: how much the given ones' users like it, whenever they took it.
+
+    A few hundred baskets are a small sample, and the neighbours know everybody. Only the items
+    with the best scores are compared.
+    """
+    visit = Columns(NO_ITEMS, given, np.full(len(given), CLICK), np.zeros(len(given)))
+    probe = Probe(VISITOR, visit, EVERYTHING, NO_ITEMS)
+    best = search.best(probe, items, scores, _COMPARED).items.copy()
+    mask = np.zeros(len(state.memory.index.items) + 1, np.bool_)
+    mask[best] = True
+    probe.mode, probe.allowed = SIMILAR, Allowed(mask, best)
+    found, shares = search.top(probe, _COMPARED), np.zeros(len(mask))
+    shares[found.items] = found.scores / found.scores.max(initial=1e-30)
+    factors: Array = shares[items] + _LEAST_LIKENESS
+    return factors
 
 
 @kernel

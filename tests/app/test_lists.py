@@ -58,10 +58,19 @@ def test_with_no_sessions_a_sitting_is_a_basket(rec):
     assert sorted(names(rec.together("a"))) == ["b", "c"]
 
 
+def test_carts_stand_in_until_an_item_is_bought(shop):
+    shop.apply(events("ann", "tent phone0", 1, "view") + events("ann", "tent pegs", 1, "cart"))
+    assert [(hit.item, hit.reason) for hit in shop.together("tent")] == [
+        ("pegs", "put in the cart with")
+    ]
+    shop.apply(events("bob", "tent mat", 2))
+    assert names(shop.together("tent")) == ["mat"]
+
+
 def test_a_fill_leaves_out_the_cart_and_a_hidden_item_is_never_named(shop):
-    shop.describe("phone0", hidden=True)
+    shop.describe("phone0", hidden=True), shop.track("cy", "lone")
     filled = shop.together(["phone0", "bag"], 100, fill=True)
-    assert {hit.source for hit in filled} == {"together"} | {hit.source for hit in filled[-1:]}
+    assert {hit.source for hit in filled} == {"together", "trending"}
     assert not {"phone0", "bag"} & set(names(filled))
     assert not any("phone0" in hit.because for hit in filled)
 
@@ -198,7 +207,7 @@ def companions(bought, item):
     whole = sum(len(basket) ** -0.6 for basket in held)
     return {
         other: weight / whole * max(1 - (members * n / len(bought) / weight) ** 2, 0.05)
-        * (n + 1) ** 0.2 / (n + 5) ** 0.25
+        * (n + 1) ** 0.2 / (n + 5) ** 0.5
         for other, weight in weights.items()
         for n in [totals[other]]
     }  # fmt: skip
@@ -212,6 +221,9 @@ def test_together_follows_its_formula(rec):
     rec.apply(rows)
     for item in ("i0", "i1", "i2"):
         expected = companions(standing(rec, "purchase"), item)
+        alike = rec.similar(item, 100, ranker="neighbours", include=list(expected), fill=False)
+        for hit in alike:
+            expected[hit.item] *= hit.score / alike[0].score + 0.02
         scores = {hit.item: hit.score for hit in rec.together(item, 100)}
         assert scores == pytest.approx(expected, rel=1e-5)
 
