@@ -132,6 +132,10 @@ class Engine:
         answer.user, answer.shelf, answer.variant = login.user, login.shelf, variant
         return answer
 
+    def records(self, login: Login) -> bytes | None:
+        """`answer` with no objects made, where the pipeline can give that."""
+        return self._pipeline.records(login)
+
     def resolved(self, login: Login) -> Login:
         """The login that a shelf stands for now, or the login itself if it names none."""
         with self._state.reading():

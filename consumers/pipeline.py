@@ -20,6 +20,7 @@ from toprecs.stream.logins import (
 from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.scored import Scored
 from toprecs.topk.search import Row, Search
+from toprecs.topk.workspace import HIT
 
 if TYPE_CHECKING:
     from toprecs.ranking.similar import Similar
@@ -101,6 +102,22 @@ class Pipeline:
         del hits[: login.offset]
         empty = login.kind if login.kind in COUNTED_KINDS else TRENDING
         return Answer(login.id, login.user, hits, hits[0].source if hits else str(empty))
+
+    def records(self, login: Login) -> bytes | None:
+        """A user's answer as `HIT` records, if it is a whole list of the neighbours' with no rule.
+
+        Making hits, and then columns of them, would add half to the cost of such a list.
+        """
+        has_rules = login.at_most or login.boost or login.new_slots or login.shelf
+        if has_rules or login.kind not in (None, "recommend"):
+            return None
+        with self._state.reading():
+            query = self._search.query(login)
+            if self._ranker_for(query):
+                return None
+            records = self._search.top_records(query, login.offset + login.k, "two-phase")
+            records = records[login.offset * HIT.itemsize :]
+            return bytes(records) if len(records) == login.k * HIT.itemsize else None
 
     @cached_property
     def similar(self) -> "Similar":

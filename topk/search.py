@@ -102,9 +102,13 @@ class Search:
 
     def top_rows(self, query: Query, count: int, algorithm: str) -> Iterable[Row]:
         """`top`, without the cost of arrays."""
+        return _unpack_rows(self.top_records(query, count, algorithm))
+
+    def top_records(self, query: Query, count: int, algorithm: str) -> memoryview:
+        """`top`, as the bytes of `HIT` records."""
         space = self._space()
         size = self._search(space, query, count, algorithm, BY_COST)
-        return _unpack_rows(space.hit_bytes[: size * HIT.itemsize])
+        return space.hit_bytes[: size * HIT.itemsize]
 
     def effort(self) -> Effort:
         return Effort(*self._effort[0].item())

@@ -26,15 +26,18 @@ def rec(monkeypatch):
     with Recommender(data=None, scale=(1, 5), shelves={"home": {"variants": ["a", "b"]}}) as rec:
         rec.apply(planted(60))
         rec.forget("u3"), rec.merge("u4", "u5"), rec.describe("i1", title="One")
+        rec.rate("u60", "lone", 5)  # Trending items alone fill this list.
         yield rec
 
 
 @pytest.mark.parametrize("cores", [1, None])
-@pytest.mark.parametrize("options", [{"k": 20}, {"offset": 2, "exclude": "i7"}, {"kind": "again"}])
+@pytest.mark.parametrize(
+    "options", [{"k": 20}, {"k": 30}, {"offset": 2, "exclude": "i7"}, {"kind": "again"}]
+)
 def test_the_table_equals_a_loop(rec, cores, options):
     expected = [
         {"user": user, "rank": rank} | msgspec.structs.asdict(hit)
-        for user in sorted(f"u{n}" for n in range(60) if n not in (3, 5))
+        for user in sorted(f"u{n}" for n in range(61) if n not in (3, 5))
         for rank, hit in enumerate(rec.recommend(user, **options), options.get("offset", 0) + 1)
     ]
     assert rec.recommend_all(cores=cores, **options).to_pylist() == expected
