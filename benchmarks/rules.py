@@ -25,6 +25,7 @@ def cases(rng):
     capped = {"at_most": {"brand": 2}}
     return {
         "plain": dict,
+        "`where` on stock, with `at_most` 2 of a brand": lambda: {"where": IN_STOCK} | capped,
         "`where` on stock, price and size": lambda: usual,
         "the same, with `at_most` 2 of a brand": lambda: usual | capped,
         "the same, with a new price range at every login": lambda: (

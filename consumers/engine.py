@@ -216,7 +216,7 @@ class Engine:
         return self._state.frozen()
 
     def begin_replay(self) -> None:
-        """From now on items expire by the newest event's time, and not by the clock."""
+        """From now on items expire by the time of the newest rating or action."""
         self._state.is_replay = True
 
     def learn_actions(self, table: dict[str, float | str]) -> None:

@@ -45,7 +45,6 @@ class Catalogue:
         self.reworded: set[int] = set()  # whose title or tags changed; `content_of` empties it
         self.version = 0  # rises when `hidden` changes
         self.changes = 0  # rises with all that a filter can see
-        self.newest = 0.0
         self.size = 0  # the most events that `events` can give
 
     def apply(self, event: Describe) -> None:
@@ -71,7 +70,6 @@ class Catalogue:
         if item >= len(self.described_at):
             self.described_at = grown(self.described_at, item + 1)
         self.described_at[item] = 1 + min([at for at, _ in entries.values()])
-        self.newest = max(self.newest, time)
 
     def trimmed(self, event: Describe) -> Describe:
         """Without clearing fields that the item never had: most cells of a wide feed are blank."""
@@ -83,11 +81,11 @@ class Catalogue:
 
     def expire(self, now: float) -> None:
         """Hide exactly the items whose expiry is no later than `now`."""
-        then, self._now = self._now, now
-        if not then <= now < self._next_expiry:
-            earlier, later = (min(then, now), math.inf), (max(then, now), math.inf)
+        if not self._now <= now < self._next_expiry:
+            earlier, later = sorted([(self._now, math.inf), (now, math.inf)])
             for _, item in self.expiries.irange(earlier, later):
-                self._show_or_hide(item)
+                self._show_or_hide(item, now)
+            self._now = now  # Only now, so that the next call finishes one that was interrupted.
             self._next_expiry = next(self.expiries.irange((now, math.inf)), (math.inf,))[0]
 
     def changed_since(self, changes: int) -> list[int] | None:
@@ -169,19 +167,19 @@ class Catalogue:
             if key == _EXPIRES and new != NEVER:
                 self.expiries.add((new, item))
                 self._next_expiry = min(self._next_expiry, new)
-            self._show_or_hide(item)
+            self._show_or_hide(item, self._now)
 
-    def _show_or_hide(self, item: int) -> None:
+    def _show_or_hide(self, item: int, now: float) -> None:
         expires = self.value(item, _EXPIRES)
         hidden = self.value(item, _HIDDEN) or (
-            expires not in (None, NEVER) and expires <= self._now
+            expires not in (None, NEVER) and expires <= now
         )
         if hidden != (item in self.hidden):
-            (self.hidden.add if hidden else self.hidden.remove)(item)
             self.is_hidden = grown(self.is_hidden, item + 1)
             self.is_hidden[item] = hidden
             self.version += 1
             self._note(item)
+            (self.hidden.add if hidden else self.hidden.remove)(item)
 
     def _note(self, item: int) -> None:
         self._changed.append(item)

@@ -59,7 +59,7 @@ class State:
         self.events = 0
         """How many have been applied since opening."""
         self.is_replay = False
-        """Whether items expire by the newest event's time, and not by the clock."""
+        """Whether items expire by the newest rating's or action's time, and not by the clock."""
         self.listeners: list[Listener] = []
         self.lock, self._write_lock = RLock(), RLock()
         self._rewrite_lock = RLock()  # Wait for it before the write lock, and never after.
@@ -138,8 +138,7 @@ class State:
                 finally:
                     self._write_lock.release()
             if (catalogue := self.dataset.catalogue).expiries:
-                newest = max(self.store.meta.newest, catalogue.newest)
-                catalogue.expire(newest if self.is_replay else time.time())
+                catalogue.expire(self.store.meta.newest if self.is_replay else time.time())
             yield
 
     @contextmanager
