@@ -191,6 +191,6 @@ class Pipeline:
                 because = [names[first], names[second]]
             else:
                 because = [names[first]] if first >= 0 else []
-            reason = reasons.get(item) or (usual if because or source == TRENDING else TASTE)
+            reason = reasons.get(item) or (usual if because or source in (TRENDING, NEW) else TASTE)
             hits.append(Hit(names[item], score, because, source, title(item), reason))
         return hits

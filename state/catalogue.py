@@ -171,9 +171,7 @@ class Catalogue:
 
     def _show_or_hide(self, item: int, now: float) -> None:
         expires = self.value(item, _EXPIRES)
-        hidden = self.value(item, _HIDDEN) or (
-            expires not in (None, NEVER) and expires <= now
-        )
+        hidden = self.value(item, _HIDDEN) or (expires not in (None, NEVER) and expires <= now)
         if hidden != (item in self.hidden):
             self.is_hidden = grown(self.is_hidden, item + 1)
             self.is_hidden[item] = hidden

@@ -221,7 +221,12 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
         if answer.variant:
             note(f"This is the variant {answer.variant!r} of the shelf {answer.shelf!r}.")
         is_personal = not login.profile and login.kind not in COUNTED_KINDS
-        if login.user and is_personal and not engine.lookup.profile(login.user):
+        if (
+            login.user
+            and is_personal
+            and login.fill is not False
+            and not engine.lookup.profile(login.user)
+        ):
             note(f"User {login.user!r} has no ratings, so trending items stand in.")
         elif not answer:
             note("No item qualifies.")

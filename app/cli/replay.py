@@ -80,6 +80,8 @@ def _answer(settings: Settings, given: dict[str, Any], expect: Path | None) -> i
     )
     if not source.recording:
         raise nothing_asked
+    for event in source.catalogue:  # `--items` and `--trust` come before all that was recorded.
+        event.time = event.time or 0.0
     lines: list[str] = []
     with scratch_playback(settings, source.scale) as playback:
         batches = _tallied(batched(source, 10_000), tally, None)

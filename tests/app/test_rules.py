@@ -222,6 +222,7 @@ def test_items_with_no_events_are_served_where_asked_for(rec):
     rec.track("bob", "newer", "impression")
     assert ids(rec.recommend("ann")) == ["c", "d"]
     assert ids(rec.recommend("ann", 3, new_slots=1)) == ["c", "newer", "d"]
+    assert rec.recommend("ann", 1, new_slots=1)[0].reason == "new"
     assert ids(rec.recommend("ann", 2, new_slots=2)) == ["newer", "older"]
     assert ids(rec.recommend("ann", include=["older", "d", "gone", "unknown"])) == ["d", "older"]
     assert ids(rec.recommend(profile=["newer"], where={"brand": "Acme"})) == ["older"]
@@ -287,7 +288,7 @@ def test_bad_descriptions_are_refused(rec, given):
     assert rec.engine.lookup.item("new") is None
 
 
-def test_a_replay_expires_items_by_its_own_events(tmp_path):
+def test_a_replay_expires_items_by_its_own_events(tmp_path, capsys):
     lines = [
         {"user": "bob", "item": "a", "time": 1_000_000_000},
         {"type": "item", "item": "a", "expires": 1_000_000_100, "time": 1_000_000_001},
@@ -297,6 +298,9 @@ def test_a_replay_expires_items_by_its_own_events(tmp_path):
     ]
     (tmp_path / "day.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(lines))
     assert [ids(answer) for answer in replay(tmp_path / "day.jsonl")] == [["a"], ["b"]]
+    (tmp_path / "feed.csv").write_text("item,expires\na,never\n")  # The recording is newer.
+    assert main(["replay", str(tmp_path / "day.jsonl"), "--items", str(tmp_path / "feed.csv")]) == 0
+    assert '"item":"a"' not in capsys.readouterr().out.splitlines()[1]
 
 
 def test_the_command_line_sets_and_clears_fields(tmp_path):
