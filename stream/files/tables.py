@@ -42,6 +42,8 @@ def files_in(source: Any) -> list[Any]:
         return [source]
     if not (folder := Path(source).expanduser()).is_dir():
         return [folder]
+    if (folder / "rocksdb").is_dir():
+        raise InvalidInput(f"{folder} is a store; load what `toprecs export` writes from it")
     aside = re.compile(r"(?i)(^|/)([._]|readme|licen[cs]e)").search  # Such as _SUCCESS.
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     if files := [folder / name for name in names if not aside(name.as_posix())]:

@@ -311,7 +311,7 @@ def test_the_train_command(tmp_path, capsys):
         assert (options.factors, options.learning_rate, options.epochs) == (4, 0.1, 3)
         assert rec.engine.rankers.model("slim").options.neighbours == 7
         assert main(["train", "bpr", *data]) == 1
-        assert "--ranker" in capsys.readouterr().err
+        assert "in use by another writer" in capsys.readouterr().err
 
 
 def test_accuracy_on_movielens(datasets):

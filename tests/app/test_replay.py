@@ -10,6 +10,7 @@ from oracle import Oracle
 from serving import films
 
 from toprecs import InvalidInput
+from toprecs.stream.actions import Actions
 from toprecs.stream.events import Rate
 from toprecs.stream.files import sources
 from toprecs.testing import assert_replay, replay
@@ -146,7 +147,7 @@ def test_a_test_of_nothing_never_passes(saved):
 def test_only_the_flag_sends_to_kafka(saved, monkeypatch):
     sent = []
     monkeypatch.setattr("toprecs.cli.kafka.send", lambda _, batches: sent.extend(batches))
-    monkeypatch.setattr("toprecs.cli.kafka.service_scale", lambda settings: settings.scale)
+    monkeypatch.setattr("toprecs.cli.kafka.service_rules", lambda given: (given.scale, Actions()))
     monkeypatch.setenv("TOPRECS_KAFKA_SERVERS", "broker.invalid:9092")
     assert (ok("replay", "day.jsonl").lines, sent) == (saved, [])
     assert "need --kafka" in refused("replay", "day.jsonl", "--rate", "5")

@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import msgspec
@@ -75,7 +76,12 @@ def test_load_takes_column_names_items_and_trust():
     )
     ok("load", "--items", file("i.csv", "p,q\nAlien,A\n"), "--item-columns", "item=q,title=p")
     assert ok("export").lines == [
-        {"type": "item", "item": "A", "title": "Alien", "time": 0},
+        {
+            "type": "item",
+            "item": "A",
+            "title": "Alien",
+            "time": pytest.approx(time.time(), abs=600),
+        },
         {"type": "trust", "user": "bob", "trusted": "ann", "time": 0},
         {"type": "rate", "user": "ann", "item": "A", "rating": -1, "time": 0},
         {"type": "rate", "user": "bob", "item": "B", "rating": 1, "time": 0},
@@ -177,7 +183,7 @@ def test_any_option_may_stand_before_the_command():
         ("predict ann \udcff", "UTF-8"),
         ("load", "FILE"),
         ("load missing.csv", "does not exist"),
-        ("load toprecs-data", "is a directory"),
+        ("load toprecs-data", "is a store"),
         ("load films.jsonl --columns user", "user=customer"),
         ("load films.jsonl --columns user=a", "recording"),
         ("load films.jsonl --data films.jsonl", "is a file"),

@@ -90,7 +90,9 @@ def test_a_backup_restores_with_its_models_and_overwrites_nothing():
 def test_readers_work_and_writers_say_what_to_do_while_the_service_runs():
     with running(Path("toprecs-data")) as client:
         client.post("/events", json=films()).raise_for_status()
-        assert items("recommend", "ann", "-k", "1") == items("similar", "alien", "-k", "1")
+        assert items("recommend", "ann", "-k", "1") == items(
+            "similar", "alien", "-k", "1", "--ranker", "neighbours"
+        )
         assert status()["ratings"] == 35
         assert len(ok("export").lines) == len(films())
         ok("predict", "ann", "moon")

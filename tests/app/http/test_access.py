@@ -54,6 +54,7 @@ def test_the_token_guards_everything_but_the_probes(guarded):
 
 def test_the_read_token_gets_only_lists_and_metrics(guarded):
     lists = {"/users/ann/recommendations", "/items/ann/similar", "/recommendations"}
+    lists |= {"/shelves/ann", "/together", "/popular", "/users/ann/again", "/rank"}
     others = {"/metrics", "/openapi.json", "/health", "/ready", "/readable"}
     assert paths_not_refused(guarded, 403, READER) == lists | others
     assert guarded.post("/recommendations", json={"user": "ann"}, headers=READER).status_code == 200
