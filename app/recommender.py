@@ -236,10 +236,9 @@ class Recommender:
 
     def popular(
         self,
-        k: int | None = None,
-        *,
         action: str | None = None,
         days: float | None = None,
+        k: int | None = None,
         **options: Any,
     ) -> Answer:
         """The items with the most events of an `action` in the last `days`.

@@ -105,9 +105,9 @@ def _of_records(engine: Engine, records: Array) -> pa.RecordBatch:
         texts[:places],
         records["score"],
         pa.ListArray.from_arrays(starts, texts[places:]),
-        pa.repeat(NEIGHBOURS, places),
+        pa.repeat(pa.scalar(NEIGHBOURS, pa.string()), places),
         pa.array(titles, pa.string()).take(encoded.indices[:places]),
-        pa.array([TASTE, LIKED_WITH]).take((records["first"] >= 0).view(np.int8)),
+        pa.array([TASTE, LIKED_WITH], pa.string()).take((records["first"] >= 0).view(np.int8)),
     ]
     return pa.record_batch(columns, _HITS)
 

@@ -116,7 +116,7 @@ def test_a_crawler_counts_for_nothing(shop):
 
 @pytest.mark.parametrize("kind", ["together", "again", "popular", "rank"])
 def test_every_kind_obeys_filters_and_rules(shop, kind):
-    everything = names(shop.popular(100, days=999))
+    everything = names(shop.popular(k=100, days=999))
     subject = {
         "together": {"items": ["bag"]},
         "again": {"user": "u0"},
@@ -238,7 +238,7 @@ def test_live_lists_equal_those_of_a_store_that_took_the_facts_in_another_order(
     def lists(one):
         users = [one.again(f"u{n}", 30) for n in range(12)]
         carts = [one.together([f"i{n}", f"i{n * 3}"], 30) for n in range(8)]
-        return users, carts, one.popular(30, days=9), one.together("i1", action="share")
+        return users, carts, one.popular(k=30, days=9), one.together("i1", action="share")
 
     for _ in range(60):
         rec.apply([random_event(rng) for _ in range(rng.randint(1, 25))])
@@ -246,7 +246,7 @@ def test_live_lists_equal_those_of_a_store_that_took_the_facts_in_another_order(
         action, days = rng.choice(["purchase", "share"]), rng.randint(1, 20)
         start = max((row[2] for row in standing(rec, None)), default=0) - days * DAY
         expected = Counter(row[1] for row in standing(rec, action) if row[2] > start)
-        answer = rec.popular(30, action=action, days=days)
+        answer = rec.popular(k=30, action=action, days=days)
         assert [(-hit.score, hit.item) for hit in answer] == sorted(
             (-count, item) for item, count in expected.items()
         )
