@@ -75,14 +75,15 @@ def test_load_takes_column_names_items_and_trust():
         *("--trust", file("t.csv", "p,q\nann,bob\n"), "--trust-columns", "user=q,trusted=p"),
     )
     ok("load", "--items", file("i.csv", "p,q\nAlien,A\n"), "--item-columns", "item=q,title=p")
+    now = pytest.approx(time.time(), abs=600)
     assert ok("export").lines == [
         {
             "type": "item",
             "item": "A",
             "title": "Alien",
-            "time": pytest.approx(time.time(), abs=600),
+            "time": now,
         },
-        {"type": "trust", "user": "bob", "trusted": "ann", "time": 0},
+        {"type": "trust", "user": "bob", "trusted": "ann", "weight": 1, "time": now},
         {"type": "rate", "user": "ann", "item": "A", "rating": -1, "time": 0},
         {"type": "rate", "user": "bob", "item": "B", "rating": 1, "time": 0},
     ]
