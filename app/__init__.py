@@ -1,4 +1,4 @@
-"""A streaming recommender whose top-k lists are fresh, exact and fast."""
+"""A streaming recommender that tunes itself to your clickstream."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

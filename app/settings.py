@@ -198,8 +198,10 @@ def _convert(setting: Setting, value: Any, place: str) -> Any:
     if isinstance(value, os.PathLike) or (setting.name == "data" and isinstance(value, str)):
         value = os.path.expanduser(value)  # noqa: PTH111  A Path would turn "" into ".".
     elif isinstance(value, str):
-        is_text = setting.takes(inspect.StrType) and setting.name != "ranker"
-        if value.lower() == "none" and setting.takes(inspect.NoneType) and not is_text:
+        is_none, is_text = value.lower() == "none", setting.takes(inspect.StrType)
+        if is_none and setting.name == "ranker":
+            value = "neighbours"
+        elif is_none and setting.takes(inspect.NoneType) and not is_text:
             value = None
         elif setting.name == "kafka.sources":
             with suppress(msgspec.DecodeError):

@@ -44,14 +44,18 @@ def load(settings: Settings, train: bool, **given: Any) -> int:
         raise InvalidInput("no row could be taken, so nothing was loaded")
 
     from toprecs.consumers.engine import Engine
+    from toprecs.stream.ratings import CLICK
 
     with advising(advice), Engine(Path(settings.data), settings) as engine:
         engine.load_source(source)
         held = engine.admin.status()
+        facts, scale_said = counted(held.actions, "action"), ""
+        if not held.actions or (source.ratings.rating < CLICK).any():
+            facts = counted(held.ratings, "rating")
+            scale_said = f", on the scale {held.scale[0]:g} to {held.scale[1]:g}"
         say(
-            f"Loaded {counted(held.events, 'row')}. {settings.data} now holds "
-            f"{counted(held.ratings, 'rating')} by {counted(held.users, 'user')} of "
-            f"{counted(held.items, 'item')}, on the scale {held.scale[0]:g} to {held.scale[1]:g}."
+            f"Loaded {counted(held.events, 'row')}. {settings.data} now holds {facts} by "
+            f"{counted(held.users, 'user')} of {counted(held.items, 'item')}{scale_said}."
         )
         for remark in engine.admin.advice():
             note(sentence(remark))

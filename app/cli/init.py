@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from toprecs.stream.files.survey import Survey
 
 _MANY_REPEATS = 0.2
-_EXAMPLES = {"port": 8000, "kafka.servers": "127.0.0.1:9092"}
+_EXAMPLES = {"ranker": "neighbours", "port": 8000, "kafka.servers": "127.0.0.1:9092"}
 
 
 @command("data", *KAFKA, *ENGINE)

@@ -71,7 +71,7 @@ class _Commands(click.Group):
 @click.option("--config", metavar="FILE", expose_value=False, help="A TOML file of settings.")
 @click.pass_context
 def toprecs(context: click.Context) -> None:
-    """A streaming recommender whose top-k lists are fresh, exact and fast."""
+    """A streaming recommender that tunes itself to your clickstream."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 

@@ -35,13 +35,13 @@ def status(settings: Settings, as_json: bool) -> None:
     newest = datetime.fromtimestamp(held.newest_time, UTC) if held.newest_time > 0 else None
     rows = {
         "store": f"{folder} (format {held.format})",
-        "ratings": f"{held.ratings:,}",
+        "ratings" if not held.actions else "user-item pairs": f"{held.ratings:,}",
         "actions": f"{held.actions:,}",
         "users": f"{held.users:,}",
         "crawlers": f"{held.crawlers:,}",
         "items": f"{held.items:,}",
         "scale": f"{held.scale[0]:g} to {held.scale[1]:g}",
-        "newest rating": f"{newest:%Y-%m-%d %H:%M:%S} UTC" if newest else "none with a time",
+        "newest event": f"{newest:%Y-%m-%d %H:%M:%S} UTC" if newest else "none with a time",
         "blend": str(held.blend.new) if held.blend else "not trained; the neighbours answer",
         **({"blend with repeats": str(held.blend.repeats)} if held.blend else {}),
         "trained rankers": ", ".join(rankers) or "none",

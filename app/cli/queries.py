@@ -227,7 +227,7 @@ def _ask(settings: Settings, algorithm: str, as_json: bool, **query: Any) -> Non
             and login.fill is not False
             and not engine.lookup.profile(login.user)
         ):
-            note(f"User {login.user!r} has no ratings, so trending items stand in.")
+            note(f"User {login.user!r} has no events, so popular items stand in.")
         elif not answer:
             note("No item qualifies.")
         elif answer.source == "trending":

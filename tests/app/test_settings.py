@@ -42,7 +42,7 @@ def test_keywords_beat_variables_which_beat_the_file(config, monkeypatch):
         ("neighbours", np.int64(7), 7),
         ("recency", "none", None),
         ("recency", None, None),
-        ("ranker", "None", None),
+        ("ranker", "None", "neighbours"),
         ("token", "none", "none"),
         ("token", "007", "007"),
         ("memory", "500MB", "500MB"),

@@ -129,7 +129,7 @@ def test_the_table_shows_titles_and_reasons_and_explains_a_fallback():
     header, _, first = ok("recommend", "ann", "-k", "1").out.splitlines()
     assert header.split() == ["#", "item", "title", "score", "source", "reason", "because"]
     assert re.fullmatch(r" +1 +aliens +Aliens +0\.\d{4} +neighbours +liked with +Alien", first)
-    assert "has no ratings" in ok("recommend", "stranger").err
+    assert "has no events" in ok("recommend", "stranger").err
     assert "No item qualifies" in ok("recommend", "ann", "--tags", "none-such").err
 
 
