@@ -66,7 +66,8 @@ class Follower:
                     raise GapError(f"{error}; {gaps.REPUBLISH}") from None
                 if storing:
                     storing.result()
-                if batch.rejected and self._agreement.latest_rules(cluster) is not rules:
+                unknown = any("`actions` setting" in bad.reason for bad in batch.rejected)
+                if unknown and self._agreement.latest_rules(cluster) is not rules:
                     return  # Another instance knows more actions, so read these records again.
                 # 2. Store the events with their offsets. Of a backlog, decode more meanwhile.
                 if moved := reader.offsets != freshness.applied:

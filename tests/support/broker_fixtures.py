@@ -42,7 +42,7 @@ def start_service(topics, tmp_path):
     from toprecs.state.parameters import Parameters
 
     def start(store="store", ready=True, kafka=None, fresh_wait=60, login_ttl=None, **parameters):
-        parameters = {"scale": (1, 5), "ranker": "none"} | parameters
+        parameters = {"scale": (1, 5), "ranker": "neighbours"} | parameters
         engine = Engine(tmp_path / store, Parameters(**parameters))
         stack.callback(engine.close)
         settings = replace(topics.settings, **kafka or {})

@@ -134,7 +134,7 @@ class Traffic:
         oracle.apply(self.before())
         for user in (f"u{number}" for number in range(20)):
             wait_for(lambda user=user: topics.ask(user=user)["fresh"])
-            oracle.check(topics.ask(user=user, ranker="none")["items"], user=user)
+            oracle.check(topics.ask(user=user, ranker="neighbours")["items"], user=user)
         rejected = [json.loads(message.value()) for message in topics.read("rejected")]
         reported = {(entry["topic"], entry["partition"], entry["offset"]) for entry in rejected}
         ids = [json.loads(message.value())["id"] for message in topics.read("recommendations")]
@@ -291,7 +291,8 @@ def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
             )
         for user in range(50):
             answers = [
-                instance.http(f"users/u{user}/recommendations?ranker=none")[1] for instance in group
+                instance.http(f"users/u{user}/recommendations?ranker=neighbours")[1]
+                for instance in group
             ]
             first, *others = (json.loads(answer)["items"] for answer in answers)
             assert first and others == [first] * len(others)

@@ -66,7 +66,7 @@ def test_public_ratings_through_replay_and_serve_give_the_oracles_answers(
     datasets, topics, start_instance, file, scale
 ):
     instance = start_instance(
-        "store", "--fresh-wait", "250", "--ranker", "none", scale="{},{}".format(*scale)
+        "store", "--fresh-wait", "250", "--ranker", "neighbours", scale="{},{}".format(*scale)
     )
     replayed = toprecs("replay", datasets / file, *topics.flags)
     assert replayed.returncode == 0, replayed.stderr
