@@ -166,7 +166,7 @@ def filters(ratings):
             plain = np.median(latencies(rec.recommend, users))
             filtered = np.median(latencies(partial(rec.recommend, **options), users))
             rows.append((name, duration(filtered), times(filtered / plain)))
-    write_table("benchmarks.md", "filters", ["filter", "top 10, median", "cost against none"], rows)
+    write_table("README.md", "filters", ["filter", "top 10, median", "cost against none"], rows)
 
 
 def predictions(folder):

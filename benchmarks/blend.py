@@ -33,7 +33,7 @@ from benchmarks.peers import frame, implicit_cosine
 from benchmarks.report import write_table
 from benchmarks.timing import duration, latencies, stream, timed, times
 
-PAGE = "benchmarks-blend.md"
+PAGE = "blend.md"
 SASREC_SETS, SASREC_EPOCHS = os.environ.get("SASREC_SETS", "beauty").split(), 10
 
 

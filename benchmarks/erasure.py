@@ -17,7 +17,7 @@ from benchmarks.serving import server
 from benchmarks.timing import duration, some_users, timed
 from toprecs import Recommender
 
-PAGE = "benchmarks-features.md"
+PAGE = "features.md"
 # A child's peak starts at its parent's size, so a small process stands between.
 PEAK = """
 import resource, subprocess, sys

@@ -14,7 +14,7 @@ def main(results):
     for run in ElementTree.parse(results).iter("property"):
         title, counts = run.get("name"), json.loads(run.get("value"))
         rows = [[name, f"{count:,}"] for name, count in sorted(counts.items())]
-        write_table("kafka.md", title.lower().replace(" ", "-"), [title, "count"], rows)
+        write_table("faults.md", title.lower().replace(" ", "-"), [title, "count"], rows)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from benchmarks.report import write_table
 from benchmarks.timing import compile_kernels, duration, latencies, some_users, stream, timed, times
 from toprecs import Recommender
 
-PAGE = "benchmarks-features.md"
+PAGE = "features.md"
 SIZES = 100_000, 1_000_000
 START, YEAR = 1.6e9, 365 * 86_400
 

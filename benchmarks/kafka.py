@@ -28,7 +28,7 @@ from toprecs.stream.kafka.sender import Sender
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.sources.settings import SourceSettings
 
-PAGE = "benchmarks-kafka.md"
+PAGE = "kafka.md"
 LOAD = 5000
 """Ratings a second."""
 HELD_BACK = 200_000

@@ -17,7 +17,7 @@ from benchmarks.sections import run_sections
 from benchmarks.timing import duration, latencies, timed
 from toprecs import Recommender
 
-PAGE = "benchmarks-lists.md"
+PAGE = "lists.md"
 SHOPS = {"Online Retail": "online-retail", "RetailRocket": "retailrocket"}
 DISCOUNTS = 1 / np.log2(np.arange(10) + 2)
 SITTING, ROUNDS = 1800, 5

@@ -220,7 +220,7 @@ def main(folder):
         for task, ours, peer, theirs in rows
     ]
     write_table(
-        "benchmarks.md", "peers", ["task", "toprecs", "peer", "its time", "our speed"], table
+        "README.md", "peers", ["task", "toprecs", "peer", "its time", "our speed"], table
     )
     plot(rows)
 

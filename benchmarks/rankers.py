@@ -19,7 +19,7 @@ from toprecs import Recommender, evaluate
 from toprecs.ranking.registry import MODELS
 from toprecs.state.index.levels import liking
 
-PAGE = "benchmarks-rankers.md"
+PAGE = "rankers.md"
 COMPARED = [name for name in MODELS if name not in ("pmf", "coclustering", "ccpmf", "nhpmf")]
 EXTRAS = {
     "ml-100k": {"items": "ml-100k/u.item"},

@@ -7,11 +7,11 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def write_table(page, name, header, rows):
-    """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in the docs' page."""
+    """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in a page of results."""
     lines = [header, ["---"] * len(header), *rows]
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     print(f"\n{table}\n", flush=True)
-    path = DOCS / page
+    path = DOCS / "benchmarks" / page
     block = f"<!-- {name} -->\n{table}\n<!-- /{name} -->"
     text, found = re.subn(
         rf"<!-- {name} -->.*<!-- /{name} -->", lambda _: block, path.read_text("utf-8"), flags=re.S

@@ -14,7 +14,7 @@ from benchmarks.sections import run_sections
 from benchmarks.timing import duration, some_users
 from toprecs import Recommender
 
-PAGE = "benchmarks-rules.md"
+PAGE = "rules.md"
 ITEMS, LOGINS, UPDATES_A_SECOND = 200_000, 2000, 100
 IN_STOCK = {"stock": {"min": 1}}
 

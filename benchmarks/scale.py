@@ -127,7 +127,7 @@ def main(folder):
         )
         print(*rows[-1], sep=" | ", flush=True)
     header = ["data", "head items", "peak memory", "`load`", "an event", "top 10, median", "p99"]
-    write_table("benchmarks.md", "scale", header, rows)
+    write_table("README.md", "scale", header, rows)
 
 
 if __name__ == "__main__":

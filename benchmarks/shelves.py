@@ -74,4 +74,4 @@ if __name__ == "__main__":
         rows += login_rows(rec, some_users(ratings, 1000))
         rec.report()
         rows.append(("the report", duration(cpu(rec.report))))
-    write_table("benchmarks-features.md", "shelves", ["", "CPU time"], rows)
+    write_table("features.md", "shelves", ["", "CPU time"], rows)
