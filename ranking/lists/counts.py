@@ -84,13 +84,15 @@ class Counts:
         return self._tally(action).total
 
     def by_item(self, action: str | None, days: float = math.inf) -> Array:
-        """The days end at the newest event, so that a count depends on the facts alone."""
+        """The days end at the newest event, stragglers aside, so counts depend on facts alone."""
         tally, history = self._tally(action), self._state.history
         if self._newest is None and days < math.inf:
             facts = history.facts
             are_liked = (facts["flags"] & REPORTED > 0) & (facts["level"] > 0)
             self._newest = float(history.times(slice(None)).max(initial=0, where=are_liked))
-        return tally.since(days, self._newest or 0.0, len(self._state.items))
+        totals = self._state.memory.totals
+        now = totals["silence_start"] if totals["silence_end"] < math.inf else self._newest
+        return tally.since(days, now or 0.0, len(self._state.items))
 
     def _tally(self, action: str | None) -> Tally:
         self._catch_up()

@@ -96,6 +96,13 @@ def test_again_keeps_a_liked_item_and_drops_a_disliked_one(rec):
     assert sorted(names(rec.again("ann", fill=True, exclude="d"))) == ["a", "e"]
 
 
+def test_an_event_long_after_the_history_leaves_the_best_sellers(rec):
+    rec.apply({"user": n, "item": n % 7, "action": "buy", "time": 1e9 + n} for n in range(300))
+    before = rec.popular()
+    rec.track("ann", "new", "view")
+    assert len(before) == 7 and rec.popular() == before
+
+
 def test_popular_counts_purchases_unless_there_are_none(rec):
     rec.apply(events("ann", "a b", 0, "view") + events("bob", "b", 1, "read"))
     assert [(hit.item, hit.score) for hit in rec.popular()] == [("b", 2), ("a", 1)]
