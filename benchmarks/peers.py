@@ -219,9 +219,7 @@ def main(folder):
         (task, duration(ours), peer, duration(theirs), times(theirs / ours))
         for task, ours, peer, theirs in rows
     ]
-    write_table(
-        "README.md", "peers", ["task", "toprecs", "peer", "its time", "our speed"], table
-    )
+    write_table("README.md", "peers", ["task", "toprecs", "peer", "its time", "our speed"], table)
     plot(rows)
 
 

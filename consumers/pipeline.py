@@ -191,6 +191,8 @@ class Pipeline:
                 because = [names[first], names[second]]
             else:
                 because = [names[first]] if first >= 0 else []
-            reason = reasons.get(item) or (usual if because or source in (TRENDING, NEW) else TASTE)
+            reason = reasons.get(item, usual)
+            if not because and reason in (LIKED_WITH, SIMILAR_TO):  # They need an item to name.
+                reason = TASTE
             hits.append(Hit(names[item], score, because, source, title(item), reason))
         return hits

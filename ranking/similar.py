@@ -8,6 +8,7 @@ liked of the two gains likers, so content stands in only until they have events 
 """
 
 from collections.abc import Iterator
+from heapq import nlargest
 from operator import itemgetter
 
 import numpy as np
@@ -85,9 +86,9 @@ class Similar:
 
     def new_for(self, query: Query, count: int) -> list[Row]:
         """The items with no events that are most like the latest that the login's user liked."""
-        liked = query.items[query.weights > 0] if query.login.item is None else query.visit.item
+        seeds = self._latest_liked(query) if query.login.item is None else query.visit.item.tolist()
         query, rows = query.narrowed(query.allowed, query.visit.item), []
-        for seed in liked[::-1][:_SEEDS].tolist():
+        for seed in seeds:
             task = NO_ITEMS, _NO_SCORES, _USUAL_NEAREST, _LEAST_COSINE, _BLOCK, True
             rows += self._scored(query, seed, count, *task)
         best: dict[int, Row] = {}
@@ -98,6 +99,14 @@ class Similar:
     def warm_up(self) -> None:
         query = Query(self._state, Login(profile={}), EVERYTHING)
         self._scored(query, -1, 1, NO_ITEMS, _NO_SCORES, 0.0, 0.0, _BLOCK, False)
+
+    def _latest_liked(self, query: Query) -> list[int]:
+        """Likes at one time go by id, since their numbers depend on the order of arrival."""
+        liked, names = query.weights > 0, self._state.items.names
+        items, times = query.items[liked], query.times[liked]
+        first = times.searchsorted(times[-_SEEDS:].min(initial=np.inf))
+        latest = zip(times[first:].tolist(), items[first:].tolist(), strict=True)
+        return [item for _, item in nlargest(_SEEDS, latest, lambda row: (row[0], names[row[1]]))]
 
     def _nearest(self, query: Query, count: int) -> tuple[Array, Array]:
         """The item's nearest neighbours, whatever the login's filters."""

@@ -34,6 +34,11 @@ class Allowed:
         self.size = size
 
     @property
+    def is_open(self) -> bool:
+        """Whether it only takes items away. Its `size` then counts the mask's spare places too."""
+        return not len(self.mask) or self.mask.item(-1)
+
+    @property
     def items(self) -> Array | None:
         """None for an empty mask. Listing many takes longer than a search, so see `size` first."""
         if self._items is None and len(self.mask):
@@ -50,6 +55,8 @@ class Query:
     `owner` is the user after merges, and `account` their number in the history, or `VISITOR`.
     `number` is their row of the index; it is `VISITOR` too where the kernels must read `rows`.
     `visit` holds the login's own `profile` or `item`, oldest first, as far as the items are known.
+    `left_out` holds the items that the login excludes or has listed already. With `repeats`,
+    `excluded` adds the rated and disliked ones.
     """
 
     def __init__(self, state: State, login: Login, allowed: Allowed) -> None:
@@ -64,24 +71,21 @@ class Query:
         self.number = (
             VISITOR if is_visit or state.history.is_crawler(self.account) else self.account
         )
-        self.excluded = self._excluded() if login.exclude or self.repeats else NO_ITEMS
+        self.left_out = state.items.known(login.exclude) if login.exclude else NO_ITEMS
+        self.excluded = self._with_judged() if self.repeats else self.left_out
 
     def narrowed(self, allowed: Allowed, without: Array = NO_ITEMS) -> Self:
         """The same query over fewer candidates."""
         query = object.__new__(type(self))
         vars(query).update(vars(self), allowed=allowed)
         if len(without):
+            query.left_out = np.concatenate([self.left_out, without])
             query.excluded = np.concatenate([self.excluded, without])
         return query
 
-    def _excluded(self) -> Array:
-        """The items that the login excludes; with `repeats`, the rated and disliked ones too."""
-        state, exclude = self._state, self.login.exclude
-        excluded = state.items.known(exclude) if exclude else NO_ITEMS
-        if not self.repeats:
-            return excluded
+    def _with_judged(self) -> Array:
         rated = self.visit.item[self.visit.rating != CLICK]
-        return np.concatenate([excluded, state.history.judged_by(self.account), rated])
+        return np.concatenate([self.left_out, self._state.history.judged_by(self.account), rated])
 
     @cached_property
     def rows(self) -> Columns:

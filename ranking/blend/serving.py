@@ -19,7 +19,7 @@ from toprecs.state.kernels.jit import Array
 from toprecs.state.state import State
 from toprecs.stream.blend import BLEND, weights_for
 from toprecs.stream.events import Blend
-from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed, Query
+from toprecs.topk.query import EVERYTHING, Allowed, Query
 from toprecs.topk.scored import Scored
 from toprecs.topk.search import Row, Search
 from toprecs.topk.workspace import VISITOR
@@ -43,8 +43,7 @@ class Blender:
     def retrieve(self, query: Query, count: int, block: Array | None = None) -> Sources:
         """The candidates do not depend on `count`, so pages agree."""
         state, login, sources = self._state, query.login, self._live()
-        user, allowed, visit = query.account, query.allowed, NO_VISIT
-        excluded = state.items.known(login.exclude) if login.exclude else NO_ITEMS
+        user, allowed, excluded, visit = query.account, query.allowed, query.left_out, NO_VISIT
         if len(items := query.visit.item):
             if are_rated := isinstance(login.profile, dict):
                 liking = liked_levels(query.visit.rating, state.scale)

@@ -20,7 +20,7 @@ from toprecs.topk.search import Row, Search
 from toprecs.topk.workspace import RECOMMEND, VISITOR
 
 _NEIGHBOURS = 30
-_FEW = 200  # A filter that leaves no more has them all scored.
+_FEW = 200  # A filter that chooses no more has them all scored.
 _NO_SCORES, _NO_BECAUSE = np.zeros(0), np.zeros((0, 3), np.int32)
 _NONE_HIDDEN = np.zeros(SEEDS, np.bool_)
 _unpack_rows = struct.Struct("d4i4x").iter_unpack
@@ -93,7 +93,7 @@ class Sources:
         if block is not None:
             given, mask = block, np.zeros(len(timeline.arrays.item_hashes), np.bool_)
             mask[block] = True
-        elif allowed.size <= _FEW and (few := allowed.items) is not None:
+        elif allowed.size <= _FEW and not allowed.is_open and (few := allowed.items) is not None:
             given = few[np.argsort(timeline.arrays.item_hashes[few])]
         boxes = timeline.box, self.content.box, self.box
         gather(*boxes, items, scores, given, mask, excluded, repeats)

@@ -103,6 +103,44 @@ def test_filters_give_all_that_qualify_and_pages_agree(rec):
         ] == whole.items
 
 
+RULES = [
+    {"at_most": {"tags": 20}},
+    {"new_slots": 3},
+    {"new_slots": 2, "boost": [{"where": {"tags": "t1"}, "by": 2}], "without_tags": ["t0", "t3"]},
+]
+
+
+@pytest.mark.parametrize("rules", RULES)
+def test_under_rules_no_item_is_listed_twice_and_instances_agree(rec, rules):
+    rec.apply(e | {"item": f"new{e['item']}"} for e in catalogue()[::9])
+    for user in USERS:  # A basket, whose items have no order.
+        rec.apply({"user": user, "item": f"i{n}", "time": LATER} for n in range(0, ITEMS, 29))
+    with Recommender() as other:
+        other.apply(list(rec.export())[::-1])
+        for user in USERS[:8]:
+            answer = rec.recommend(user, 100, **rules)
+            assert len(set(items(answer))) == 100
+            assert other.recommend(user, 100, **rules) == answer
+
+
+def test_a_small_catalogue_may_hide_an_item(weights):
+    with Recommender() as rec:
+        rec.apply([weights, *({"user": "bob", "item": f"i{n}"} for n in range(9))])
+        for count in range(9, 40):
+            rec.track("bob", f"i{count}")
+            rec.describe("i0", hidden=True)
+            answer = rec.recommend("ann", 50)
+            assert len(answer) == count and {hit.reason for hit in answer} == {"popular now"}
+
+
+def test_a_hit_is_not_said_to_be_like_an_item_that_cannot_be_named(rec):
+    rec.apply(e | {"item": f"new{e['item']}"} for e in catalogue()[:10])
+    rec.describe("i3", hidden=True)
+    answer = rec.recommend(profile=["i3"], k=100, new_slots=1)
+    assert answer[1].source == "new"
+    assert {hit.reason for hit in answer} <= {"suits your taste", "popular now"}
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_same_facts_and_weights_give_the_same_answers(rec, seed):
     rng = random.Random(seed)
