@@ -68,14 +68,19 @@ def follow(consumer, settings, topic):
     return partitions
 
 
+def clocks():
+    """Seconds by the wall, and of the processor in all threads."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def poll_only(settings, count, open_consumer):
-    started = time.process_time()
+    started = clocks()
     with open_consumer() as consumer:
         for partition in follow(consumer, settings, settings.ratings):
             consumer.seek(partition, 0)
         while count:
             count -= sum(map(len, consumer.poll(1000).values()))
-        return time.process_time() - started
+        return clocks() - started
 
 
 def ingest(settings, count, scale):
@@ -84,11 +89,11 @@ def ingest(settings, count, scale):
 
     with Recommender(scale=scale) as recommender:
         recommender.engine.warm_up()
-        started = time.process_time()
+        started = clocks()
         with Service(recommender.engine, settings) as service:
             while service.stats.lag != 0 or not service.stats.snapshot().events:
                 service.wait(0.05)
-            seconds = time.process_time() - started
+            seconds = clocks() - started
         held = recommender.engine.admin.status()
         assert count in (held.ratings, held.actions), held
     return seconds
@@ -106,7 +111,7 @@ def ingest_table(broker, events, scale):
         "**toprecs**, one event a record": ingest(singly, count, scale),
         "**toprecs**, packed as `replay --kafka` packs them": ingest(packed, count, scale),
     }
-    write_shares("ingest", "events a CPU second", count, seconds, min(defaults, tuned))
+    write_shares("ingest", "events a second", count, seconds, np.minimum(defaults, tuned))
 
 
 def as_call(number, event):
@@ -139,14 +144,15 @@ def source_table(broker, events, scale):
         "bare loop, toprecs' options": tuned,
         "**toprecs**, a JSON source": ingest(ours, count, scale),
     }
-    write_shares("source", "records a CPU second", count, seconds, min(defaults, tuned))
+    write_shares("source", "records a second", count, seconds, np.minimum(defaults, tuned))
 
 
 def write_shares(table, unit, count, seconds, bare):
     rows = [
-        [name, f"{count / taken:,.0f}", f"{bare / taken:.0%}"] for name, taken in seconds.items()
+        [name, f"{count / taken[0]:,.0f}", *(f"{share:.0%}" for share in bare / taken)]
+        for name, taken in seconds.items()
     ]
-    write_table(PAGE, table, ["reader", unit, "share"], rows)
+    write_table(PAGE, table, ["reader", unit, "share", "share by processor time"], rows)
 
 
 def echo(settings):

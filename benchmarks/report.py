@@ -7,7 +7,7 @@ DOCS = Path(__file__).parent.parent / "docs"
 
 
 def write_table(page, name, header, rows):
-    """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in a page of results."""
+    """Print a table, and put it between `<!-- name -->` and `<!-- /name -->` in a page."""
     lines = [header, ["---"] * len(header), *rows]
     table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     print(f"\n{table}\n", flush=True)
