@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -91,12 +92,7 @@ class Admin:
 
     def status_within(self, seconds: float) -> Status | None:
         """None if memory stays busy for that long, as when kernels compile."""
-        if not self._state.lock.acquire(timeout=seconds):
-            return None
-        try:
-            return self.status()
-        finally:
-            self._state.lock.release()
+        return self.status() if self._state.lock.opens_within(seconds) else None
 
     def require_sound(self) -> None:
         """Raise if a failed write has left memory torn, and it cannot be built anew."""
@@ -125,7 +121,7 @@ class Admin:
 
     def export(self, user: str | None = None) -> Iterator[Event]:
         """Every fact, or one person's, as events with explicit times."""
-        with self._state.writing(), self._state.reading():
+        with self._state.writing():
             return self._state.dataset.export(user)
 
     def verify(self) -> None:
@@ -158,6 +154,15 @@ class Admin:
         """Train a ranker, and return how many ratings it has learned from."""
         self._rankers().train(ranker, **options)
         return self._rankers().model(ranker).trained_on
+
+    @contextmanager
+    def tidying_log(self) -> Iterator[Callable[[], None]]:
+        """Gives a call that rewrites the log if that is due, so that no write has to."""
+        self._state.tidies_as_it_writes = False
+        try:
+            yield self._state.tidy_log
+        finally:
+            self._state.tidies_as_it_writes = True
 
     def backup(self, folder: Path) -> None:
         with self._state.writing():

@@ -13,7 +13,7 @@ from toprecs.consumers.eraser import Eraser
 from toprecs.consumers.lookup import Lookup
 from toprecs.consumers.pipeline import Pipeline, Ranker
 from toprecs.consumers.shelves import Shelves
-from toprecs.state.intake import dated, dated_rows
+from toprecs.state.intake import Arrival, dated, dated_rows
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
 from toprecs.state.store.log import Position, Store
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 class Engine:
-    """Safe to share between threads. Logins wait only while memory changes, not for the disk.
+    """Safe to share between threads. Logins run in parallel, and wait only while memory changes.
 
     `admin` looks after the store, `lookup` shows what it holds, and `rankers` has its models.
     """
@@ -90,8 +90,7 @@ class Engine:
                 arrivals = self._clock.arrivals(time.time(), len(events))
                 if self._clock.last < self._store.meta.clock:  # The clock has gone far back.
                     arrivals = list(map(self._state.dataset.after_its_past, events, arrivals))
-            self._state.commit(dated(events, arrivals), position, self._clock.last)
-            self._eraser.watch()
+            self._commit(dated(events, arrivals), position, self._clock.last)
 
     def load(self, ratings: Ratings, others: Sequence[Event] = ()) -> None:
         """`apply`, for checked rows in columns and the events that go before them."""
@@ -102,8 +101,7 @@ class Engine:
             arrival = dated(others, arrivals)
             rows = dated_rows(ratings, np.broadcast_to(now, len(ratings)))
             arrival.batch.ratings, arrival.batch.arrived = rows.ratings, rows.arrived
-            self._state.commit(arrival, None, now)
-            self._eraser.watch()
+            self._commit(arrival, None, now)
 
     def load_source(self, source: "Source") -> int:
         """Take all that a file or table holds, besides logins, and count it."""
@@ -131,6 +129,9 @@ class Engine:
             answer = self._pipeline.answer(plain, algorithm)
         answer.user, answer.shelf, answer.variant = login.user, login.shelf, variant
         return answer
+
+    def is_costly(self, login: Login) -> bool:
+        return self._pipeline.is_costly(login)
 
     def records(self, login: Login) -> bytes | None:
         """`answer` with no objects made, where the pipeline can give that."""
@@ -189,8 +190,8 @@ class Engine:
         if self._rankers is None:
             from toprecs.ranking.serving import Rankers
 
-            with self._state.lock:
-                self._rankers = self._rankers or Rankers(self._state, self._search)
+            rankers = Rankers(self._state, self._search)
+            self._rankers = self._rankers or rankers
         return self._rankers
 
     @property
@@ -212,7 +213,7 @@ class Engine:
         self._state.set_scale(scale)
 
     def frozen(self) -> AbstractContextManager[None]:
-        """Keeps every other thread out, so that this one may answer from one moment, and fork."""
+        """Keeps writers out, so that this one may answer from one moment, and fork."""
         return self._state.frozen()
 
     def begin_replay(self) -> None:
@@ -238,7 +239,7 @@ class Engine:
 
     def warm_up(self) -> None:
         """Compile, or load from the cache, all that events and logins will need."""
-        with self._state.writing(), self._state.reading():
+        with self._state.writing(), self._state.lock:
             self._state.warm_up()
             self._search.warm_up()
             self._pipeline.similar.warm_up()
@@ -252,6 +253,13 @@ class Engine:
             self._eraser.stop(finish=self.erases_at_close)
         finally:
             self._state.close()
+
+    def _commit(self, arrival: Arrival, position: Position | None, clock: float) -> None:
+        for event in arrival.batch.others:
+            if isinstance(event, Blend) and self._state.lock.is_shared:
+                self.rankers.prepare_blend(event)
+        self._state.commit(arrival, position, clock)
+        self._eraser.watch()
 
     def _ranker_for(self, query: Query) -> Ranker | None:
         login = query.login

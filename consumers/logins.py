@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
+from operator import not_
 from typing import NamedTuple
 
 import msgspec
@@ -44,10 +46,20 @@ class QueryConsumer:
     wait_until_fresh: Callable[[float], bool] | None = None
     login_ttl: float | None = None
 
-    def handle(self, records: Sequence[Record]) -> tuple[list[Reply], list[Rejection]]:
-        """One reply for each record, in order, and a rejection for each that was at fault."""
-        queued = max(map(_age, records), default=0.0)
-        outcomes = self.answer_all([self._decode(record) for record in records], queued)
+    def handle(
+        self, records: Sequence[Record], defer: Callable[[Record], None] | None = None
+    ) -> tuple[list[Reply], list[Rejection]]:
+        """One reply for each record, in order, and a rejection for each that was at fault.
+
+        With `defer`, the costly logins go there instead.
+        """
+        logins = list(map(self._decode, records))
+        if defer:
+            are_quick = [not self.is_costly(login) for login in logins]
+            for record in compress(records, map(not_, are_quick)):
+                defer(record)
+            records, logins = list(compress(records, are_quick)), list(compress(logins, are_quick))
+        outcomes = self.answer_all(logins, max(map(_age, records), default=0.0))
         replies, rejected = [], []
         for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, Answer):
@@ -72,6 +84,12 @@ class QueryConsumer:
         ]
         self.stats.replied(outcomes, time.perf_counter() - started)
         return outcomes
+
+    def is_costly(self, login: Login | ToprecsError) -> bool:
+        """Whether it should be answered apart. If it cannot be answered, answering says why."""
+        with suppress(ToprecsError):
+            return isinstance(login, Login) and self.engine.is_costly(login)
+        return False
 
     def _decode(self, record: Record) -> Login | ToprecsError:
         if self.login_ttl is not None and _age(record) > self.login_ttl:

@@ -1,5 +1,6 @@
 """Shows what a store holds, for people: profiles, items, and the spread of similarities."""
 
+import heapq
 from contextlib import AbstractContextManager
 from itertools import islice
 
@@ -15,6 +16,8 @@ from toprecs.stream.events import Describe, Rate
 from toprecs.stream.logins import Login
 from toprecs.topk.query import NO_ITEMS
 from toprecs.topk.search import Search
+
+_SORTED_AT_ONCE = 2**15
 
 
 class Distribution(Struct):
@@ -87,7 +90,11 @@ class Lookup:
         with state.reading():
             accounts = state.history.table.accounts
             numbers = np.flatnonzero((accounts["items"] > 0) & (accounts["is_crawler"] == 0))
-            return sorted(state.users.names[number] for number in numbers.tolist())
+            names = state.users.names
+        # In parts, since a sort holds the GIL throughout.
+        parts = np.array_split(numbers, len(numbers) // _SORTED_AT_ONCE + 1)
+        runs = [sorted([names[number] for number in part.tolist()]) for part in parts]
+        return list(heapq.merge(*runs))
 
     def trending(self, user: str, k: int) -> list[str]:
         """The hottest items that a user's list could hold."""

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+import msgspec
+
 from toprecs.consumers.given import including_given, unscored
 from toprecs.consumers.selection import Selection, Source
 from toprecs.state.state import State
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from toprecs.ranking.similar import Similar
 
 NEIGHBOURS, TRENDING, NEW, CONTENT, RELATED = "neighbours", "trending", "new", "content", "related"
+_MANY_ITEMS, _MANY_BYTES, _LONG_HISTORY = 500, 2**15, 2000
 
 
 class Ranker(Protocol):
@@ -102,6 +105,17 @@ class Pipeline:
         del hits[: login.offset]
         empty = login.kind if login.kind in COUNTED_KINDS else TRENDING
         return Answer(login.id, login.user, hits, hits[0].source if hits else str(empty))
+
+    def is_costly(self, login: Login) -> bool:
+        """Whether it may take so long that others should not queue behind it."""
+        if len(login.profile or ()) + login.offset + (login.k or 0) > _MANY_ITEMS:
+            return True
+        if len(msgspec.json.encode(login)) > _MANY_BYTES:
+            return True
+        state = self._state
+        with state.reading():
+            account = state.users.index.get(state.dataset.owner(login.user or ""), -1)
+            return state.history.size_of(account) > _LONG_HISTORY
 
     def records(self, login: Login) -> bytes | None:
         """A user's answer as `HIT` records, if it is a whole list of the neighbours' with no rule.

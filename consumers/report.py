@@ -1,6 +1,5 @@
 """How each shelf and variant has done, from the stored events that cite it."""
 
-import time
 from collections.abc import Mapping
 
 import numpy as np
@@ -90,7 +89,6 @@ def _copied(state: State) -> tuple[Array, list[Citation]]:
             start, pairs = start + _PART, history.citations.pairs
         if start >= len(facts):
             return np.concatenate(parts), pairs
-        time.sleep(0.001)  # Else this thread would take the lock again first.
 
 
 def _relevant(history: History, facts: Array) -> Array:

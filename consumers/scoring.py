@@ -89,7 +89,7 @@ class Scorer:
 
     def _score(self, event: Rate) -> None:
         engine, user = self._engine, event.user
-        if not engine.lookup.is_discovery(event):
+        if engine.is_costly(Login(user=user)) or not engine.lookup.is_discovery(event):
             return
         answers = (engine.answer(Login(user=user, k=K, ranker=each)) for each in (None, NO_RANKER))
         lists = [[hit.item for hit in answer] for answer in answers]

@@ -162,8 +162,10 @@ class Service:
             retrainer = Retrainer(self.engine, self.submit, lambda: self.ready)
             retrainer.start()
             undo.callback(retrainer.stop)
+            tidy_log = undo.enter_context(admin.tidying_log())
             while not self._stopping.wait(1):
-                self.engine.admin.require_sound()
+                admin.require_sound()
+                tidy_log()
 
     def _submit_unchecked(self, values: list[Any]) -> bool:
         self.submit(convert_events(values, self.engine.rules, time.time()))

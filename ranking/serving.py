@@ -45,7 +45,6 @@ class Rankers:
         self._served: dict[str, Served] = {}
         self._training, self._training_blend = RLock(), RLock()  # A purge waits for only one.
         self._warned = False
-        self._blender: Blender | None = None
         self._can_blend = state.parameters.objective == "ranking"
         default = state.parameters.ranker or (BLEND if self._can_blend else NO_RANKER)
         self.default = None if default == NO_RANKER else default
@@ -66,12 +65,18 @@ class Rankers:
 
         return Lists(self._state, self._search, self.timeline)
 
+    @cached_property
+    def _blender(self) -> "Blender":
+        from toprecs.ranking.blend.serving import Blender
+
+        return Blender(self._state, self._search, self.timeline)
+
     def ranker_for(self, query: Query) -> "Served | Blender | Scored | None":
         """`choose`, for a login of any kind but `similar`."""
         if query.login.kind in COUNTED_KINDS:
             return self.lists.ranker(query)
         ranker = self.choose(query.login.ranker, query.repeats)
-        if query.login.kind == "rank" and self._blender and ranker is self._blender:
+        if query.login.kind == "rank" and ranker and ranker.name == BLEND:
             return self._blender.score_all(query)
         return ranker
 
@@ -147,20 +152,20 @@ class Rankers:
             raise Untrainable("it orders by the `ranking` objective, and this store's is `rating`")
         with self._training_blend:
             with state.reading():
+                in_use = state.dataset.blend
                 if (count := state.history.standing_events()) < FEWEST_EVENTS:
                     raise Untrainable(f"it needs {FEWEST_EVENTS:,} events, and there are {count:,}")
             from toprecs.ranking.blend.past import Snapshot
             from toprecs.ranking.blend.training import train
 
-            with state.reading():
-                snapshot, in_use = Snapshot(state), state.dataset.blend
-            return train(snapshot, in_use)
+            return train(Snapshot(state), in_use)
 
-    def prepare_blend(self) -> None:
+    def prepare_blend(self, coming: Blend | None = None) -> None:
         """Spare the first blended login the building of its timeline."""
         with self._state.reading():
-            if blender := self._blending(False) or self._blending(True):
-                blender.warm_up()
+            event = coming or self._state.dataset.blend
+            if self._can_blend and (weights_for(event, False) or weights_for(event, True)):
+                self._blender.warm_up()
 
     def retrain(self, name: str) -> None:
         """Train again, with the options of the last time."""
@@ -207,10 +212,6 @@ class Rankers:
         """None unless weights have passed the check for such logins."""
         if not (self._can_blend and weights_for(self._state.dataset.blend, repeats)):
             return None
-        if self._blender is None:
-            from toprecs.ranking.blend.serving import Blender
-
-            self._blender = Blender(self._state, self._search, self.timeline)
         return self._blender
 
     def _ready(self, name: str, model: Model) -> Served:

@@ -42,7 +42,7 @@ class Catalogue:
         self.hidden: set[int] = set()  # hidden or expired
         self.is_hidden = np.zeros(0, np.bool_)  # the same by item; it may be short
         self.described_at = np.zeros(0)  # 1 more than an item's oldest time, or 0
-        self.reworded: set[int] = set()  # whose title or tags changed; `content_of` empties it
+        self.reworded: set[int] = set()  # whose title or tags changed; the live content empties it
         self.version = 0  # rises when `hidden` changes
         self.changes = 0  # rises with all that a filter can see
         self.size = 0  # the most events that `events` can give
@@ -79,9 +79,13 @@ class Catalogue:
         fields = {name: v for name, v in event.fields.items() if v is not None or name in had}
         return replace(event, fields=fields or None)
 
+    def is_due(self, now: float) -> bool:
+        """Whether `expire` has anything to do."""
+        return not self._now <= now < self._next_expiry
+
     def expire(self, now: float) -> None:
         """Hide exactly the items whose expiry is no later than `now`."""
-        if not self._now <= now < self._next_expiry:
+        if self.is_due(now):
             earlier, later = sorted([(self._now, math.inf), (now, math.inf)])
             for _, item in self.expiries.irange(earlier, later):
                 self._show_or_hide(item, now)

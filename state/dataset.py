@@ -56,9 +56,9 @@ class Dataset:
         others = len(self.tombstones) + self.merges.size + self.catalogue.size + self.trust.size
         return len(self.history) + others
 
-    def apply(self, batch: Batch, forgotten: Iterable[str], horizon: float | None) -> Columns:
+    def apply(self, batch: Batch, forgotten: list[str], horizon: float | None) -> Columns:
         """`forgotten` names the ids whose tombstones have moved. Facts before `horizon` expire."""
-        if batch.others:
+        if batch.others or forgotten:
             merged = {event.visitor for event in batch.others if isinstance(event, Merge)}
             self._note(batch.others)
             for name in forgotten:

@@ -5,9 +5,10 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from threading import RLock
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakSet
 
 import numpy as np
@@ -17,9 +18,11 @@ from toprecs.state.dataset import Dataset
 from toprecs.state.history.history import History, Occurrences
 from toprecs.state.ids import Ids, SpelledIds
 from toprecs.state.index.arrays import Rules as KernelRules
+from toprecs.state.index.build import Columns
 from toprecs.state.index.levels import LOVED
 from toprecs.state.index.live import Memory
 from toprecs.state.intake import Arrival, admitted
+from toprecs.state.lock import SharedLock, aside, has_readers, is_held, release, turns
 from toprecs.state.parameters import DAY, Parameters, size_in_bytes
 from toprecs.state.scales import check_scale, learned_from, weighing_scale
 from toprecs.state.store.codec import Batch
@@ -29,15 +32,28 @@ from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import CLOCK_SKEW, DEFAULT_SCALE, Forgotten, Rules, Scale
 
 MAX_USERS = 2**31 // LOVED**2  # More could overflow a pair's dot product.
+_PART = 2048  # rows that the history surely takes within a turn
 
 Listener = Callable[[Occurrences | None], None]
-"""Told each batch's changes under the lock; or None, when memory has been built anew."""
+"""Told of changes as the history takes them; or None, when memory has been built anew."""
 
 _log = logging.getLogger("toprecs")
 
 
+class Follower(Protocol):
+    """Keeps something in step with the state. Unlike a listener, it may let readers in."""
+
+    def reserve(self, users: int, items: int) -> None:
+        """Make room for so many ids, before any has its number."""
+
+    def catch_up(self) -> None:
+        """Finish following a batch."""
+
+
 class State:
-    """Threads may share it. They read inside `reading()`, and wait only while memory changes.
+    """Threads may share it. They read inside `reading()`, many at once.
+
+    A long write lets them in between its parts, so they may see some of it before it returns.
 
     A write that is cut short, at whatever line, leaves a mark. The next reader or writer then
     builds memory anew from the store, so that each call is whole or absent.
@@ -61,9 +77,12 @@ class State:
         self.is_replay = False
         """Whether items expire by the newest rating's or action's time, and not by the clock."""
         self.listeners: list[Listener] = []
-        self.lock, self._write_lock = RLock(), RLock()
+        self.followers: list[Follower] = []
+        self.tidies_as_it_writes = True
+        """Else someone must call `tidy_log` now and then."""
+        self.lock, self._write_lock = SharedLock(), RLock()
         self._rewrite_lock = RLock()  # Wait for it before the write lock, and never after.
-        self._is_writing = self._is_torn = self._is_closed = False
+        self._is_writing = self._is_closed = False
         self._rewrite_after = 0
         if store.position and store.scale and self.rules.scale != store.scale:
             raise InvalidInput(
@@ -77,7 +96,7 @@ class State:
             actions = store.meta.actions | parameters.actions
             if (parameters.scale or store.scale, actions) != (store.scale, store.meta.actions):
                 store.append(Batch(), scale=parameters.scale or store.scale, actions=actions)
-            self._tidy_log(patience=0.0)
+            self.tidy_log(patience=0.0)
         _states.add(self)
 
     def commit(self, arrival: Arrival, position: Position | None, clock: float) -> None:
@@ -112,48 +131,45 @@ class State:
                 raise
 
             # 3. Memory, last, so that no answer shows what a crash could take back.
-            with self.lock:
-                self._is_torn = True
-                self.events += len(batch)
-                try:
-                    self._update(batch, forgotten)
-                except Exception:
-                    _log.exception("a stored batch could not be applied; building memory anew")
-                    self._rebuild()
-                self._is_torn = self._is_writing = False
-
-            # 4. Keep the log, and so the time to open it, in proportion to what it holds.
-            self._tidy_log(patience=DAY)
+            self.events += len(batch)
+            try:
+                if self.scale == weighing_scale(self.parameters.scale, self.store.meta):
+                    self.lock.change(partial(self._update, batch, list(forgotten)))
+                    self._is_writing = False
+            except Exception:
+                self.lock.unlock()
+                _log.exception("a stored batch could not be applied; building memory anew")
+            self._catch_up()
+            if self.tidies_as_it_writes:
+                self.tidy_log()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self.lock:
-            if self._is_closed:
-                raise StoreError(f"the store in {self.store.folder} is closed")
-            if self._is_torn:
-                self._rebuild()
-            elif self._is_writing and self._write_lock.acquire(blocking=False):
-                try:
-                    self._catch_up()
-                finally:
-                    self._write_lock.release()
-            if (catalogue := self.dataset.catalogue).expiries:
-                catalogue.expire(self.store.meta.newest if self.is_replay else time.time())
-            yield
+        while True:
+            own = self.lock.shared()
+            is_nested = is_held(own)
+            with own:
+                if not self.lock.is_torn and (is_nested or self._is_current()):
+                    yield
+                    return
+            self._mend()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keeps other writers out, and not readers."""
         with self._write_lock:
-            if self._is_closed:
-                raise StoreError(f"the store in {self.store.folder} is closed")
-            self._catch_up()
-            yield
+            self._require_open()
+            try:
+                self._catch_up()
+                yield
+            except BaseException:
+                self.lock.unlock()
+                raise
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Keeps every other thread out, so that this one may fork."""
-        with self._rewrite_lock, self.writing(), self.reading():
+        """Keeps writers out, so that this thread may answer from one moment, and fork."""
+        with self._rewrite_lock, self.writing():
             yield
 
     def let_go(self) -> None:
@@ -161,19 +177,21 @@ class State:
 
         Ctrl-C just as a `with` ends leaves its lock held, and other threads would wait for ever.
         """
-        for lock in (self.lock, self._write_lock, self._rewrite_lock):
-            with suppress(RuntimeError):
-                while True:
-                    lock.release()
+        self.lock.let_go()
+        release(self._write_lock)
+        release(self._rewrite_lock)
 
     def set_scale(self, scale: Scale) -> None:
         """Change the scale to one that holds every stored rating."""
-        with self.writing(), self.lock:
+        with self.writing():
             check_scale(self.dataset.ratings(), scale)
-            self._is_torn = scale != self.scale
-            self.store.append(Batch(), scale=scale)
-            if self._is_torn:
-                self._rebuild()
+            if scale == self.scale:
+                self.store.append(Batch(), scale=scale)
+            else:
+                with self.lock:
+                    self.lock.is_torn = True
+                    self.store.append(Batch(), scale=scale)
+                    self._rebuild()
             self.rules = self.rules._replace(scale=scale)
 
     def learn_actions(self, table: dict[str, float | str]) -> None:
@@ -214,7 +232,7 @@ class State:
 
     def close(self) -> None:
         with self._rewrite_lock, self._write_lock, self.lock:
-            self._is_closed = True
+            self._is_closed = self.lock.is_torn = True
             self.store.close()
             self._free_memory()
 
@@ -245,29 +263,81 @@ class State:
                 changes |= learned_from(rows.rating, meta)
         return changes
 
-    def _update(self, batch: Batch, forgotten: set[str]) -> None:
-        if self.scale != weighing_scale(self.parameters.scale, self.store.meta):
-            return self._rebuild()
-        history = self.dataset.history
-        self.memory.apply(self.dataset.apply(batch, forgotten, self.horizon))
-        if self.listeners:
-            changes = history.changes()
-            for listener in self.listeners:
-                listener(changes)
-        history.compact_if_due()
+    def _update(self, batch: Batch, forgotten: list[str]) -> None:
+        if has_readers():
+            self._reserve(batch)
+        rows: list[Columns] = []
+        for part, names in _parts(batch, forgotten):
+            rows.append(self.dataset.apply(part, names, self.horizon))
+            if has_readers():
+                self.memory.cover_new_ids()
+            if self.listeners:
+                changes = self.history.changes()
+                for listener in self.listeners:
+                    listener(changes)
+        self.memory.apply(self.memory.last_of(rows))
+        for follower in self.followers:
+            follower.catch_up()
+        self.history.compact_if_due()
         self._applied = self.store.meta.end
+
+    def _reserve(self, batch: Batch) -> None:
+        """Grow the arrays first, while memory is fit to read and so can be copied aside."""
+        rows, others = batch.ratings, len(batch.others)
+        users = len(self.users) + len(rows.users) + 2 * others
+        items = len(self.items) + len(rows.items) + others
+        if self.history.lacks_room(len(rows), users):
+            with aside():
+                table = self.history.with_room(len(rows), users)
+            self.history.hold(table)
+        self.memory.reserve(users, items)
+        for follower in self.followers:
+            follower.reserve(users, items)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise StoreError(f"the store in {self.store.folder} is closed")
+
+    def _now(self) -> float:
+        return self.store.meta.newest if self.is_replay else time.time()
+
+    def _is_current(self) -> bool:
+        """Whether no write was abandoned, and no item is due to expire."""
+        if self._is_writing and self._write_lock.acquire(blocking=False):
+            self._write_lock.release()
+            return False
+        catalogue = self.dataset.catalogue
+        return not (catalogue.expiries and catalogue.is_due(self._now()))
+
+    def _mend(self) -> None:
+        """Make memory fit to read."""
+        try:
+            if self._is_writing and self._write_lock.acquire(blocking=False):
+                try:
+                    self._require_open()
+                    self._catch_up()
+                finally:
+                    self._write_lock.release()
+            with self.lock:
+                self._require_open()
+                if self.lock.is_torn:
+                    self._rebuild()
+                self.dataset.catalogue.expire(self._now())
+        except BaseException:
+            self.lock.unlock()
+            raise
 
     def _catch_up(self) -> None:
         """Holding the write lock: mend whatever an earlier write left unfinished."""
-        if self._is_torn or self._is_writing or not self.store.is_sure:
+        if self.lock.is_torn or self._is_writing or not self.store.is_sure:
             with self.lock:
                 self.store.refresh()
-                if self._is_torn or self._applied != self.store.meta.end:
+                if self.lock.is_torn or self._applied != self.store.meta.end:
                     self._rebuild()
                 self._is_writing = False
 
     def _rebuild(self) -> None:
-        self._is_torn = True
+        self.lock.is_torn = True
         # Ids keep their numbers, which rankers rely on; their tables may have been left half-made.
         self.users, self.items = Ids(self.users.names), SpelledIds(self.items.names)
         self._free_memory()  # Old and new might not fit together.
@@ -284,22 +354,27 @@ class State:
         self.memory = Memory(rules, budget, self.users, self.items, rows)
         for listener in self.listeners:
             listener(None)
-        self._applied, self._is_torn = meta.end, False
+        self._applied, self.lock.is_torn = meta.end, False
 
     def _free_memory(self) -> None:
         for part in ("dataset", "memory"):
             vars(self).pop(part, None)
 
-    def _tidy_log(self, patience: float) -> None:
-        """Expired events may stay on disk for `patience` seconds, so that rewrites are rare."""
-        meta, horizon = self.store.meta, self.horizon
+    def tidy_log(self, patience: float = DAY) -> None:
+        """Keep the log, and so the time to open it, in proportion to what it holds.
+
+        Expired events may stay on disk for `patience` seconds, so that rewrites are rare.
+        """
+        meta, horizon, dataset = self.store.meta, self.horizon, vars(self).get("dataset")
+        if dataset is None:  # Another thread is building memory anew.
+            return
         batches = meta.end - meta.first
-        is_overdue = horizon is not None and self.dataset.oldest_expired < horizon - patience
+        is_overdue = horizon is not None and dataset.oldest_expired < horizon - patience
         if meta.end < self._rewrite_after or not (
             is_overdue or batches > 1000 or meta.rows > 10**5
         ):
             return
-        held = len(self.dataset)
+        held = len(dataset)
         is_due = is_overdue or batches > 1000 + held // 200 or meta.rows > 2 * held + 10**5
         if not (is_due and self._rewrite_lock.acquire(blocking=False)):
             return
@@ -323,6 +398,21 @@ class State:
             raise InvalidInput(f"one store holds at most {MAX_USERS:,} users")
 
 
+def _parts(batch: Batch, forgotten: list[str]) -> Iterator[tuple[Batch, list[str]]]:
+    """A batch and its forgotten ids, in parts between which readers may come in."""
+    rows, others = batch.ratings, batch.others
+    if not has_readers() or len(rows) + 16 * (len(others) + len(forgotten)) <= _PART:
+        for _ in turns(1, 1):
+            yield batch, forgotten
+        return
+    for part in turns(len(others), _PART // 16):
+        yield Batch(others=others[part]), []
+    for part in turns(len(forgotten), 1):
+        yield Batch(), forgotten[part]
+    for part in turns(len(rows), _PART):
+        yield Batch(rows.take(part), batch.arrived[part]), []
+
+
 def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:
     return KernelRules(
         pearson=given.objective == "rating",
@@ -339,22 +429,20 @@ def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:
 
 # A forked child gets a copy of memory, so no other thread may be halfway through changing it.
 _states: WeakSet[State] = WeakSet()
-_held_locks: list[RLock] = []
+_held_for_fork = ExitStack()
 
 
 def _before_fork() -> None:
-    for state in list(_states):
-        for lock in (state._rewrite_lock, state._write_lock, state.lock):
-            lock.acquire()
-            _held_locks.append(lock)
-
-
-def _after_fork() -> None:
-    while _held_locks:
-        _held_locks.pop().release()
+    with ExitStack() as held:
+        for state in list(_states):
+            for lock in (state._rewrite_lock, state._write_lock, state.lock):
+                held.enter_context(lock)
+        _held_for_fork.push(held.pop_all())
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+        before=_before_fork,
+        after_in_parent=_held_for_fork.close,
+        after_in_child=_held_for_fork.close,
     )

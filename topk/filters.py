@@ -55,18 +55,21 @@ class Filters:
         if not asked:
             return EVERYTHING
         catalogue, size = state.catalogue, len(state.memory.index.items) + 1
-        with self._lock:
-            if self._valid_for != (catalogue, size):
-                self._kept, self._valid_for = {}, (catalogue, size)
-            return self._meeting(asked, catalogue, size)
+        return self._meeting(asked, catalogue, size)
 
     def _meeting(
         self, conditions: frozenset[Condition], catalogue: Catalogue, size: int
     ) -> Allowed:
-        kept = self._kept.pop(conditions, None)
-        if kept and (changed := catalogue.changed_since(kept[1])) is not None:
-            allowed = _updated(kept[0], conditions, catalogue, changed)
-        elif len(conditions) == 1:
+        """A new mask is made outside the lock, since it may take long."""
+        with self._lock:
+            if self._valid_for != (catalogue, size):
+                self._kept, self._valid_for = {}, (catalogue, size)
+            kept = self._kept.pop(conditions, None)
+            if kept and (changed := catalogue.changed_since(kept[1])) is not None:
+                allowed = _updated(kept[0], conditions, catalogue, changed)
+                self._kept[conditions] = allowed, catalogue.changes
+                return allowed
+        if len(conditions) == 1:
             allowed = Allowed(next(iter(conditions)).mask(catalogue, size))
         else:
             parts = [frozenset([one]) for one in conditions]
@@ -79,9 +82,10 @@ class Filters:
                 mask &= other
             allowed = Allowed(mask)
         if kept or self._is_worth_keeping(conditions):
-            if len(self._kept) > _KEPT_BYTES // (5 * size + _KEY_BYTES):
-                del self._kept[next(iter(self._kept))]
-            self._kept[conditions] = allowed, catalogue.changes
+            with self._lock:
+                if len(self._kept) > _KEPT_BYTES // (5 * size + _KEY_BYTES):
+                    del self._kept[next(iter(self._kept))]
+                self._kept[conditions] = allowed, catalogue.changes
         return allowed
 
     def _is_worth_keeping(self, conditions: frozenset[Condition]) -> bool:

@@ -1,8 +1,8 @@
 """A login in the index's terms: whose profile, and which items are candidates."""
 
 import sys
-from functools import cached_property
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from toprecs.stream.events import off_scale
 from toprecs.stream.logins import Login
 from toprecs.stream.ratings import CLICK
 from toprecs.topk.workspace import RECOMMEND, SIMILAR, VISITOR
+
+Value = TypeVar("Value")
 
 NO_ITEMS = np.zeros(0, np.int32)
 _VISIT_STEP = 1e-3  # seconds
@@ -49,6 +51,17 @@ class Allowed:
 EVERYTHING = Allowed(np.zeros(0, np.bool_), size=sys.maxsize)
 
 
+class _Lazy(Generic[Value]):
+    """`cached_property`, without the lock that all instances share in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: object) -> Value:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
+
+
 class Query:
     """Good only while the state's lock is held.
 
@@ -72,7 +85,8 @@ class Query:
             VISITOR if is_visit or state.history.is_crawler(self.account) else self.account
         )
         self.left_out = state.items.known(login.exclude) if login.exclude else NO_ITEMS
-        self.excluded = self._with_judged() if self.repeats else self.left_out
+        if not self.repeats:
+            self.excluded = self.left_out
 
     def narrowed(self, allowed: Allowed, without: Array = NO_ITEMS) -> Self:
         """The same query over fewer candidates."""
@@ -83,11 +97,13 @@ class Query:
             query.excluded = np.concatenate([self.excluded, without])
         return query
 
-    def _with_judged(self) -> Array:
+    @_Lazy
+    def excluded(self) -> Array:
+        """With `repeats`, the rated and disliked items too. The blend never reads them."""
         rated = self.visit.item[self.visit.rating != CLICK]
         return np.concatenate([self.left_out, self._state.history.judged_by(self.account), rated])
 
-    @cached_property
+    @_Lazy
     def rows(self) -> Columns:
         """The profile, oldest first: one row an item, with the visit as the newest."""
         state, visit = self._state, self.visit
@@ -149,6 +165,16 @@ class Query:
         else:
             ratings, times = np.full(len(names), CLICK), start + _VISIT_STEP * np.arange(len(names))
         return Columns(np.zeros(len(names), np.int32), state.items.known(names), ratings, times)
+
+
+class Probe(Query):
+    """What probe and explore reads of a query, given directly."""
+
+    def __init__(
+        self, number: int, rows: Columns, allowed: Allowed, excluded: Array, repeats: bool = False
+    ) -> None:
+        self.number, self.rows, self.allowed, self.excluded = number, rows, allowed, excluded
+        self.mode, self.repeats = RECOMMEND, repeats
 
 
 @kernel

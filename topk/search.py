@@ -27,7 +27,7 @@ from toprecs.topk.login import write_visitor
 from toprecs.topk.newest import newest_unrated
 from toprecs.topk.predict import predicted_rating
 from toprecs.topk.probe import two_phase_ranking
-from toprecs.topk.query import EVERYTHING, NO_ITEMS, Query
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed, Query
 from toprecs.topk.rating.probe import two_phase_rating
 from toprecs.topk.workspace import (
     EFFORT,
@@ -44,6 +44,7 @@ BY_COST = -1.0
 
 Row = tuple[float, int, int, int, int]
 """A `HIT` record: a score, an item, and three reasons padded with -1."""
+_Task = tuple[Box, Box, int, int, int, Array, Array, bool]  # a search kernel's first arguments
 _unpack_rows = struct.Struct(f"d{1 + REASONS}i").iter_unpack
 
 
@@ -109,6 +110,16 @@ class Search:
         space = self._space()
         size = self._search(space, query, count, algorithm, BY_COST)
         return space.hit_bytes[: size * HIT.itemsize]
+
+    def top_for_visitor(self, allowed: Allowed, excluded: Array, count: int) -> int:
+        """`top` for kernels, which write the workspace's visitor and read so many of its hits."""
+        space = self._space()
+        boxes, self._effort = (self._state.memory.box, space.box), space.work.effort
+        task = *boxes, VISITOR, RECOMMEND, count, allowed.mask, excluded, False
+        return self._two_phase(task, allowed, count, BY_COST)
+
+    def workspace_box(self) -> Box:
+        return self._space().box
 
     def effort(self) -> Effort:
         return Effort(*self._effort[0].item())
@@ -199,7 +210,7 @@ class Search:
     def _search(
         self, space: _ThreadSpace, query: Query, count: int, algorithm: str, threshold: float
     ) -> int:
-        index, allowed = self._state.memory.index, query.allowed
+        allowed = query.allowed
         if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
             return 0
         filters = allowed.mask, query.excluded, query.repeats
@@ -207,6 +218,10 @@ class Search:
         self._effort = space.work.effort
         if algorithm != "two-phase":
             return self._baseline(algorithm, query, task)
+        return self._two_phase(task, allowed, count, threshold)
+
+    def _two_phase(self, task: _Task, allowed: Allowed, count: int, threshold: float) -> int:
+        index = self._state.memory.index
         # A probe costs about as much as scoring this many candidates.
         are_few = allowed.size <= 100 + 4 * count + len(index.head.members) // 50
         if are_few and (few := allowed.items) is not None:

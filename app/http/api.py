@@ -1,9 +1,9 @@
 """The HTTP routes, which pass requests on to the service."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import msgspec
@@ -76,7 +76,8 @@ class Api:
         self._metrics = metrics
         self._bodies = Bodies()
         # Apart, so that writes which wait for a disk or a broker hold up no login.
-        self._logins = Batcher(self._answer_together)
+        self._logins = Batcher(self._answer_quick)
+        self._costly_logins = Batcher(self._answer_together)
         self._write = Batcher(self._write_together)
         self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
         self.mapped = Mapped(service, self._bodies)
@@ -188,8 +189,17 @@ class Api:
         store = await self._observe(self._metrics.status)
         return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
 
-    def _answer(self, login: Login) -> Awaitable[Answer]:
-        return self._logins((login, time.monotonic()))
+    async def _answer(self, login: Login) -> Answer:
+        job = login, time.monotonic()
+        answer = await self._logins(job)
+        return await self._costly_logins(job) if answer is None else answer
+
+    def _answer_quick(self, jobs: list[tuple[Login, float]]) -> list[Answer | ToprecsError | None]:
+        """None for a costly login, which would hold up all those behind it."""
+        are_quick = [not self._service.queries.is_costly(login) for login, _ in jobs]
+        quick = list(compress(jobs, are_quick))
+        answers = iter(self._answer_together(quick) if quick else ())
+        return [next(answers) if is_quick else None for is_quick in are_quick]
 
     def _answer_together(self, jobs: list[tuple[Login, float]]) -> list[Answer | ToprecsError]:
         logins, arrivals = zip(*jobs, strict=True)

@@ -1,6 +1,5 @@
 """Runs a service behind its HTTP API."""
 
-import gc
 import logging
 import signal
 import socket
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 import uvicorn
 from uvicorn.server import HANDLED_SIGNALS
 
+from toprecs.consumers.interpreter import shorten_pauses
 from toprecs.consumers.service import Service
 from toprecs.http.access import is_loopback
 from toprecs.http.api import application
@@ -42,7 +42,7 @@ def serve(
     Requests under way finish first. The service's fatal error, if any, is raised.
     """
     check(settings)
-    gc.set_threshold(20_000)  # By default, requests in flight set off one collection after another.
+    shorten_pauses()
     server = _Server(service, settings)
     with _listener(settings) as listener, _stopping_on_signals(server):
         host, port = listener.getsockname()[:2]

@@ -92,7 +92,7 @@ def choose(
     """With `repeats`, the candidates are those without it, and some of the user's own items."""
     run = work.run[0]
     for at in range(len(neighbours)):
-        admit(arrays, work, int64(work.slot_of[neighbours[at]]), NEIGHBOURS, at + 1, repeats)
+        admit(arrays, work, int64(work.slot_of[neighbours[at].item]), NEIGHBOURS, at + 1, repeats)
 
     for measure in range(len(_BY_MEASURE)):
         keys = 0

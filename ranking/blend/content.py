@@ -25,14 +25,7 @@ _MOST_TAGS = 16
 _WORD = re.compile(r"\w{2,}")
 
 DESCRIPTION = np.dtype([("tags", np.uint16), ("size", np.uint16), ("terms", np.uint32, MOST_TERMS)])
-TERM = np.dtype(
-    [
-        ("rarity", np.float32),
-        ("in_last", np.float32),  # these two are the login's, and zero between logins
-        ("in_latest", np.float32),
-        ("items", np.int32),
-    ]
-)
+TERM = np.dtype([("rarity", np.float32), ("items", np.int32)])
 
 Description = tuple[int, list[str], str]
 """An item's number, tags and title."""

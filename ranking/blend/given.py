@@ -17,7 +17,7 @@ _AT_ONCE = BLOCK - 128  # The neighbours' best are candidates too.
 
 
 def score_given(
-    gather: Callable[[Array], Sources], weights: Array, given: Array, any_hidden: bool
+    gather: Callable[[Array], Sources], weights: Array, given: Array
 ) -> tuple[Array, Array, Explain]:
     """Those that the blend can score, each with its share of their softmax."""
     outputs: dict[int, float] = {}
@@ -27,9 +27,10 @@ def score_given(
         sources, members = gather(block), set(block.tolist())
         items, values = _outputs(sources.box, weights)
         outputs.update(zip(items.tolist(), values.tolist(), strict=True))
-        for _, item, *because in sources.best(weights, BLOCK, any_hidden):
+        reasons = sources.reasons()
+        for _, item, *because in sources.hits():
             if item in members:
-                why[item] = because, TASTE if (reason := sources.reasons[item]) == FITS else reason
+                why[item] = because, TASTE if (reason := reasons[item]) == FITS else reason
 
     def explain(items: Array) -> tuple[Array, list[str]]:
         chosen = [why[item] for item in items.tolist()]

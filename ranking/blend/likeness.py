@@ -19,29 +19,30 @@ def term_count(content: Terms, item: int) -> int:
 
 @step
 def mark_terms(content: Terms, work: Workspace, keep: int) -> None:
-    """Write the seeds' unit vectors into the terms; with `keep` 0, wipe them again."""
+    """Write the seeds' unit vectors into `marks`; with `keep` 0, wipe them again."""
     for seed in range(min(work.run[0].seeds, _COMPARED)):
         item, squares = work.seeds[seed].item, _TINY
         for place in range(term_count(content, item)):
             squares += content.terms[content.of_item[item].terms[place]].rarity ** 2
         weight = work.seeds[seed].weight * work.seeds[seed].liking
         for place in range(term_count(content, item)):
-            term = content.terms[content.of_item[item].terms[place]]
-            part = term.rarity / np.sqrt(squares)
-            term.in_last = (term.in_last + part * (seed == 0)) * keep
-            term.in_latest = (term.in_latest + part * weight) * keep
+            term = content.of_item[item].terms[place]
+            mark, part = work.marks[term], content.terms[term].rarity / np.sqrt(squares)
+            mark.in_last = (mark.in_last + part * (seed == 0)) * keep
+            mark.in_latest = (mark.in_latest + part * weight) * keep
 
 
 @inline_step
-def cosines(content: Terms, item: int) -> tuple[float, float, float, float]:
+def cosines(content: Terms, work: Workspace, item: int) -> tuple[float, float, float, float]:
     """With the last item and with the latest: the tags' part of each, then the words'."""
     last = latest = tags_last = tags_latest = float32(0)
     squares = _TINY
     for place in range(term_count(content, item)):
-        term = content.terms[content.of_item[item].terms[place]]
-        squares += term.rarity * term.rarity
-        last += term.rarity * term.in_last
-        latest += term.rarity * term.in_latest
+        term = content.of_item[item].terms[place]
+        mark, rarity = work.marks[term], content.terms[term].rarity
+        squares += rarity * rarity
+        last += rarity * mark.in_last
+        latest += rarity * mark.in_latest
         if place < content.of_item[item].tags:
             tags_last, tags_latest = last, latest
     scale = float32(1) / np.sqrt(squares)

@@ -1,27 +1,61 @@
 """The store's one timeline, built on first use and then kept live."""
 
+from threading import RLock
+
+import numpy as np
+
 from toprecs.ranking.blend.past import events_of, verbs_of
-from toprecs.ranking.blend.timeline import Timeline
+from toprecs.ranking.blend.timeline import Timeline, sorted_events
 from toprecs.state.history.history import Occurrences
 from toprecs.state.kernels.jit import Array
+from toprecs.state.lock import aside, has_readers, turns
 from toprecs.state.state import State
+
+_FIRST_TURN = 256  # events
 
 
 class LiveTimeline:
     """Every method is called under the state's lock. `built` is None until `get` is called."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._state, self._building = state, RLock()
         self.built: Timeline | None = None
+        self._backlog: list[Array] = []
         self._known_verbs = verbs_of(state.history)
         state.listeners.append(self._follow)
+        state.followers.append(self)
 
     def get(self) -> Timeline:
         if self.built is None:
-            state = self._state
-            events = events_of(state.history.occurrences(), self._verbs())
-            self.built = Timeline(state.users.names, state.items.names, events)
+            with self._building:
+                self.built = self.built or self._build()
         return self.built
+
+    def reserve(self, users: int, items: int) -> None:
+        if self.built:
+            self.built.reserve(users, items)
+
+    def catch_up(self) -> None:
+        backlog, self._backlog = self._backlog, []
+        if not (backlog and (timeline := self.built)):
+            return
+        events = backlog[0]
+        if len(backlog) > 1 or (len(events) > _FIRST_TURN and has_readers()):
+            with aside():
+                hashes = timeline.arrays.user_hashes, timeline.arrays.item_hashes
+                events = sorted_events(np.concatenate(backlog), *hashes)
+        for part in turns(len(events), _FIRST_TURN):
+            timeline.apply(events[part])
+        if timeline.is_spent:
+            is_wanted = has_readers()
+            with aside():
+                rebuilt = self._build() if is_wanted else None
+            self.built = rebuilt
+
+    def _build(self) -> Timeline:
+        state = self._state
+        events = events_of(state.history.occurrences(), self._verbs())
+        return Timeline(state.users.names, state.items.names, events)
 
     def _verbs(self) -> Array:
         if len(self._known_verbs) < len(self._state.history.actions):
@@ -29,10 +63,12 @@ class LiveTimeline:
         return self._known_verbs
 
     def _follow(self, changes: Occurrences | None) -> None:
-        """What cannot be followed cheaply is built anew when a login next needs it."""
-        timeline, self.built, history = self.built, None, self._state.history
+        """With no readers, what cannot be followed cheaply is built when a login next needs it."""
+        history = self._state.history
         if changes is None:
-            self._known_verbs = verbs_of(history)
-        elif timeline and len(changes.user) <= max(len(history) // 2, 10_000):
-            timeline.apply(events_of(changes, self._verbs()))
-            self.built = None if timeline.is_spent else timeline
+            self.built, self._backlog, self._known_verbs = None, [], verbs_of(history)
+        elif len(changes.user) > max(len(history) // 2, 10_000) and not has_readers():
+            self.built = None
+        elif self.built:
+            self.built.cover_new_ids()
+            self._backlog.append(events_of(changes, self._verbs()))

@@ -1,49 +1,77 @@
-"""The one `Content` of each catalogue, which the blend and `similar` share."""
+"""The one `Content` of each store, which the blend and `similar` share."""
 
-from dataclasses import dataclass, field
-from threading import Lock
-from weakref import WeakKeyDictionary
+from threading import RLock
+from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
 from toprecs.ranking.blend.content import Content
 from toprecs.ranking.blend.ordered import padded
 from toprecs.ranking.blend.timeline import hashes_of
-from toprecs.state.catalogue import Catalogue
-from toprecs.state.kernels.jit import Array
+from toprecs.state.history.history import Occurrences
+from toprecs.state.lock import aside, turns
 from toprecs.state.state import State
 
-
-@dataclass
-class _Live:
-    allowance: int
-    """Rewordings until it is built anew, which frees the terms that no item has any more."""
-    content: Content = field(default_factory=Content)
-    hashes: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+_FIRST_TURN = 128  # items
 
 
-_live: WeakKeyDictionary[Catalogue, _Live] = WeakKeyDictionary()
-_lock = Lock()
+class _LiveContent:
+    def __init__(self, state: State) -> None:
+        self._state, self._building = proxy(state), RLock()
+        self._built: Content | None = None
+        self._hashes = np.zeros(0, np.int64)
+        self._allowance = 0
+        """Rewordings until it is built anew, which frees the terms that no item has any more."""
+        state.listeners.append(self._follow)
+        state.followers.append(self)
+
+    def get(self) -> Content:
+        if self._built is None:
+            with self._building:
+                self._built = self._built or self._build()
+        return self._built
+
+    def reserve(self, users: int, items: int) -> None:
+        """Kernels take an item beyond its arrays to have no terms."""
+
+    def catch_up(self) -> None:
+        reworded = self._state.catalogue.reworded
+        if not (reworded and (content := self._built)):
+            return
+        self._allowance -= len(reworded)
+        if self._allowance < 0:
+            with aside():
+                content = self._build()
+            self._built = content
+            return
+        items = list(reworded)
+        reworded.clear()
+        for part in turns(len(items), _FIRST_TURN):
+            self._describe(content, items[part])
+
+    def _follow(self, changes: Occurrences | None) -> None:
+        if changes is None:
+            self._built = None
+
+    def _build(self) -> Content:
+        content = Content()
+        self._allowance = self._describe(content, None) + 1000
+        self._state.catalogue.reworded.clear()
+        return content
+
+    def _describe(self, content: Content, items: list[int] | None) -> int:
+        state = self._state
+        descriptions, names = list(state.catalogue.descriptions(items)), state.items.names
+        items = [item for item, _, _ in descriptions]
+        self._hashes = padded(self._hashes, len(names))
+        self._hashes[items] = hashes_of([names[item] for item in items])
+        content.describe(descriptions, self._hashes)
+        return len(items)
+
+
+_live: WeakKeyDictionary[State, _LiveContent] = WeakKeyDictionary()
 
 
 def content_of(state: State) -> Content:
-    """Built on first use, and up to date. Call it under the state's lock."""
-    catalogue, names = state.catalogue, state.items.names
-    with _lock:
-        live = _live.get(catalogue)
-        if live and not catalogue.reworded:
-            return live.content
-        _live.pop(catalogue, None)  # If this is interrupted, start afresh.
-        if live and len(catalogue.reworded) <= live.allowance:
-            live.allowance -= len(catalogue.reworded)
-            descriptions = list(catalogue.descriptions(catalogue.reworded))
-        else:
-            descriptions = list(catalogue.descriptions())
-            live = _Live(allowance=len(descriptions) + 1000)
-        items = [item for item, _, _ in descriptions]
-        live.hashes = padded(live.hashes, len(names))
-        live.hashes[items] = hashes_of([names[item] for item in items])
-        live.content.describe(descriptions, live.hashes)
-        catalogue.reworded.clear()
-        _live[catalogue] = live
-        return live.content
+    """Built on first use, and then kept live. Call it under the state's lock."""
+    return (_live.get(state) or _live.setdefault(state, _LiveContent(state))).get()

@@ -1,4 +1,7 @@
-"""A login's kernels, after `read_profile`: gather the candidates, and then rank them."""
+"""A login's kernels: `begin` it, and after probe and explore `gather` and rank the candidates.
+
+They are few, since each call must win the GIL back from other threads.
+"""
 
 import numpy as np
 from numba import int64, uint32
@@ -6,6 +9,7 @@ from numba import int64, uint32
 from toprecs.ranking.blend.candidates import choose
 from toprecs.ranking.blend.likeness import find_alike
 from toprecs.ranking.blend.network import score
+from toprecs.ranking.blend.profile import LIGHTEST, read_profile
 from toprecs.ranking.blend.reasons import (
     BESIDE,
     CONTENT,
@@ -22,37 +26,64 @@ from toprecs.ranking.blend.walk import AFTER_MATCH, BEFORE_MATCH, OVERALL, walk
 from toprecs.ranking.blend.workspace import Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, Record, kernel, step
+from toprecs.state.kernels.rows import write_cell
 from toprecs.state.kernels.selection import partition, sort_descending
 
 
 @kernel
+def begin(
+    timeline: Box, space: Box, search: Box,
+    user: int, visited: Array, levels: Array, times: Array, ratings: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Read the profile, and make its latest liked items the search's visitor.
+
+    Says how many those are, and how many `own_items` there are. `ratings` are by level.
+    """
+    arrays, work, visitor = timeline.value, space.value, search.value.visitor
+    read_profile(arrays, work, user, visited, levels, times)
+    rows = 0
+    for at in range(work.run[0].seeds - 1, -1, -1):
+        seed, own = work.seeds[at], work.owned[at + 1]
+        if seed.liking and seed.weight >= LIGHTEST and arrays.by_item.spans[seed.item].length:
+            write_cell(visitor, rows, seed.item, own.level, ratings[own.level], own.time)
+            rows += 1
+    visitor.spans[0].length = rows
+    return rows, work.run[0].owned
+
+
+@kernel
 def gather(
-    timeline: Box, terms: Box, space: Box, neighbours: Array, neighbour_scores: Array,
-    given: Array, allowed: Array, excluded: Array, repeats: bool,
-) -> None:  # fmt: skip
+    timeline: Box, terms: Box, space: Box, search: Box, found_by_search: int,
+    given: Array, allowed: Array, excluded: Array, repeats: bool, weights: Array, count: int,
+) -> int:  # fmt: skip
     """Find the candidates, among them the `given` items, and write their signals.
 
-    An item's signals do not depend on which others are candidates.
+    An item's signals do not depend on which others are candidates. With a `count`, rank them.
     """
-    arrays, content, work = timeline.value, terms.value, space.value
-    run = work.run[0]
+    arrays, content, work, hits = timeline.value, terms.value, space.value, search.value.hits
+    run, neighbours = work.run[0], hits.heap[:found_by_search]
+    for seed in work.seeds[: run.seeds]:
+        seed.hidden = hits.hidden[seed.item]
     walk(arrays, work)
     run.best_walk = run.best_neighbour = 1e-9
     for slot in range(run.owned + 1, run.slots + 1):
         run.best_walk = max(run.best_walk, work.credits[slot, OVERALL])
     find_alike(content, work)
     for at in range(len(neighbours)):
-        found = work.slots[slot_for(work, uint32(neighbours[at]))]
-        found.neighbour_rank, found.neighbour_score = at + 1, neighbour_scores[at]
+        hit, because = neighbours[at], work.because[at]
+        found = work.slots[slot_for(work, uint32(hit.item))]
+        found.neighbour_rank, found.neighbour_score = at + 1, hit.score
+        because[0], because[1], because[2] = hit.first, hit.second, hit.third
         run.best_neighbour = max(run.best_neighbour, found.neighbour_score)
     for item in excluded:
         work.slots[slot_for(work, uint32(item))].closed = True
     choose(arrays, content, work, neighbours, given, allowed, repeats)
     write_signals(arrays, content, work)
+    return _rank(work, weights, count) if count else 0
 
 
 @step
-def _explain(work: Workspace, slot: int, hit: Record, because: Array, hidden: Array) -> None:
+def _explain(work: Workspace, slot: int, hit: Record) -> None:
     """Name up to three of the user's items that led to a hit, the latest first."""
     found, named = work.slots[slot], 0
     source, verb = int64(found.source), int64(found.verb)
@@ -61,13 +92,13 @@ def _explain(work: Workspace, slot: int, hit: Record, because: Array, hidden: Ar
         source, hit.first = OWN, found.item
         verb = int64(work.owned[slot if slot <= work.run[0].owned else 0].verb)
     elif found.source == NEIGHBOURS:
-        row = found.neighbour_rank - 1
-        hit.first, hit.second, hit.third = because[row, 0], because[row, 1], because[row, 2]
+        because = work.because[found.neighbour_rank - 1]
+        hit.first, hit.second, hit.third = because[0], because[1], because[2]
     elif source != POPULAR and source != GIVEN:
         seeds = found.alike if found.source == CONTENT else found.voters
         for seed in range(work.run[0].seeds):
             item = work.seeds[seed].item
-            if seeds >> seed & 1 and not hidden[seed]:
+            if seeds >> seed & 1 and not work.seeds[seed].hidden:
                 if named == 0:
                     hit.first = item
                 elif named == 1:
@@ -82,14 +113,12 @@ def _explain(work: Workspace, slot: int, hit: Record, because: Array, hidden: Ar
     hit.reason = source * len(VERBS) + verb
 
 
-@kernel
-def rank(space: Box, weights: Array, count: int, because: Array, hidden: Array) -> int:
+@step
+def _rank(work: Workspace, weights: Array, count: int) -> int:
     """Write the best `count` candidates to `hits`, and say how many there are.
 
-    A score is the candidate's share of the softmax. `because` is that of probe and explore, and
-    `hidden` says which seeds may not be named.
+    A score is the candidate's share of the softmax.
     """
-    work = space.value
     size, scores, keys = work.run[0].candidates, work.scores, work.keys
     score(work, weights)
     best, total = -np.inf, 0.0
@@ -106,7 +135,7 @@ def rank(space: Box, weights: Array, count: int, because: Array, hidden: Array) 
         at, hit = place_in(keys[place]), work.hits[place]
         slot = int64(work.candidates[at])
         hit.score, hit.item = scores[at] / total, work.slots[slot].item
-        _explain(work, slot, hit, because, hidden)
+        _explain(work, slot, hit)
     return int(count)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from toprecs.ranking.blend.content import Content, Description
 from toprecs.ranking.blend.reasons import verb_of
 from toprecs.ranking.blend.recent import LARGEST_BATCH
-from toprecs.ranking.blend.sources import Probe, Sources
+from toprecs.ranking.blend.sources import Sources, can_probe
 from toprecs.ranking.blend.timeline import EVENT, Timeline
 from toprecs.state.catalogue import Catalogue
 from toprecs.state.history.facts import RATING
@@ -20,9 +20,11 @@ from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
 from toprecs.stream.events import Scale
-from toprecs.topk.query import EVERYTHING, NO_ITEMS
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Probe
 from toprecs.topk.search import Search
 
+_MOST_EVENTS = 3_000_000  # that training reads, which bounds its time and memory
+_FACTS_AT_A_TIME, _ITEMS_AT_A_TIME = 2**15, 2**12
 _MOST_BYTES = 2**28  # for the second index; it changes only speed
 
 
@@ -53,24 +55,45 @@ def _fill(
 
 
 class Snapshot:
-    """A copy of all that training reads, taken under the state's lock."""
+    """A copy of all that training reads: the newest events, their users, and every item.
+
+    It is taken in parts, between which writes go on. `size` counts the older events too.
+    """
 
     def __init__(self, state: State) -> None:
-        self.events = events_of(state.history.occurrences(), verbs_of(state.history))
-        self.users, self.items = state.users.names.copy(), state.items.names.copy()
-        self.descriptions: list[Description] = list(state.catalogue.descriptions())
-        self.ratings, self.scale = state.history.ratings_by_level, state.scale
-        self.rules = state.memory.index.rules
+        self.events, self.size = _newest_events(state)
+        with state.reading():
+            users, self.items = state.users.names, state.items.names.copy()
+            self.ratings, self.scale = state.history.ratings_by_level, state.scale
+            self.rules, self.probes = state.memory.index.rules, can_probe(state.memory)
+        kept, self.events["user"] = np.unique(self.events["user"], return_inverse=True)
+        self.users = [users[user] for user in kept.tolist()]
         self.budget = min(size_in_bytes(state.parameters.memory), _MOST_BYTES)
-        self.size = len(self.events)
+        self.descriptions: list[Description] = []
+        for start in range(0, len(self.items), _ITEMS_AT_A_TIME):
+            items = range(len(self.items))[start : start + _ITEMS_AT_A_TIME]
+            with state.reading():
+                described = state.catalogue.descriptions(items)
+                self.descriptions += [each for each in described if each[1] or each[2]]
 
-    def keep_newest(self, count: int) -> None:
-        """Drop older events, and the users who have no others."""
-        if len(self.events) > count:
-            times = self.events["time"]
-            self.events = self.events[times >= np.partition(times, -count)[-count]]
-            kept, self.events["user"] = np.unique(self.events["user"], return_inverse=True)
-            self.users = [self.users[user] for user in kept.tolist()]
+
+def _newest_events(state: State) -> tuple[Array, int]:
+    """And how many there are in all. The latest to arrive are read first."""
+    numbering, start = None, 1
+    while start > 0:
+        with state.reading():
+            history = state.history
+            if numbering != (history, history.epoch):
+                numbering, start = (history, history.epoch), len(history.facts)
+                parts, oldest, size, held = [], -np.inf, 0, 0
+            start, stop = max(start - _FACTS_AT_A_TIME, 0), start
+            events = events_of(history.occurrences(start, stop), verbs_of(history))
+        parts.append(events[events["time"] >= oldest])
+        size, held = size + len(events), held + len(parts[-1])
+        if held > _MOST_EVENTS and (start == 0 or oldest == -np.inf):
+            times = np.concatenate([part["time"] for part in parts])
+            oldest = np.partition(times, -_MOST_EVENTS)[-_MOST_EVENTS]
+    return np.concatenate([part[part["time"] >= oldest] for part in reversed(parts)]), size
 
 
 @dataclass
@@ -98,6 +121,7 @@ class Past:
         content = Content()
         content.describe(snapshot.descriptions, timeline.arrays.item_hashes)
         self.sources = Sources(timeline, content, self._search, snapshot.ratings)
+        self.sources.probes = snapshot.probes
         verdicts = np.flatnonzero(events["verdict"])
         self._verdicts = np.sort(events["user"][verdicts].astype(np.int64) << 32 | verdicts)
 

@@ -7,14 +7,13 @@ from toprecs.ranking.blend.pairs import key_of, place_of
 from toprecs.ranking.blend.recent import HORIZONS, present, time_back
 from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays
 from toprecs.ranking.blend.workspace import SCANNED, SEEDS, Workspace, clear, slot_for
-from toprecs.state.kernels.intrinsics import Box
-from toprecs.state.kernels.jit import Array, kernel, step
+from toprecs.state.kernels.jit import Array, step
 
 SITTING = 1800.0  # seconds
 USUAL = -1  # as a visit's level: that of most events on the site
 _MONTH = 30 * 86_400.0
 _WEIGHTS = np.cumprod(np.r_[1.0, 1.0, np.full(SCANNED, 0.8)]).clip(1e-6).astype(np.float32)
-_LIGHTEST = _WEIGHTS[10]  # seed that probe and explore is given
+LIGHTEST = _WEIGHTS[10]  # seed that probe and explore is given
 
 
 @step
@@ -57,16 +56,12 @@ def _usual_level(arrays: Arrays, counts: Array) -> int:
     return usual
 
 
-@kernel
+@step
 def read_profile(
-    timeline: Box, space: Box, user: int, visited: Array, levels: Array, times: Array
-) -> tuple[int, int]:
-    """Start a login. The `visited` items come after the user's own, and count as just seen.
-
-    Fills `latest`, and says how many rows it has for probe and explore, and how many own items.
-    """
-    arrays, work = timeline.value, space.value
-    run, latest = work.run[0], work.latest
+    arrays: Arrays, work: Workspace, user: int, visited: Array, levels: Array, times: Array
+) -> None:
+    """Start a login. The `visited` items come after the user's own, and count as just seen."""
+    run = work.run[0]
     clear(work)
     run.user, run.now = user, present(arrays.recent)
     run.owned = run.events = run.sitting = 0
@@ -85,16 +80,12 @@ def read_profile(
         item, level, verb = int64(cell.id), int64(cell.level), int64(cell.verb)
         _note(arrays, work, item, cell.time, level, verb, True)
 
-    run.seeds, rows = min(run.owned, SEEDS), 0
+    run.seeds = min(run.owned, SEEDS)
     for at in range(run.owned):
-        latest.owned[at] = work.slots[at + 1].item
-    for at in range(run.seeds - 1, -1, -1):
-        seed, own, item = work.seeds[at], work.owned[at + 1], latest.owned[at]
+        work.own_items[at] = work.slots[at + 1].item
+    for at in range(run.seeds):
+        seed, own, item = work.seeds[at], work.owned[at + 1], work.own_items[at]
         if user >= 0 and not own.unstored:
             own.disliked = arrays.pairs[place_of(arrays.pairs, key_of(user, item))].dislikes > 0
         seed.item, seed.weight = item, own.weight
         seed.liking = 0 if own.disliked else own.level / TOP_LEVEL
-        if seed.liking and seed.weight >= _LIGHTEST and arrays.by_item.spans[item].length:
-            latest.items[rows], latest.levels[rows], latest.times[rows] = item, own.level, own.time
-            rows += 1
-    return rows, run.owned

@@ -1,5 +1,6 @@
 """The blend as a ranker of the login pipeline, with its content kept live."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from functools import partial
 
@@ -8,11 +9,11 @@ import numpy as np
 from toprecs.ranking.blend.given import score_given
 from toprecs.ranking.blend.live import LiveTimeline
 from toprecs.ranking.blend.live_content import content_of
-from toprecs.ranking.blend.network import SHAPE, weights_of
+from toprecs.ranking.blend.network import weights_of
 from toprecs.ranking.blend.profile import USUAL
-from toprecs.ranking.blend.sources import NO_VISIT, Sources, Visit
+from toprecs.ranking.blend.sources import NO_VISIT, Sources, Visit, can_probe
 from toprecs.ranking.blend.timeline import EVENT
-from toprecs.ranking.blend.workspace import SCANNED
+from toprecs.ranking.blend.workspace import BLOCK, SCANNED
 from toprecs.state.history.history import Occurrences
 from toprecs.state.index.levels import liked_levels
 from toprecs.state.kernels.jit import Array
@@ -34,14 +35,14 @@ class Blender:
 
     def __init__(self, state: State, search: Search, timeline: LiveTimeline) -> None:
         self._state, self._search, self._timeline = state, search, timeline
-        self._sources: Sources | None = None
+        self._threads = threading.local()
         self._event: Blend | None = None
         self._weights: list[Array | None] = [None, None]
         self._crawlers: dict[int, tuple[object, Visit, list[Array]]] = {}
         state.listeners.append(self._follow)
 
     def retrieve(self, query: Query, count: int, block: Array | None = None) -> Sources:
-        """The candidates do not depend on `count`, so pages agree."""
+        """The candidates do not depend on `count`, so pages agree. They are ranked at once."""
         state, login, sources = self._state, query.login, self._live()
         user, allowed, excluded, visit = query.account, query.allowed, query.left_out, NO_VISIT
         if len(items := query.visit.item):
@@ -55,15 +56,15 @@ class Blender:
         if state.history.is_crawler(user):
             visit, allowed = self._as_visitor(query, visit)
             user = VISITOR
-        sources.gather(user, visit, allowed, excluded, query.repeats, block)
+        weights = self._weights_for(query)
+        sources.gather(user, visit, allowed, excluded, query.repeats, block, weights, count)
         return sources
 
     def rank(self, query: Query, candidates: Sources, count: int) -> Iterable[Row]:
-        weights = self._weights_for(query)
-        return candidates.best(weights, count, bool(self._state.catalogue.hidden))
+        return candidates.hits()
 
     def reasons(self, candidates: Sources) -> Mapping[int, str]:
-        return candidates.reasons
+        return candidates.reasons()
 
     def score_all(self, query: Query) -> Scored:
         """A ranker of every item in the login's `include`, however many.
@@ -74,8 +75,8 @@ class Blender:
         assert given is not None
         if self._state.history.is_crawler(query.account):  # The timeline knows none of its own.
             given = given[self._as_visitor(unfiltered, NO_VISIT)[1].mask[given]]
-        gather, any_hidden = partial(self.retrieve, unfiltered, 0), self._state.catalogue.hidden
-        scores = score_given(gather, self._weights_for(query), given, bool(any_hidden))
+        gather = partial(self.retrieve, unfiltered, BLOCK)
+        scores = score_given(gather, self._weights_for(query), given)
         return Scored(BLEND, self._search, *scores)
 
     def warm_up(self) -> None:
@@ -83,7 +84,6 @@ class Blender:
         sources = self._live()
         sources.timeline.apply(np.zeros(0, EVENT))
         sources.gather(VISITOR)
-        sources.best(np.zeros(SHAPE, np.float32), 1, any_hidden=False)
 
     def _weights_for(self, query: Query) -> Array:
         if (event := self._state.dataset.blend) is not self._event:
@@ -94,21 +94,19 @@ class Blender:
         return weights
 
     def _live(self) -> Sources:
-        state, sources = self._state, self._sources
+        """This thread's."""
+        timeline, content = self._timeline.get(), content_of(self._state)
+        sources: Sources | None = getattr(self._threads, "sources", None)
         if sources is None:
-            timeline, ratings = self._timeline.get(), state.history.ratings_by_level
-            sources = Sources(timeline, content_of(state), self._search, ratings)
-            self._sources = sources
+            ratings = self._state.history.ratings_by_level
+            self._threads.sources = sources = Sources(timeline, content, self._search, ratings)
+        sources.timeline, sources.content = timeline, content
+        sources.probes = can_probe(self._state.memory)
         return sources
 
     def _follow(self, changes: Occurrences | None) -> None:
-        """The timeline has had these changes already, or has been dropped."""
-        sources, self._sources, state = self._sources, None, self._state
-        if changes is None:
-            self._crawlers.clear()
-        elif sources and sources.timeline is self._timeline.built:
-            sources.content = content_of(state)
-            self._sources = sources
+        if changes is None or self._timeline.built is None:  # No idle thread may keep the old one.
+            self._threads, self._crawlers = threading.local(), {}
 
     def _as_visitor(self, query: Query, visit: Visit) -> tuple[Visit, Allowed]:
         """A crawler is not in the timeline. Its long profile is read once for each change."""
@@ -120,7 +118,8 @@ class Blender:
             history.table.accounts[user].item(),
             size,
         )
-        if user not in self._crawlers or self._crawlers[user][0] != version:
+        known = self._crawlers.get(user)
+        if known is None or known[0] != version:
             if len(self._crawlers) >= _REMEMBERED_CRAWLERS:
                 self._crawlers.clear()
             _, items, ratings, times = history.profile(user)
@@ -128,8 +127,9 @@ class Blender:
             masks = [np.ones(size, np.bool_), np.ones(size, np.bool_)]
             masks[False][items] = masks[True][history.judged_by(user)] = False
             liking = liked_levels(ratings[latest], state.scale)
-            self._crawlers[user] = version, Visit(items[latest], liking, times[latest]), masks
-        _, stored, masks = self._crawlers[user]
+            known = version, Visit(items[latest], liking, times[latest]), masks
+            self._crawlers[user] = known
+        _, stored, masks = known
         mask, few = masks[query.repeats], query.allowed.items
         if few is not None:
             mask, few = mask & query.allowed.mask, few[mask[few]]

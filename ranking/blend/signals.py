@@ -120,7 +120,7 @@ def write_signals(arrays: Arrays, content: Terms, work: Workspace) -> None:
         out[_NEIGHBOURS + 2] = 8 * found.neighbour_score / run.best_neighbour
         _popularity(arrays, work, slot, out[_POPULARITY:])
         _own(arrays, work, slot, out[_OWN:])
-        parts = cosines(content, int64(found.item))
+        parts = cosines(content, work, int64(found.item))
         for part in range(4):
             out[_CONTENT + part] = 8 * parts[part]
         out[_CONTENT + 4] = 16 * (parts[0] + parts[2]) ** 2

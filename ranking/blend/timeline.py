@@ -21,6 +21,7 @@ from toprecs.ranking.blend.pairs import PAIR, home_of, key_of, place_of, with_pl
 from toprecs.ranking.blend.recent import ENTRY, HORIZONS, LARGEST_BATCH, Recent, merge, no_recent
 from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, Record, kernel, step
+from toprecs.state.lock import aside
 
 TOP_LEVEL = 12
 
@@ -116,12 +117,21 @@ class Timeline:
         done = 0
         while (done := _apply(self.box, events, done)) < len(events):
             arrays, event = self.arrays, events[done]
-            if 4 * arrays.pair_count[0] >= 3 * len(arrays.pairs):
-                pairs, arrays.pair_count[0] = with_places(arrays.pairs, len(events))
-                arrays = arrays._replace(pairs=pairs)
-            by_user = with_room(arrays.by_user, event["user"])
-            by_item = with_room(arrays.by_item, event["item"])
+            with aside():
+                if 4 * arrays.pair_count[0] >= 3 * len(arrays.pairs):
+                    pairs, arrays.pair_count[0] = with_places(arrays.pairs, len(events))
+                    arrays = arrays._replace(pairs=pairs)
+                by_user = with_room(arrays.by_user, event["user"])
+                by_item = with_room(arrays.by_item, event["item"])
             self._hold(arrays._replace(by_user=by_user, by_item=by_item))
+
+    def reserve(self, users: int, items: int) -> None:
+        """Make room for so many ids."""
+        arrays = self.arrays
+        if users > len(arrays.user_hashes) or items > len(arrays.item_hashes):
+            with aside():
+                arrays = _with_ids(arrays, users, items)
+            self._hold(arrays)
 
     def cover_new_ids(self) -> None:
         """Give every numbered user and item its place in the arrays."""
@@ -130,24 +140,27 @@ class Timeline:
             return
         arrays, (old_users, old_items) = self.arrays, self._covered
         if users > len(arrays.user_hashes) or items > len(arrays.item_hashes):
-            item_hashes, heat = padded(arrays.item_hashes, items), arrays.recent.heat
-            arrays = arrays._replace(
-                by_user=arrays.by_user._replace(spans=padded(arrays.by_user.spans, users)),
-                by_item=arrays.by_item._replace(spans=padded(arrays.by_item.spans, items)),
-                user_hashes=padded(arrays.user_hashes, users),
-                item_hashes=item_hashes,
-                items=padded(arrays.items, items),
-                recent=arrays.recent._replace(
-                    heat=np.pad(heat, ((0, len(item_hashes) - len(heat)), (0, 0)))
-                ),
-            )
-            self._hold(arrays)
+            self._hold(arrays := _with_ids(arrays, users, items))
         arrays.user_hashes[old_users:users] = hashes_of(self._users[old_users:users])
         arrays.item_hashes[old_items:items] = hashes_of(self._items[old_items:items])
         self._covered = counts
 
     def _hold(self, arrays: Arrays) -> None:
         self.arrays, self.box = arrays, boxed(arrays)
+
+
+def _with_ids(arrays: Arrays, users: int, items: int) -> Arrays:
+    item_hashes, heat = padded(arrays.item_hashes, items), arrays.recent.heat
+    return arrays._replace(
+        by_user=arrays.by_user._replace(spans=padded(arrays.by_user.spans, users)),
+        by_item=arrays.by_item._replace(spans=padded(arrays.by_item.spans, items)),
+        user_hashes=padded(arrays.user_hashes, users),
+        item_hashes=item_hashes,
+        items=padded(arrays.items, items),
+        recent=arrays.recent._replace(
+            heat=np.pad(heat, ((0, len(item_hashes) - len(heat)), (0, 0)))
+        ),
+    )
 
 
 @kernel

@@ -16,7 +16,6 @@ from toprecs.state.kernels.jit import Array
 from toprecs.stream.blend import Untrainable
 from toprecs.stream.events import Blend
 
-_MOST_EVENTS = 3_000_000  # that training reads, which bounds its time and memory
 _REPLAYED_SHARE, _MOST_REPLAYED = 0.4, 300_000
 _MOST_FITTED, _MOST_CHECKED, _CHECKED_SHARE = 24_000, 4000, 0.2
 _STRANGERS = 0.08  # the most that users' first events may be of the examples
@@ -26,7 +25,6 @@ _LAG = 32  # examples by which the index may lag while fitting
 
 def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
     """The event to publish, with whichever weights passed the check. Raises `Untrainable`."""
-    snapshot.keep_newest(_MOST_EVENTS)
     events = sorted_events(snapshot.events, hashes_of(snapshot.users), hashes_of(snapshot.items))
     fitted, tested = _sample(events, len(snapshot.users))
     times = events["time"].copy()

@@ -15,6 +15,7 @@ from toprecs.state.kernels.selection import number_of, pack
 
 SCANNED = 1024  # of the user's latest events
 SEEDS = 32  # the latest distinct items among them, from which candidates are sought
+FROM_NEIGHBOURS = 30  # candidates
 BLOCK = 640  # the most candidates
 SIGNALS = 68
 OF_CANDIDATE = 56  # signals; the rest describe the login, and are the same for all
@@ -72,22 +73,15 @@ OWNED = np.dtype(
         ("heat", np.int32, len(HORIZONS)),
     ]
 )
-SEED = np.dtype([("item", np.int32), ("liking", np.float32), ("weight", np.float32)])
-
+SEED = np.dtype(
+    [("item", np.int32), ("liking", np.float32), ("weight", np.float32), ("hidden", np.int32)]
+)
+MARK = np.dtype([("in_last", np.float32), ("in_latest", np.float32)])  # a term's part in seeds
 
 HIT = np.dtype(
     [("score", np.float64)]
     + [(field, np.int32) for field in ("item", "first", "second", "third", "reason")]
 )
-
-
-class Latest(NamedTuple):
-    """For probe and explore: a short profile, oldest first, and the own items to leave out."""
-
-    items: Array
-    levels: Array
-    times: Array
-    owned: Array
 
 
 class Workspace(NamedTuple):
@@ -107,10 +101,12 @@ class Workspace(NamedTuple):
     units: Array  # two hidden units, by candidate
     scores: Array
     hits: Array
-    latest: Latest
+    marks: Array  # by term; all zero between logins
+    because: Array  # by rank among the neighbours
+    own_items: Array  # by slot, from the first
 
 
-def workspace_for(items: int) -> Workspace:
+def workspace_for(items: int, terms: int) -> Workspace:
     """Pages that no login writes cost nothing."""
     credits = np.zeros((items + 2) * LANES, np.float32)
     aligned = credits[-credits.ctypes.data % 64 // 4 :][: (items + 1) * LANES]
@@ -131,12 +127,9 @@ def workspace_for(items: int) -> Workspace:
         units=np.zeros((2, BLOCK + LANES), np.float32),
         scores=np.zeros(BLOCK + LANES, np.float32),
         hits=np.zeros(BLOCK, HIT),
-        latest=Latest(
-            items=np.zeros(SEEDS, np.int32),
-            levels=np.zeros(SEEDS, np.intp),
-            times=np.zeros(SEEDS),
-            owned=np.zeros(SCANNED, np.int32),
-        ),
+        marks=np.zeros(terms, MARK),
+        because=np.zeros((FROM_NEIGHBOURS, 3), np.int32),
+        own_items=np.zeros(SCANNED, np.int32),
     )
 
 

@@ -1,6 +1,7 @@
 """How often each item has had an action, over the last so many days."""
 
 import math
+from threading import RLock
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from toprecs.state.history.facts import REPORTED
 from toprecs.state.history.history import Occurrences
 from toprecs.state.ids import grown
 from toprecs.state.kernels.jit import Array
+from toprecs.state.lock import aside
 from toprecs.state.parameters import DAY
 from toprecs.state.state import State
 
@@ -78,21 +80,34 @@ class Counts:
         self._tallies: dict[str | None, Tally] = {}
         self._backlog: list[Occurrences] = []
         self._newest: float | None = None
+        self._lock = RLock()  # Readers bring the tallies up to date.
         state.listeners.append(self._follow)
+        state.followers.append(self)
 
     def total(self, action: str | None) -> int:
-        return self._tally(action).total
+        with self._lock:
+            return self._tally(action).total
 
     def by_item(self, action: str | None, days: float = math.inf) -> Array:
         """The days end at the newest event, stragglers aside, so counts depend on facts alone."""
-        tally, history = self._tally(action), self._state.history
-        if self._newest is None and days < math.inf:
-            facts = history.facts
-            are_liked = (facts["flags"] & REPORTED > 0) & (facts["level"] > 0)
-            self._newest = float(history.times(slice(None)).max(initial=0, where=are_liked))
-        totals = self._state.memory.totals
-        now = totals["silence_start"] if totals["silence_end"] < math.inf else self._newest
-        return tally.since(days, now or 0.0, len(self._state.items))
+        with self._lock:
+            tally, history = self._tally(action), self._state.history
+            if self._newest is None and days < math.inf:
+                facts = history.facts
+                are_liked = (facts["flags"] & REPORTED > 0) & (facts["level"] > 0)
+                self._newest = float(history.times(slice(None)).max(initial=0, where=are_liked))
+            totals = self._state.memory.totals
+            now = totals["silence_start"] if totals["silence_end"] < math.inf else self._newest
+            return tally.since(days, now or 0.0, len(self._state.items))
+
+    def reserve(self, users: int, items: int) -> None:
+        """Counts grow when they are read."""
+
+    def catch_up(self) -> None:
+        backlog = self._backlog
+        if len(backlog) > _BACKLOG or (backlog and len(backlog[-1].user) > _UNSORTED):
+            with aside(), self._lock:
+                self._catch_up()
 
     def _tally(self, action: str | None) -> Tally:
         self._catch_up()
@@ -112,8 +127,6 @@ class Counts:
             self._tallies, self._backlog, self._newest = {}, [], None
         elif len(changes.user):
             self._backlog.append(changes)
-            if len(self._backlog) > _BACKLOG or len(changes.user) > _UNSORTED:
-                self._catch_up()
 
     def _catch_up(self) -> None:
         """If this is interrupted, everything is counted anew."""

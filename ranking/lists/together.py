@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from toprecs.ranking.blend.sources import Probe
 from toprecs.ranking.lists.baskets import read_baskets
 from toprecs.state.index.build import Columns
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.state import State
 from toprecs.stream.ratings import CLICK
-from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed
+from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed, Probe
 from toprecs.topk.search import Search
 from toprecs.topk.workspace import SIMILAR, VISITOR
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from toprecs.state.index.build import Columns
 from toprecs.state.index.levels import LOVED, liked_levels
 from toprecs.state.kernels.intrinsics import boxed
 from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.lock import aside
 from toprecs.stream.actions import Actions
 from toprecs.stream.events import Scale
 from toprecs.stream.ratings import CLICK, UNRATED, Labels, Ratings
@@ -67,7 +69,7 @@ class History:
         # An action goes to the index as the rating with the same liking.
         shares = 0.4 + 0.6 * np.arange(1, LOVED) / LOVED
         self.ratings_by_level = np.array([low, *(low + shares * (high - low)), CLICK])
-        self._hold(_empty_table(np.zeros(0, FACT), np.array([(LOVED, 0, 0, -1)], MEANING)))
+        self.hold(_empty_table(np.zeros(0, FACT), np.array([(LOVED, 0, 0, -1)], MEANING)))
         self._linked, self._reported = 0, 0
         self._removed: list[Array] = []
         self.epoch = 0
@@ -140,9 +142,9 @@ class History:
         """What the last `resolve` changed. Ask before any other call."""
         return self._occurrences(self.table.reports[: self._reported])
 
-    def occurrences(self) -> Occurrences:
-        """Every event that counts, in no order. A crawler's do not."""
-        return self._occurrences(np.flatnonzero(self.facts["flags"] & REPORTED))
+    def occurrences(self, start: int = 0, stop: int | None = None) -> Occurrences:
+        """The events that count, of all facts or of a range, in no order. A crawler's do not."""
+        return self._occurrences(start + np.flatnonzero(self.facts["flags"][start:stop] & REPORTED))
 
     def standing_events(self) -> int:
         """How many `occurrences` there are."""
@@ -167,6 +169,11 @@ class History:
         """The numbers of the stored names that stand for an action."""
         kinds, kind = self.table.meanings["kind"], self._kinds.index.get(action, -1)
         return list(np.flatnonzero(kinds == kind).tolist())
+
+    def size_of(self, user: int) -> int:
+        """How many items a user has."""
+        accounts = self.table.accounts
+        return int(accounts[user]["items"]) if 0 <= user < len(accounts) else 0
 
     def is_crawler(self, user: int) -> bool:
         return bool(0 <= user < len(self._are_crawlers) and self._are_crawlers[user])
@@ -214,17 +221,19 @@ class History:
         """Drop the removed facts once they are half of the table."""
         if self.counts["removed"] <= len(self) + 1000:
             return
-        old, kept = self.table, self.facts[self.facts["flags"] & REMOVED == 0]
-        kept["flags"] &= 255 - FIRST
-        old.accounts["last"] = END
-        table = _empty_table(kept[:0], old.meanings)
-        table.counts[["standing_pairs", "crawler_limit"]] = old.counts[
-            ["standing_pairs", "crawler_limit"]
-        ]
-        self._hold(table._replace(accounts=old.accounts, sizes=old.sizes))
-        self._linked, self.epoch = 0, self.epoch + 1
-        self._append(kept)
-        self.resolve()
+        with aside():
+            old, kept = self.table, self.facts[self.facts["flags"] & REMOVED == 0]
+            kept["flags"] &= 255 - FIRST
+            table = _empty_table(kept[:0], old.meanings)
+            lasting = ["standing_pairs", "crawler_limit"]
+            table.counts[lasting] = old.counts[lasting]
+            compact, accounts = copy(self), old.accounts.copy()
+            accounts["last"] = END
+            compact.hold(table._replace(accounts=accounts, sizes=old.sizes.copy()))
+            compact._linked, compact.epoch = 0, self.epoch + 1
+            compact._append(kept)
+            compact.resolve()
+        vars(self).update(vars(compact))
 
     def size_in_bytes(self) -> int:
         return self.facts.nbytes + self.table.slots.nbytes + self.table.accounts.nbytes
@@ -244,8 +253,7 @@ class History:
     def _listed(self, user: int, *, judged: bool) -> Array:
         if not 0 <= user < len(self.table.accounts):
             return NO_FACTS
-        count = list_facts(self.box, user, judged)
-        return self.table.reports[:count].copy()
+        return list_facts(self.box, user, judged)
 
     def _pairs_of(self, user: int) -> Array:
         numbers = self._listed(user, judged=False)
@@ -271,7 +279,7 @@ class History:
     def _numbered_actions(self, labels: Labels) -> Array:
         numbers, known = _numbered(self.actions, labels, PLAIN_CLICK), self.table.meanings
         if new := list(map(self._meaning, self.actions.names[len(known) :])):
-            self._hold(self.table._replace(meanings=np.append(known, np.array(new, MEANING))))
+            self.hold(self.table._replace(meanings=np.append(known, np.array(new, MEANING))))
         return numbers
 
     def _meaning(self, action: str) -> tuple[int, bool, int, int]:
@@ -282,24 +290,34 @@ class History:
 
     def reserve(self, more: int) -> None:
         """Make room for more facts, and an account for every user."""
+        if self.lacks_room(more, len(self._users)):
+            self.hold(self.with_room(more, len(self._users)))
+
+    def lacks_room(self, more: int, users: int) -> bool:
+        table, size = self.table, int(self.counts["facts"]) + more
+        pairs = int(self.counts["pairs"]) + size - self._linked
+        is_crowded = 3 * pairs > 2 * len(table.slots)
+        return size > len(table.facts) or users > len(table.accounts) or is_crowded
+
+    def with_room(self, more: int, users: int) -> Table:
+        """A table to `hold` instead. Others may read the present one meanwhile."""
         table, size = self.table, int(self.counts["facts"]) + more
         pairs = int(self.counts["pairs"]) + size - self._linked
         if size > len(table.facts):
             facts = grown(table.facts, size)
             units, reports = np.empty(len(facts)), np.empty(len(facts) + 1, np.int32)
             table = table._replace(facts=facts, units=units, reports=reports)
-        if len(self._users) > len(table.accounts):
-            accounts = grown(table.accounts, len(self._users))
+        if users > len(table.accounts):
+            accounts = grown(table.accounts, users)
             accounts["last"][len(table.accounts) :] = END
             table = table._replace(accounts=accounts)
-        if is_crowded := 3 * pairs > 2 * len(table.slots):
+        if 3 * pairs > 2 * len(table.slots):
             table = table._replace(slots=np.zeros(2 ** math.ceil(math.log2(2 * pairs)), np.int64))
-        if table is not self.table:
-            self._hold(table)
-        if is_crowded and self._linked:
-            rehash(self.box)
+            if self._linked:
+                rehash(boxed(table))
+        return table
 
-    def _hold(self, table: Table) -> None:
+    def hold(self, table: Table) -> None:
         self.table, self.box, self.counts = table, boxed(table), table.counts[0]
         self._are_crawlers = table.accounts["is_crawler"]
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numba import int64
 
 from toprecs.state.history.facts import (
@@ -248,15 +249,17 @@ def rehash(box: Box) -> None:
 
 
 @kernel
-def list_facts(box: Box, user: int, judged: bool) -> int:
-    """Put a user's facts in `reports`; or if `judged`, one for each item rated or disliked."""
+def list_facts(box: Box, user: int, judged: bool) -> Array:
+    """The numbers of a user's facts; or if `judged`, one for each item rated or disliked."""
     table = box.value
-    count, at = 0, table.accounts[user].last
+    numbers, count, at = np.empty(64, np.int32), 0, table.accounts[user].last
     while at != END:
         fact = table.facts[at]
-        table.reports[count] = at
+        if count == len(numbers):
+            numbers = np.concatenate((numbers, numbers))
+        numbers[count] = at
         count += not judged or (
             fact.flags & FIRST != 0 and standing(table, user, int64(fact.item)) == JUDGED
         )
         at = fact.previous
-    return count
+    return numbers[:count]

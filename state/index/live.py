@@ -1,6 +1,7 @@
 """The index, kept in step with the ratings: row by row, or by a rebuild where that is cheaper."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -14,12 +15,13 @@ from toprecs.state.index.update import ERASED, apply_rows
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.kernels.rows import Rows, cells_of, with_room
+from toprecs.state.lock import aside, has_readers, turns
 
 NO_ROWS = Columns(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
 _SMALL_BATCH = 2000  # rows, never worth a rebuild
 _OUTGROWN = 1.25  # times the head's capacity
 _ROWS_AT_A_TIME = 2**20
-_ONE_ROW = np.zeros(1, np.intp)
+_FIRST_TURN, _LONGEST_TURN = 32, 1024  # rows; one may cost a hundred times what the last did
 
 
 def joined(parts: list[Columns]) -> Columns:
@@ -36,53 +38,47 @@ class Memory:
         self, rules: Rules, budget: int, users: Ids, items: SpelledIds, rows: Columns
     ) -> None:
         self._rules, self._budget, self._users, self._items = rules, budget, users, items
-        self._build(*build_rows(rules, rows, len(users), len(items)))
+        self._build(lambda: build_rows(rules, rows, len(users), len(items)))
 
     def apply(self, rows: Columns) -> None:
         """Set or erase each row's pair. Their ids are numbered already."""
-        if self._is_cheaper_to_rebuild(rows):
-            if self.totals["ratings"]:
-                self.cover_new_ids()
-                _mark_erased(self.box, rows.user, rows.item)
-                rows = joined([*self.all_rows(), rows])
-            del self.index, self.box
-            self._build(*build_rows(self._rules, rows, len(self._users), len(self._items)))
-            return
+        if len(rows.user) > _SMALL_BATCH and self._is_cheaper_to_rebuild(rows):
+            return self._rebuild(rows)
         self.cover_new_ids()
-        user, item, done = rows.user, rows.item, 0
         # Neighbouring slots share cache lines.
-        order = _ONE_ROW if len(item) == 1 else self.index.head.slots[item].argsort(kind="stable")
-        while (done := apply_rows(self.box, *rows, order, done)) < len(order):
-            profiles = with_room(self.index.profiles, user[order[done]])
-            raters = with_room(self.index.raters, item[order[done]])
-            self._hold(self.index._replace(profiles=profiles, raters=raters))
+        if len(rows.item) > 1:
+            with aside() if len(rows.item) > _SMALL_BATCH else nullcontext():
+                order = self.index.head.slots[rows.item].argsort(kind="stable")
+                rows = Columns(*(column[order] for column in rows))
+        for part in turns(len(rows.item), _FIRST_TURN, _LONGEST_TURN):
+            self._apply(rows, part.start, part.stop)
         if self._has_outgrown_head():
             profiles, raters = self.index.profiles, self.index.raters
-            del self.index, self.box  # The old head and the new would not both fit the budget.
-            self._build(profiles, raters)
-        else:
-            self.trending.note(item)
-            self.distribution.note(self.index, len(item))
+            self._build(lambda: (profiles, raters))
+
+    def last_of(self, parts: list[Columns]) -> Columns:
+        """The last row for each pair, of parts that have no pair twice."""
+        if len(parts) == 1:
+            return parts[0]
+        with aside():
+            rows = joined(parts)
+            are_last = _are_last(rows.user, rows.item, len(self._users), len(self._items))
+            rows = Columns(*(column[are_last] for column in rows))
+        return rows
+
+    def reserve(self, users: int, items: int) -> None:
+        """Make room for so many ids."""
+        if users > len(self.index.profiles.spans) or items > len(self.index.items):
+            with aside():
+                index = self._with_room(users, items)
+            self._hold(index)
 
     def cover_new_ids(self) -> None:
         """Give every numbered user and item its place in the arrays."""
-        index, users, items = self.index, len(self._users), len(self._items)
-        if users > len(index.profiles.spans):
-            spans = grown(index.profiles.spans, users)
-            scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
-            index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
-        if items > len(index.items):
-            slots, norms = grown(index.head.slots, items), grown(index.head.frozen_norms, items)
-            slots[len(index.items) :], norms[len(index.items) :] = TAIL, 1
-            index = index._replace(
-                raters=index.raters._replace(spans=grown(index.raters.spans, items)),
-                items=grown(index.items, items),
-                head=index.head._replace(slots=slots, frozen_norms=norms),
-                scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
-            )
+        index = self._with_room(len(self._users), len(self._items))
         if index.spellings is not self._items.spellings:
             index = index._replace(spellings=self._items.spellings)
-        self.totals["items"] = items
+        self.totals["items"] = len(self._items)
         if index is not self.index:
             self._hold(index)
 
@@ -109,7 +105,7 @@ class Memory:
         """Compile the update, and the build of a head, which an empty store has not needed yet."""
         self.apply(NO_ROWS)
         self._rows(0, 0, 0)
-        _mark_erased(self.box, NO_ROWS.user, NO_ROWS.item)
+        _are_last(NO_ROWS.user, NO_ROWS.item, 0, 0)
         first = np.zeros(1, np.int32)
         one = Columns(first, first, np.array([self._rules.high]), np.zeros(1))
         build_index(self._rules, *build_rows(self._rules, one, 1, 1), self._items.spellings, 2**20)
@@ -133,25 +129,76 @@ class Memory:
         _copy_profiles(self.box, start, stop, *rows)
         return Columns(*rows)
 
-    def _build(self, profiles: Rows, raters: Rows) -> None:
-        self._hold(build_index(self._rules, profiles, raters, self._items.spellings, self._budget))
-        self.trending, self.distribution = Trending(self._items.names), Distribution()
-        self.distribution.note(self.index, 0)
+    def _with_room(self, users: int, items: int) -> Index:
+        index = self.index
+        if users > len(index.profiles.spans):
+            spans = grown(index.profiles.spans, users)
+            scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
+            index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
+        if items > len(index.items):
+            slots, norms = grown(index.head.slots, items), grown(index.head.frozen_norms, items)
+            slots[len(index.items) :], norms[len(index.items) :] = TAIL, 1
+            index = index._replace(
+                raters=index.raters._replace(spans=grown(index.raters.spans, items)),
+                items=grown(index.items, items),
+                head=index.head._replace(slots=slots, frozen_norms=norms),
+                scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
+            )
+        return index
+
+    def _apply(self, rows: Columns, start: int, stop: int) -> None:
+        while True:
+            done = apply_rows(self.box, *rows, start, stop)
+            self.trending.note(rows.item[start:done])
+            self.distribution.note(self.index, done - start)
+            if (start := done) == stop:
+                return
+            with aside():
+                profiles = with_room(self.index.profiles, rows.user[done])
+                raters = with_room(self.index.raters, rows.item[done])
+            self._hold(self.index._replace(profiles=profiles, raters=raters))
+
+    def _rebuild(self, rows: Columns) -> None:
+        sizes = len(self._users), len(self._items)
+        if self.totals["ratings"]:
+            with aside():
+                rows = joined([*self.all_rows(), rows])
+                rows.rating[~_are_last(rows.user, rows.item, *sizes)] = ERASED
+        self._build(lambda: build_rows(self._rules, rows, *sizes))
+
+    def _build(self, make_rows: Callable[[], tuple[Rows, Rows]]) -> None:
+        """Readers keep the old index meanwhile. With none, the new one gets its memory."""
+        if not has_readers():
+            for part in ("index", "box"):
+                vars(self).pop(part, None)
+        with aside():
+            index = build_index(self._rules, *make_rows(), self._items.spellings, self._budget)
+            distribution = Distribution()
+            distribution.note(index, 0)
+        old = vars(self).copy()
+        self._hold(index)
+        self.trending, self.distribution = Trending(self._items.names), distribution
+        with aside():  # Freeing gigabytes takes a while too.
+            old.clear()
 
     def _hold(self, index: Index) -> None:
         self.index, self.box, self.totals = index, boxed(index), index.totals[0]
         self._profile_lengths = index.profiles.spans["length"]
 
     def _is_cheaper_to_rebuild(self, rows: Columns) -> bool:
-        if len(rows.user) <= _SMALL_BATCH or not self.totals["ratings"]:
-            return len(rows.user) > _SMALL_BATCH
-        arriving = np.bincount(rows.user, minlength=len(self._profile_lengths)).astype(float)
-        held = np.zeros(len(arriving))
-        held[: len(self._profile_lengths)] = self._profile_lengths
-        after = held + arriving
-        # Both in rough nanoseconds, as measured.
-        one_by_one = 500 * len(rows.user) + 15 * arriving @ (held + arriving / 2)
-        at_once = 150 * after.sum() + after @ after / 2 + 8 * self.index.head.pair_values.size
+        if not self.totals["ratings"]:
+            return True
+        with aside():
+            users, arriving = np.unique(rows.user, return_counts=True)
+            lengths = self._profile_lengths
+            held = lengths[users.clip(max=len(lengths) - 1)] * (users < len(lengths)) * 1.0
+            # All in rough nanoseconds, as measured.
+            pairs = arriving @ (held + arriving / 2)
+            one_by_one = 500 * len(rows.user) + 15 * pairs
+            at_once = 150 * (self.totals["ratings"] + len(rows.user)) + pairs
+            at_once += 8 * self.index.head.pair_values.size
+            if at_once < one_by_one:  # Else spare the pass over all users.
+                at_once += np.square(lengths, dtype=float).sum() / 2
         return bool(at_once < one_by_one)
 
     def _has_outgrown_head(self) -> bool:
@@ -163,20 +210,18 @@ class Memory:
 
 
 @kernel
-def _mark_erased(box: Box, users: Array, items: Array) -> None:
-    """Give these pairs the rating `ERASED` in the profiles. Only a rebuild may follow."""
-    profiles = box.value.profiles
-    last_row, previous_row = np.full(len(profiles.spans), -1), np.empty(len(users), np.int64)
+def _are_last(users: Array, items: Array, user_count: int, item_count: int) -> Array:
+    """Which rows no later row has the pair of."""
+    last_row, previous_row = np.full(user_count, -1), np.empty(len(users), np.int64)
     for row, user in enumerate(users):
         previous_row[row], last_row[user] = last_row[user], row
-    marked_by = np.full(len(box.value.items), -1)
-    for user in range(len(profiles.spans)):
+    met_by, are_last = np.full(item_count, -1), np.empty(len(users), np.bool_)
+    for user in range(user_count):
         row = last_row[user]
         while row >= 0:
-            marked_by[items[row]], row = user, previous_row[row]
-        for cell in cells_of(profiles, user):
-            if marked_by[profiles.links[cell].id] == user:
-                profiles.facts[cell].rating = ERASED
+            are_last[row] = met_by[items[row]] != user
+            met_by[items[row]], row = user, previous_row[row]
+    return are_last
 
 
 @kernel

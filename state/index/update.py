@@ -31,25 +31,25 @@ _PREFETCHED_LINKS = 256  # of a profile, at most
 
 @kernel
 def apply_rows(
-    box: Box, users: Array, items: Array, ratings: Array, times: Array, order: Array, start: int
+    box: Box, users: Array, items: Array, ratings: Array, times: Array, start: int, stop: int
 ) -> int:
-    """Apply the rows in `order`, from `start` on. Returns where it stopped for lack of room."""
-    index, last = box.value, len(order) - 1
+    """Apply the rows from `start` to `stop`. Returns where it stopped for lack of room."""
+    index, last = box.value, stop - 1
     profiles = index.profiles
-    for at in range(start, len(order)):
-        row = order[at]
+    for row in range(start, stop):
         user, item = int64(users[row]), int64(items[row])
         if not (has_room(profiles, user) and has_room(index.raters, item)):
-            return at
+            stop = row
+            break
         # The next rows' profiles are cache misses, so ask for them now.
-        prefetch(profiles.spans, users[order[min(at + 2, last)]])
-        soon = profiles.spans[users[order[min(at + 1, last)]]]
+        prefetch(profiles.spans, users[min(row + 2, last)])
+        soon = profiles.spans[users[min(row + 1, last)]]
         prefetch(profiles.facts, soon.start + soon.length)
         for offset in range(0, min(soon.length, _PREFETCHED_LINKS), LINKS_PER_LINE):
             prefetch(profiles.links, soon.start + offset)
         _put(index, user, item, ratings[row], times[row])
-    refresh_items(index, items)
-    return len(order)
+    refresh_items(index, items[start:stop])
+    return stop
 
 
 @inline_step

@@ -4,6 +4,7 @@ import json
 import logging
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -13,7 +14,9 @@ from clickstream import ITEMS, START, catalogue, clicks
 import toprecs
 from toprecs import InvalidInput, Recommender
 from toprecs.consumers.service import Service
+from toprecs.ranking.blend import sources
 from toprecs.stream.events import Blend
+from toprecs.topk.search import Search
 
 EVENTS, LATER = clicks(), START + 10**6
 USERS = [f"u{n}" for n in range(0, 150, 5)]
@@ -264,3 +267,29 @@ def test_evaluate_finds_it_ahead_of_the_neighbours_and_the_rules():
     for table in results, results.with_repeats:
         assert not table["blend"].significantly_worse
         assert table["neighbours"].significantly_worse and table["popular-hour"].significantly_worse
+
+
+def test_threads_that_log_in_at_once_get_the_answers_of_one_alone(rec):
+    expected = answers(rec)
+    with ThreadPoolExecutor(3) as pool:
+        assert all(found == expected for found in pool.map(answers, [rec] * 12))
+
+
+def test_a_timeline_that_follows_in_parts_is_as_one_built_at_once(rec, weights):
+    with Recommender() as live, ThreadPoolExecutor(1) as other:
+        other.submit(live.recommend, "u1").result()
+        live.apply([weights])
+        assert live.engine.rankers.timeline.built
+        live.apply([*EVENTS[::-1], *catalogue()])
+        assert other.submit(answers, live).result() == answers(rec)
+
+
+def test_a_large_store_blends_without_probe_and_explore(monkeypatch):
+    monkeypatch.setattr(sources, "_FEW_RATINGS", 1000)
+    monkeypatch.setattr(sources, "_FEW_ITEMS", 100)
+    monkeypatch.delattr(Search, "top_for_visitor")
+    with Recommender() as rec:
+        rec.apply(EVENTS)
+        rec.train()
+        check = rec.status().blend.new
+        assert check.trained > 1.3 * check.neighbours and rec.recommend("u1").source == "blend"

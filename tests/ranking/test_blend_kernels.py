@@ -75,7 +75,7 @@ def gathered(rec, profile):
     """The answer, the workspace that it left, and the candidates' ids."""
     answer = rec.recommend(profile=profile, k=20)
     blender = rec.engine.rankers.choose("blend", False)
-    work, names = blender._sources._work, blender._state.items.names
+    work, names = blender._live()._work, blender._state.items.names
     slots = work.candidates[: work.run["candidates"][0]]
     return answer, work, {names[work.slots["item"][slot]]: at for at, slot in enumerate(slots)}
 

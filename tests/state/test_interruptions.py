@@ -6,40 +6,17 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import pytest
+from interrupting import interrupted
 from oracle import Oracle
 
 from toprecs import Recommender, StoreError
 from toprecs.state.store.log import Store
 
 ROOT = Path(__file__).parents[2]
-
-
-def interrupted(call, lines, error=KeyboardInterrupt):
-    """Raise before the n-th line of ours that a call runs. Returns whether there were so many."""
-    remaining = itertools.count(lines, -1)
-
-    def on_line(frame, event, _):
-        if event == "line" and next(remaining) == 0:
-            raise error
-        return on_line
-
-    def on_call(frame, *_):
-        return on_line if frame.f_globals.get("__name__", "").startswith("toprecs.") else None
-
-    before = sys.gettrace()
-    sys.settrace(on_call)
-    try:
-        with suppress(error):
-            next(call() for _ in [0])  # A generator takes any half-handled exception with it.
-    finally:
-        sys.settrace(before)
-    return next(remaining) < 0
-
 
 BEFORE = [
     *({"user": user, "item": item, "rating": 5, "time": 1} for user in "ab" for item in "xyz"),

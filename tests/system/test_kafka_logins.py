@@ -1,11 +1,14 @@
 """Every login gets a reply, whatever happens to its consumer."""
 
 import json
+import threading
 import time
 
 from broker_clients import wait_for
+from kafka import KafkaConsumer
 from kafka.coordinator.consumer import ConsumerCoordinator
 
+from toprecs.consumers.engine import Engine
 from toprecs.stream.kafka.sender import Sender
 from toprecs.stream.kafka.settings import KafkaUnavailable
 
@@ -117,3 +120,25 @@ def test_a_shelf_is_asked_for_and_cited_through_the_topics(topics, start_service
     assert topics.ask(user="ann", shelf="home")["variant"] == answer["variant"]
     [result] = [result for result in service.engine.report() if result.users]
     assert (result.variant, result.impressions, result.clicks) == (answer["variant"], 1, 1)
+
+
+def test_a_costly_login_is_overtaken_and_not_committed_before_its_reply(
+    topics, start_service, monkeypatch
+):
+    may_end, answer, commits = threading.Event(), Engine.answer, []
+
+    def answer_slowly(engine, login):
+        assert login.id != "costly" or may_end.wait(60)
+        return answer(engine, login)
+
+    monkeypatch.setattr(Engine, "answer", answer_slowly)
+    monkeypatch.setattr(KafkaConsumer, "commit_async", lambda _: commits.append(may_end.is_set()))
+    start_service()
+    topics.log_in(id="costly", user="ann", k=10_000)
+    for _ in range(3):
+        assert topics.ask(user="ann")["user"] == "ann"
+        time.sleep(0.2)  # The time between commits.
+    may_end.set()
+    assert topics.reply("costly")["items"] == []
+    wait_for(lambda: commits)
+    assert all(commits)

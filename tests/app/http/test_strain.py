@@ -157,3 +157,22 @@ def test_an_error_that_ends_the_service_ends_the_server(serving, monkeypatch):
 def test_a_port_in_use_is_named(shared, serving):
     with pytest.raises(ToprecsError, match=f"{shared.base_url.port}.*in use"):
         serving(port=shared.base_url.port)
+
+
+@pytest.mark.parametrize("costly", [{"user": "ann", "k": 10_000}, {"profile": ["alien"] * 20_000}])
+def test_a_costly_login_holds_up_no_other(web, monkeypatch, costly):
+    engine, began, may_end = web.service.engine, threading.Event(), threading.Event()
+    answer = engine.answer
+
+    def answer_slowly(login):
+        if login.id == "costly":
+            began.set()
+            assert may_end.wait(60)
+        return answer(login)
+
+    monkeypatch.setattr(engine, "answer", answer_slowly)
+    with ThreadPoolExecutor(1) as client:
+        slow = client.submit(apart, web, "POST", "/recommendations", json=costly | {"id": "costly"})
+        assert began.wait(60) and items(web.get("/users/ann/recommendations"))
+        may_end.set()
+        assert items(slow.result())
