@@ -28,7 +28,7 @@ def mark_terms(content: Terms, work: Workspace, keep: int) -> None:
         for place in range(term_count(content, item)):
             term = content.of_item[item].terms[place]
             mark, part = work.marks[term], content.terms[term].rarity / np.sqrt(squares)
-            mark.in_last = (mark.in_last + part * (seed == 0)) * keep
+            mark.in_last = (mark.in_last + part * (seed == 0 and weight > 0)) * keep
             mark.in_latest = (mark.in_latest + part * weight) * keep
 
 

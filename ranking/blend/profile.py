@@ -85,7 +85,7 @@ def read_profile(
         work.own_items[at] = work.slots[at + 1].item
     for at in range(run.seeds):
         seed, own, item = work.seeds[at], work.owned[at + 1], work.own_items[at]
-        if user >= 0 and not own.unstored:
+        if user >= 0 and (not own.unstored or levels[-1] == USUAL):  # A rating outranks a click.
             own.disliked = arrays.pairs[place_of(arrays.pairs, key_of(user, item))].dislikes > 0
         seed.item, seed.weight = item, own.weight
         seed.liking = 0 if own.disliked else own.level / TOP_LEVEL

@@ -12,7 +12,7 @@ from toprecs.ranking.blend.live_content import content_of
 from toprecs.ranking.blend.network import weights_of
 from toprecs.ranking.blend.profile import USUAL
 from toprecs.ranking.blend.sources import NO_VISIT, Sources, Visit, can_probe
-from toprecs.ranking.blend.timeline import EVENT
+from toprecs.ranking.blend.timeline import EVENT, Timeline
 from toprecs.ranking.blend.workspace import BLOCK, SCANNED
 from toprecs.state.history.history import Occurrences
 from toprecs.state.index.levels import liked_levels
@@ -47,10 +47,9 @@ class Blender:
         user, allowed, excluded, visit = query.account, query.allowed, query.left_out, NO_VISIT
         if len(items := query.visit.item):
             if are_rated := isinstance(login.profile, dict):
-                liking = liked_levels(query.visit.rating, state.scale)
+                visit = self._rated(query, sources.timeline)
             else:
-                liking = np.full(len(items), USUAL, np.int32)
-            visit = Visit(items, liking, query.visit.time)
+                visit = Visit(items, np.full(len(items), USUAL, np.int32), query.visit.time)
             if are_rated or (len(items) > SCANNED and not query.repeats):
                 excluded = np.concatenate([excluded, items])
         if state.history.is_crawler(user):
@@ -84,6 +83,20 @@ class Blender:
         sources = self._live()
         sources.timeline.apply(np.zeros(0, EVENT))
         sources.gather(VISITOR)
+
+    def _rated(self, query: Query, timeline: Timeline) -> Visit:
+        """A profile's ratings have no order, so the best liked counts as the latest.
+
+        Training never sees a low rating in a history, unless it overrules an earlier event.
+        """
+        _, items, ratings, times = query.visit
+        levels, user = liked_levels(ratings, self._state.scale), query.account
+        counts = levels > 0
+        if user != VISITOR:
+            counts[~counts] = [timeline.has(user, item) for item in items[~counts].tolist()]
+        order = np.lexsort((timeline.arrays.item_hashes[items], levels))
+        kept = order[counts[order]]
+        return Visit(items[kept], levels[kept], times[kept])
 
     def _weights_for(self, query: Query) -> Array:
         if (event := self._state.dataset.blend) is not self._event:

@@ -5,6 +5,7 @@ import logging
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import permutations
 
 import msgspec
 import numpy as np
@@ -67,6 +68,23 @@ def test_a_profile_counts_in_order_and_hits_say_why(rec):
     again = [hit for user in USERS for hit in rec.recommend(user, repeats=True)]
     assert any(hit.reason == "bought before" and hit.because == [hit.item] for hit in again)
     assert all(hit.reason for hit in again)
+
+
+def test_a_profiles_ratings_count_in_any_order_and_a_low_one_only_rules_its_item_out(rec):
+    expected = rec.recommend(profile={"i20": 5, "i90": 3}, exclude=["i140"])
+    assert expected[0].item == "i21"
+    for ratings in permutations({"i20": 5, "i90": 3, "i140": 1}.items()):
+        assert rec.recommend(profile=dict(ratings)) == expected
+
+
+def test_what_a_user_rated_low_leads_to_nothing(rec):
+    rec.track("ann", "i20", "view", time=LATER)
+    assert not any(hit.because for hit in rec.recommend("ann", profile={"i20": 0}))
+    rec.rate("ann", "i20", 0, time=LATER + 1)
+    assert not any(hit.because for hit in rec.recommend("ann", profile=["i20"]))
+    before = items(rec.recommend("ann", 30))
+    rec.describe("i20", title="", tags=[])
+    assert len(set(before) ^ set(items(rec.recommend("ann", 30)))) <= 2
 
 
 def test_a_stranger_gets_what_is_popular_now(rec):
