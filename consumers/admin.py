@@ -14,7 +14,6 @@ from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
 from toprecs.state.store.log import Position
 from toprecs.state.store.person import PersonalStore
-from toprecs.state.store.rocks import FORMAT
 from toprecs.state.verify import verify
 from toprecs.stream.blend import Check
 from toprecs.stream.events import Event, Scale
@@ -80,7 +79,7 @@ class Admin:
                 objective=state.parameters.objective,
                 position=meta.position and replace(meta.position, clocks={}),
                 local_writes=meta.local_writes,
-                format=FORMAT,
+                format=meta.format,
                 blend=blend.check if (blend := state.dataset.blend) else None,
                 unerased_seconds=self.unerased_seconds,
             )

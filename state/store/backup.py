@@ -13,7 +13,9 @@ PARTIAL = f"{DATABASE}.partial"
 MODELS = "models"
 
 
-def copy_folder(source: Path, values: Iterable[tuple[bytes, bytes]], target: Path) -> None:
+def copy_folder(
+    source: Path, values: Iterable[tuple[bytes, bytes]], target: Path, version: int
+) -> None:
     """Fill `target` with a database of `values`, and with the models of `source`."""
     if source.resolve() in target.resolve().parents:
         raise StoreError(f"{target} is inside {source}; name a folder outside it")
@@ -25,7 +27,7 @@ def copy_folder(source: Path, values: Iterable[tuple[bytes, bytes]], target: Pat
         _clear(target)
         try:
             (target / PARTIAL).mkdir(parents=True)
-            copy_database(values, target / PARTIAL)
+            copy_database(values, target / PARTIAL, version)
             _copy_models(source / MODELS, target / MODELS)
         except BaseException:
             _clear(target)

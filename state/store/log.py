@@ -189,7 +189,7 @@ class Store:
 
     def backup(self, folder: Path) -> None:
         """Copy the store and its models into a new or empty folder."""
-        copy_folder(self.folder, self._database.scan(), Path(folder))
+        copy_folder(self.folder, self._database.scan(), Path(folder), self.meta.format)
 
     def close(self) -> None:
         """Release the folder."""

@@ -102,10 +102,10 @@ def open_writer(path: Path) -> Rdict:
     return database
 
 
-def write_receipt(path: Path, writes: int) -> None:
+def write_receipt(path: Path, writes: int, version: int = FORMAT) -> None:
     """Complete a new database."""
     with (path / RECEIPT).open("wb", buffering=0) as file:
-        file.write(receipt(writes))
+        file.write(receipt(writes, version))
         os.fsync(file.fileno())
 
 
@@ -143,14 +143,14 @@ def _read(path: Path) -> Rdict:
         return Rdict(view, _options(), access_type=AccessType.read_only())
 
 
-def copy_database(values: Iterable[tuple[bytes, bytes]], path: Path) -> None:
-    """Make a database of these keys and values."""
+def copy_database(values: Iterable[tuple[bytes, bytes]], path: Path, version: int) -> None:
+    """Make a database of these keys and values, which are in the format `version`."""
     target = Rdict(str(path), _options(create=True))
     try:
         for key, value in values:
             target[key] = value
         target.flush()
-        write_receipt(path, count_writes(target))
+        write_receipt(path, count_writes(target), version)
     finally:
         target.close()
 

@@ -85,6 +85,16 @@ def test_a_store_opens_whole(folder, read_only):
     assert (old["position"] or {}).items() <= (status["position"] or {}).items()
 
 
+def test_a_backup_from_before_the_migration_is_one_to_go_back_to():
+    ok("backup", "before", "--data", "local")
+    ok("restore", "before", "--data", "restored")
+    for folder in ("before", "restored"):
+        assert Path(folder, "rocksdb/RECEIPT").read_text().startswith("toprecs store, format 1,")
+        assert ok("status", "--json", "--data", folder).lines[0]["format"] == 1
+    with Recommender("restored") as rec:
+        assert rec.status().format == 2
+
+
 @pytest.mark.parametrize("ranker", LOCAL["status"]["rankers"])
 def test_a_saved_model_gives_the_same_scores(ranker):
     with Recommender("local", trend=0) as rec:
