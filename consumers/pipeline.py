@@ -8,6 +8,7 @@ import msgspec
 
 from toprecs.consumers.given import including_given, unscored
 from toprecs.consumers.selection import Selection, Source
+from toprecs.ranking.registry import BUILT_IN, check_name
 from toprecs.state.state import State
 from toprecs.stream.logins import (
     COUNTED_KINDS,
@@ -152,6 +153,8 @@ class Pipeline:
     def _wants_alike(self, login: Login) -> bool:
         if login.item is None:
             return False
+        if login.ranker and login.ranker.lower() not in BUILT_IN:
+            check_name(login.ranker)
         return (login.ranker or self._state.parameters.ranker or "").lower() != NEIGHBOURS
 
     def _alike(self, algorithm: str, query: Query, count: int) -> list[Hit]:

@@ -5,16 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from toprecs.ranking.registry import NO_RANKER, check_name
+from toprecs.ranking.registry import BUILT_IN, NO_RANKER, check_name
 from toprecs.state.history.facts import GONE, PLAIN_CLICK, RATING
 from toprecs.state.parameters import DAY
 from toprecs.state.state import State
-from toprecs.stream.blend import BLEND
 from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.logins import COUNTED_KINDS, Login
 from toprecs.stream.shelves import Rest, checked_shelves, plain_login
 
-_BUILT_IN = (NO_RANKER, "none", BLEND)
 _log = logging.getLogger("toprecs")
 
 
@@ -24,7 +22,7 @@ class Shelves:
         self.by_name = checked_shelves(state.parameters.shelves)
         variants = (variant for shelf in self.by_name.values() for variant in shelf.variants)
         named = {variant.options.get("ranker", NO_RANKER) for variant in variants}
-        self._learned = sorted(name for name in named if name.lower() not in _BUILT_IN)
+        self._learned = sorted(name for name in named if name.lower() not in BUILT_IN)
         for name in self._learned:
             try:
                 check_name(name)

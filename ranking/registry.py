@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from toprecs.stream.blend import BLEND
 from toprecs.stream.errors import InvalidInput, advice
 
 if TYPE_CHECKING:
     from toprecs.ranking.model import Model
 
 NO_RANKER = "neighbours"
+BUILT_IN = (NO_RANKER, "none", BLEND)
 
 # The class `MODELS[name]` lives in the module `toprecs.ranking.models.<name>`.
 MODELS: dict[str, str] = {
@@ -41,8 +43,8 @@ MODELS: dict[str, str] = {
 def check_name(name: str) -> None:
     """Refuse a name that no learned ranker has."""
     if name not in MODELS:
-        known = [each for each in (*MODELS, NO_RANKER) if each != name]
-        hint = advice(name, known, otherwise=f"choose from {', '.join(MODELS)}")
+        known = [each for each in (BLEND, *MODELS, NO_RANKER) if each != name]
+        hint = advice(name, known, otherwise=f"choose from {', '.join(known)}")
         if str(name).partition(":")[0] in MODELS:
             hint = "give options to `train`, and then use the name alone"
         raise InvalidInput(f"there is no learned ranker {name!r}; {hint}")

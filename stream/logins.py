@@ -207,7 +207,7 @@ def convert_login(fields: dict[str, Any]) -> Login:
             fields["profile"] = {id_text(item): rating for item, rating in profile.items()}
         return _login(fields)
     except UNCONVERTIBLE as error:
-        raise InvalidInput(undecodable(error)) from None
+        raise _refusal(error) from None
 
 
 def _listed(name: str, values: Any) -> Any:
@@ -226,6 +226,11 @@ def _login(fields: dict[str, Any]) -> Login:
     return login
 
 
+_FORMS = {
+    "where": '{"brand": ["Acme", "Bolt"], "price": {"min": 5, "max": 50}, "size": {"not": "XL"}}',
+    "at_most": '{"brand": 2}',
+    "boost": '[{"where": {"brand": "Acme"}, "by": 1.5}]',
+}
 _encode = msgspec.json.Encoder().encode
 _decode_login = msgspec.json.Decoder(Login).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -248,12 +253,19 @@ def decode_login(record: bytes | msgspec.Raw | None) -> Login:
                 raise _unknown(name)
         return _decode_login(_encode({name: fields[name] for name in _OPTIONS if name in fields}))
     except UNDECODABLE as error:
-        raise InvalidInput(undecodable(error)) from None
+        raise _refusal(error) from None
 
 
 @lru_cache(maxsize=256)
 def _is_mistyped(name: str) -> bool:
     return name in _SYNONYMS or (name != "time" and bool(closest(name, _OPTIONS, 0.75)))
+
+
+def _refusal(error: Exception) -> InvalidInput:
+    """The decoder's words for a misshapen rule name only types, so add an example."""
+    reason = undecodable(error)
+    examples = (f"; write it like {form}" for at, form in _FORMS.items() if f"`$.{at}" in reason)
+    return InvalidInput(reason + next(examples, ""))
 
 
 def _unknown(name: str) -> InvalidInput:

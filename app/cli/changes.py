@@ -50,7 +50,7 @@ def load(settings: Settings, train: bool, **given: Any) -> int:
         engine.load_source(source)
         held = engine.admin.status()
         facts, scale_said = counted(held.actions, "action"), ""
-        if not held.actions or (source.ratings.rating < CLICK).any():
+        if held.actions < max(held.ratings, 1) or (source.ratings.rating < CLICK).any():
             facts = counted(held.ratings, "rating")
             scale_said = f", on the scale {held.scale[0]:g} to {held.scale[1]:g}"
         say(

@@ -44,6 +44,10 @@ def test_a_wrong_or_untrained_ranker_is_refused(rec):
         rec.recommend("u0", ranker="ease")
     with pytest.raises(InvalidInput, match="did you mean `ease`"):
         rec.recommend("u0", ranker="EASY")
+    with pytest.raises(InvalidInput, match="did you mean `blend`"):
+        rec.recommend("u0", ranker="blnd")
+    with pytest.raises(InvalidInput, match="did you mean `neighbours`"):
+        rec.similar("i0", ranker="neigbours")
     with pytest.raises(InvalidInput, match="no learned ranker"):
         rec.train("../ease")
     with pytest.raises(InvalidInput, match="no learned ranker"):

@@ -1,5 +1,7 @@
 """Logins from Python's values, and answers as Python's values."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -59,6 +61,21 @@ def test_an_answer_is_a_sequence():
 def test_each_kind_of_list_takes_its_own_subject(fields, fault):
     with pytest.raises(InvalidInput, match=fault):
         convert_login(fields)
+
+
+@pytest.mark.parametrize(
+    ("rule", "example"),
+    [
+        ({"where": {"price": {"lt": 5}}}, '"max": 50'),
+        ({"where": "price < 5"}, '"max": 50'),
+        ({"at_most": 2}, '{"brand": 2}'),
+        ({"boost": {"brand": 2}}, '"by": 1.5'),
+    ],
+)
+def test_a_misshapen_rule_is_refused_with_an_example(rule, example):
+    for read in convert_login, lambda fields: decode_login(json.dumps(fields).encode()):
+        with pytest.raises(InvalidInput, match=f"write it like .*{example}"):
+            read({"user": "ann"} | rule)
 
 
 def test_only_rank_lists_all_of_its_items_by_default():

@@ -53,6 +53,11 @@ def test_load_says_what_it_took():
     assert "scale to be" not in ok("load", "r.csv").err
 
 
+def test_load_counts_the_ratings_that_stand_beside_a_few_actions():
+    ok("load", file("r.csv", RATINGS))
+    assert "6 ratings by" in ok("load", file("v.csv", "user,item,action\nann,D,view\n")).out
+
+
 def test_load_names_bad_rows_keeps_the_rest_and_shows_it_in_the_status():
     result = run("load", file("r.csv", RATINGS + "dee,A,\n" + "dee,B,9\n" * 30), "--scale", "1,5")
     assert result.status == 3
