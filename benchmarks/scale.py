@@ -1,12 +1,12 @@
 """Large, sparse and lopsided data, each in a process of its own so that its peak memory shows.
 
-Usage: python -m benchmarks.scale DATASETS
+Usage: python -m benchmarks.scale DATASETS [--only SECTION ...] [--millions 1 10 100]
 """
 
 import multiprocessing
 import resource
-import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,9 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.data import generated, public, ten_million
+from benchmarks.data import clickstream, generated, public, ten_million
 from benchmarks.report import write_table
+from benchmarks.sections import run_sections
 from benchmarks.timing import (
+    STREAMED,
     compile_kernels,
     duration,
     latencies,
@@ -27,6 +29,9 @@ from benchmarks.timing import (
     times,
 )
 from toprecs import Recommender
+from toprecs.state.store.codec import Batch
+from toprecs.state.store.log import Store
+from toprecs.stream.clock import TICK
 from toprecs.stream.ratings import Ratings
 
 
@@ -81,13 +86,25 @@ def prepare(name, folder, path):
     return events, some_users(base, 2000)
 
 
+def peak_memory():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def resident_memory():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def gigabytes(size):
+    return f"{size / 1e9:.2f} GB"
+
+
 def measure(path, memory, events, users):
     compile_kernels()
     with Recommender(scale=(1, 5), memory=memory) as rec:
         loading = timed(rec.load, path)
         event = stream(rec, events)
         logins = latencies(rec.recommend, users)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        peak = peak_memory()
         for user in users[:10]:
             if rec.recommend(user) != rec.recommend(user, algorithm="naive-1"):
                 raise SystemExit(f"two-phase and Naive-1 disagree for {user}")
@@ -106,7 +123,7 @@ def apart(work, *arguments):
         return pool.submit(work, *arguments).result()
 
 
-def main(folder):
+def shapes(folder, _):
     rows, reference = [], None
     for name, (_, memory) in CASES.items():
         with tempfile.TemporaryDirectory() as scratch:
@@ -118,7 +135,7 @@ def main(folder):
             (
                 name,
                 f"{head:,}",
-                f"{peak / 1e9:.2f} GB",
+                gigabytes(peak),
                 duration(loading),
                 f"{duration(event)} ({times(event / reference[0])})",
                 f"{duration(login)} ({times(login / reference[1])})",
@@ -130,5 +147,82 @@ def main(folder):
     write_table("README.md", "scale", header, rows)
 
 
+def as_dicts(rows):
+    fields = "user", "item", "action", "session", "time"
+    return [{field: getattr(event, field) for field in fields} for event in rows.events()]
+
+
+def store_clicks(folder, count):
+    """Write the log that streaming would have left. Returns the last events, which it lacks."""
+    held_back, now, done = [], time.time() - 1000, 0
+    with Store(folder) as store:
+        for rows in clickstream(count, batch=STREAMED):
+            if (done := done + len(rows)) == count:
+                held_back = as_dicts(rows)
+            else:
+                arrived = now + TICK * np.arange(done - len(rows), done)
+                store.append(Batch(rows, arrived), newest=float(rows.time[-1]))
+    return held_back
+
+
+def processor_time(work, *arguments):
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
+
+
+def measure_clicks(folder, events):
+    compile_kernels()
+    empty, start = resident_memory(), time.process_time()
+    with Recommender(folder) as rec:
+        opening, opened = time.process_time() - start, resident_memory()
+        rec.train()
+        trained = time.process_time()
+        event = sum(
+            processor_time(rec.apply, events[at : at + 1000]) for at in range(0, len(events), 1000)
+        )
+        users = list({event["user"]: None for event in events})[:2000]
+        logins = [processor_time(rec.recommend, user) for user in users]
+        for user in users[:3]:
+            exact = rec.recommend(user, ranker="neighbours")
+            if exact != rec.recommend(user, ranker="neighbours", algorithm="naive-1"):
+                raise SystemExit(f"two-phase and Naive-1 disagree for {user}")
+        print(f"{rec.engine.blend.check}; trained in {trained - start - opening:.0f} s", flush=True)
+        sizes = opened - empty, resident_memory(), peak_memory()
+        return *sizes, opening, event / len(events), np.median(logins), rec.status().head_items
+
+
+def clickstreams(_, millions):
+    rows = []
+    for count in (int(each) * 10**6 for each in millions):
+        with tempfile.TemporaryDirectory() as folder:
+            events = apart(store_clicks, folder, count)
+            opened, held, peak, opening, event, login, head = apart(measure_clicks, folder, events)
+        sizes = map(gigabytes, (opened, held, peak))
+        rows.append((f"{count:,}", f"{head:,}", *sizes, *map(duration, (opening, event, login))))
+        print(*rows[-1], sep=" | ", flush=True)
+    header = ["events", "head items", "opening adds", "with the blend", "peak", "opening"]
+    write_table("README.md", "clickstreams", [*header, "an event", "a blended login"], rows)
+
+
+def live_through(folder, events):
+    """Memory and its peak, after more events of which only the last eleventh are kept."""
+    compile_kernels()
+    with Recommender(folder, retention=30) as rec:
+        for rows in clickstream(events, batch=5000, days=330):
+            rec.engine.load(rows)
+            rec.apply({"type": "forget", "user": user} for user in rows.users[::200])
+        rec.together(["sku-1"])  # It builds the timeline that the blend reads.
+        return resident_memory(), peak_memory()
+
+
+def turnover(*_):
+    with tempfile.TemporaryDirectory() as folder:
+        used, peak = apart(live_through, folder, 5_500_000)
+        fresh, _ = apart(live_through, folder, 0)
+    row = gigabytes(fresh), f"{gigabytes(used)} ({used / fresh:.2f}×)", gigabytes(peak)
+    write_table("README.md", "turnover", ["a fresh start", "after ten turnovers", "peak"], [row])
+
+
 if __name__ == "__main__":
-    main(sys.argv[1])
+    run_sections(__doc__, [shapes, clickstreams, turnover], millions=["1", "10", "100"])

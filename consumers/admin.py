@@ -74,7 +74,7 @@ class Admin:
                 head_items=int(memory.totals["members"]),
                 events=state.events,
                 memory_bytes=memory.size_in_bytes() + history.size_in_bytes(),
-                newest_time=float(memory.totals["newest"]),
+                newest_time=memory.newest,
                 scale=state.scale,
                 objective=state.parameters.objective,
                 position=meta.position and replace(meta.position, clocks={}),

@@ -41,7 +41,7 @@ class Lookup:
         state = self._state
         with state.reading():
             history = state.history
-            numbers = history.facts_of(state.users.index.get(state.dataset.owner(user), -1))
+            numbers = history.facts_of(state.users.get(state.dataset.owner(user)))
             facts = history.facts[numbers]
             numbers = numbers[(facts["flags"] & GONE == 0) & (facts["action"] != UNRATE)]
             rows = history.dated(numbers[np.argsort(-history.times(numbers), kind="stable")])
@@ -62,7 +62,10 @@ class Lookup:
         with state.reading():
             counts = state.memory.rater_counts[: len(state.items)].copy()
             items, titles = state.items, state.catalogue.titles
-        known = (self.item(items.names[n]) for n in matching(items, titles, counts, text))
+        known = (
+            self.item(items.names[n])
+            for n in matching(items.names, items.index.get, titles, counts, text)
+        )
         return list(islice(filter(None, known), limit))
 
     def find_users(self, text: str, limit: int) -> list[str]:
@@ -70,8 +73,8 @@ class Lookup:
         state = self._state
         with state.reading():
             users, counts = state.users, state.history.table.accounts["items"].copy()
-        found = matching(users, {}, counts, text)
-        return list(islice((users.names[number] for number in found if counts[number]), limit))
+        found = matching(users, users.get, {}, counts, text)
+        return list(islice((users[number] for number in found if counts[number]), limit))
 
     @property
     def items(self) -> int:
@@ -90,10 +93,10 @@ class Lookup:
         with state.reading():
             accounts = state.history.table.accounts
             numbers = np.flatnonzero((accounts["items"] > 0) & (accounts["is_crawler"] == 0))
-            names = state.users.names
+            users = state.users
         # In parts, since a sort holds the GIL throughout.
         parts = np.array_split(numbers, len(numbers) // _SORTED_AT_ONCE + 1)
-        runs = [sorted([names[number] for number in part.tolist()]) for part in parts]
+        runs = [sorted(users.named(part)) for part in parts]
         return list(heapq.merge(*runs))
 
     def trending(self, user: str, k: int) -> list[str]:

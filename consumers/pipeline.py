@@ -115,7 +115,7 @@ class Pipeline:
             return True
         state = self._state
         with state.reading():
-            account = state.users.index.get(state.dataset.owner(login.user or ""), -1)
+            account = state.users.get(state.dataset.owner(login.user or ""))
             return state.history.size_of(account) > _LONG_HISTORY
 
     def records(self, login: Login) -> bytes | None:

@@ -84,10 +84,11 @@ def _copied(state: State) -> tuple[Array, list[Citation]]:
             history = state.history
             if numbering != (history, history.epoch):
                 parts, start, numbering = [], 0, (history, history.epoch)
-            facts = history.facts if len(history.citations.pairs) > 1 else history.facts[:0]
-            parts.append(_relevant(history, facts[start : start + _PART]))
+            size = len(history.facts) if len(history.citations.pairs) > 1 else 0
+            facts = history.records(np.arange(start, min(start + _PART, size)))
+            parts.append(_relevant(history, facts))
             start, pairs = start + _PART, history.citations.pairs
-        if start >= len(facts):
+        if start >= size:
             return np.concatenate(parts), pairs
 
 

@@ -73,16 +73,16 @@ class Shelves:
         owner, history = state.dataset.owner(user), state.history
         if not state.dataset.merges.visitors_of(owner):
             return owner
-        numbers = history.facts_of(state.users.index.get(owner, -1))
+        numbers = history.facts_of(state.users.get(owner))
         times = history.times(numbers)
-        senders = history.facts["sender"][numbers[times == times.min(initial=np.inf)]]
-        names = {state.users.names[sender] for sender in set(senders.tolist())}
+        senders = history.records(numbers[times == times.min(initial=np.inf)])["sender"]
+        names = set(state.users.named(senders))
         return owner if owner in names else min(names, default=owner)
 
     def _resting(self, user: str, rest: Rest) -> list[str]:
         """The items with enough recent impressions since the user last showed interest in them."""
         state, history = self._state, self._state.history
-        numbers = history.facts_of(state.users.index.get(state.dataset.owner(user), -1))
+        numbers = history.facts_of(state.users.get(state.dataset.owner(user)))
         numbers = numbers[history.times(numbers) >= state.store.meta.newest - rest.days * DAY]
         facts, impressions = history.facts.take(numbers), history.spellings("impression")
         columns = (facts[field].tolist() for field in ("item", "action", "level", "flags"))

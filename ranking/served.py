@@ -1,6 +1,7 @@
 """One model on the live state: from a login's query to its list."""
 
 from collections.abc import Iterable, Mapping
+from weakref import ref
 
 import numpy as np
 
@@ -20,8 +21,9 @@ class Served:
     def __init__(self, name: str, model: Model, state: State, search: Search) -> None:
         self.name, self.model, self._state, self._search = name, model, state, search
         self._block = model.options.candidates
+        self.numbering = ref(items := state.items)
         # The model's number for each of the state's items; the last -1 stands for all newer ones.
-        numbers = [model.item_index.get(name, -1) for name in state.items.names[:]]
+        numbers = [model.item_index.get(name, -1) for name in items.names[:]]
         self._numbers = np.array([*numbers, -1], np.int32)
         # Compile now, and not under the lock at the first login.
         first = np.zeros(1, np.int32)

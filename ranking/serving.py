@@ -182,7 +182,7 @@ class Rankers:
         state = self._state
         with state.writing():  # Only writes wait for the copy, and not logins.
             rows = joined(list(state.memory.all_rows()))
-            ratings = Ratings(state.users.names, state.items.names, *rows)
+            ratings = Ratings(list(state.users), state.items.names, *rows)
             scale, tags, edges = state.scale, state.catalogue.tags(), state.dataset.trust.events()
             trust = sorted((edge.user, edge.trusted, edge.weight) for edge in edges if edge.weight)
         data = TrainingData.of(by_id(ratings.take(slice(None))), scale, tags, trust)
@@ -228,4 +228,10 @@ class Rankers:
                 raise InvalidInput(f"the ranker `{name}` has no model yet: train it first")
             loaded = self._ready(name, storage.load(name, self._path(name)))
             self._served.setdefault(name, loaded)
-        return self._served[name]
+        served = self._served[name]
+        if served.numbering() is not self._state.items:
+            ready = self._ready(name, served.model)
+            if self._served.get(name) is served:  # Not over a model that was trained meanwhile.
+                self._served[name] = ready
+            return ready
+        return served

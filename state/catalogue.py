@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from toprecs.state.columns import Holders, Numbers
-from toprecs.state.ids import Ids, grown
+from toprecs.state.ids import Ids
+from toprecs.state.kernels.growth import grown
 from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.events import MAX_FIELDS, NEVER, Describe, Trust, Value
 from toprecs.stream.fields import TAGS, keys_of

@@ -14,10 +14,12 @@ from toprecs.state.history.history import NO_FACTS, History
 from toprecs.state.history.merges import Merges
 from toprecs.state.history.retention import Expiry
 from toprecs.state.history.tombstones import Tombstones
-from toprecs.state.ids import Ids, SpelledIds
+from toprecs.state.ids import SpelledIds
 from toprecs.state.index.build import Columns
 from toprecs.state.kernels.jit import Array
+from toprecs.state.packed_ids import PackedIds
 from toprecs.state.store.codec import Batch, Other, people_in
+from toprecs.state.store.log import Store
 from toprecs.stream.actions import Actions
 from toprecs.stream.clock import TICK
 from toprecs.stream.events import (
@@ -39,7 +41,7 @@ class Dataset:
     """`apply` takes a stored batch, and returns the rows for the index."""
 
     def __init__(
-        self, users: Ids, items: SpelledIds, actions: Actions, scale: Scale, salt: bytes
+        self, users: PackedIds, items: SpelledIds, actions: Actions, scale: Scale, salt: bytes
     ) -> None:
         self.users, self.items = users, items
         self.catalogue, self.trust = Catalogue(items), TrustGraph()
@@ -67,18 +69,17 @@ class Dataset:
         self._add(batch)
         return self._resolve(horizon)
 
-    def read(self, batches: Iterable[Batch], horizon: float | None) -> Columns:
+    def read(self, store: Store, horizon: float | None) -> None:
         """`apply` for a whole log, whose later tombstones and merges bear on its earlier rows."""
-        held = list(batches)
-        others = [event for batch in held for event in batch.others]
+        others = store.others()
         self._note(event for event in others if isinstance(event, Forgotten))
         self._note(self.tombstones.without_forgotten(Batch(others=others)).others)
-        self.history.reserve(sum(len(batch.ratings) for batch in held))
-        held.reverse()
-        while held:
-            batch = held.pop()
-            self._add(self.tombstones.without_forgotten(Batch(batch.ratings, batch.arrived)))
-        return self._resolve(horizon)
+        self.history.reserve(store.meta.rows - len(others))
+        for stored in store.batches():
+            batch = self.tombstones.without_forgotten(Batch(stored.ratings, stored.arrived))
+            self._add(batch if horizon is None else self._unexpired(batch, horizon))
+            self.history.resolve()
+        self.history.compact_if_due()
 
     def owner(self, user: str) -> str:
         return self.merges.owner(user) if self.merges.size else user
@@ -87,12 +88,12 @@ class Dataset:
         """Every id that an event names."""
         ids = {name for edge in self.trust.events() for name in (edge.user, edge.trusted)}
         ids.update(name for merge in self.merges.events() for name in (merge.user, merge.visitor))
-        return ids.union(self.users.names)
+        return ids.union(self.users)
 
     def stated_times(self, name: str, until: float | None) -> list[float]:
         """The times that an id's events gave: all of them, or of those dated up to `until`."""
         numbers = self._sent_by(name)
-        stated = self.history.facts["stated"][numbers]
+        stated = self.history.records(numbers)["stated"]
         if until is not None:
             return list(stated[self.history.times(numbers) <= until].tolist())
         merges = [self.merges.users_of(visitor)[name] for visitor in self.merges.visitors_of(name)]
@@ -115,8 +116,8 @@ class Dataset:
 
     def ratings(self) -> Array:
         """The value of every rating that is kept."""
-        facts = self.history.facts
-        values = [facts["value"][n][facts["action"][n] == RATING] for n in self.history.kept()]
+        actions, records = self.history.facts["action"], self.history.records
+        values = [records(n[actions[n] == RATING])["value"].copy() for n in self.history.kept()]
         return np.concatenate([np.zeros(0), *values])
 
     def snapshot(self) -> Iterator[Batch]:
@@ -141,9 +142,9 @@ class Dataset:
             owner = self.owner(user)
             ids = {n for n in self.merges.with_visitors([owner]) if self.owner(n) == owner}
             others = [event for event in others if ids.intersection(people_in(event))]
-            numbers = np.intersect1d(numbers, history.facts_of(self.users.index.get(owner, -1)))
+            numbers = np.intersect1d(numbers, history.facts_of(self.users.get(owner)))
         # In order of arrival, which decides between equal times.
-        numbers = numbers[np.argsort(history.facts["arrived"][numbers], kind="stable")]
+        numbers = numbers[np.argsort(history.records(numbers)["arrived"], kind="stable")]
         return chain(others, history.dated(numbers).events())
 
     def others(self) -> list[Other]:
@@ -177,6 +178,14 @@ class Dataset:
                 )
             self.history.add(rows, batch.arrived, senders, owners)
 
+    def _unexpired(self, batch: Batch, horizon: float) -> Batch:
+        """So that ids with nothing left get no number."""
+        times = np.minimum(batch.ratings.time, batch.arrived)
+        if (oldest := times.min(initial=math.inf)) >= horizon:
+            return batch
+        self.oldest_expired = min(self.oldest_expired, oldest)
+        return Batch(batch.ratings.take(times >= horizon), batch.arrived[times >= horizon])
+
     def _resolve(self, horizon: float | None) -> Columns:
         if horizon is not None and len(expired := self._expiry.before(horizon)):
             self.oldest_expired = min(self.oldest_expired, self.history.times(expired).min())
@@ -184,17 +193,17 @@ class Dataset:
         return self.history.resolve()
 
     def _sent_by(self, name: str) -> Array:
-        sender = self.users.index.get(name)
-        if sender is None:
+        sender = self.users.get(name)
+        if sender < 0:
             return NO_FACTS
         numbers = self.history.facts_of(self._holders.get(sender, sender))
-        sent: Array = numbers[self.history.facts["sender"][numbers] == sender]
+        sent: Array = numbers[self.history.records(numbers)["sender"] == sender]
         return sent
 
     def _forget(self, name: str) -> list[str]:
         """Drop what an id's tombstone covers. Returns the visitors whose merges have gone."""
         numbers, tombstones = self._sent_by(name), self.tombstones
-        facts = self.history.facts[numbers]
+        facts = self.history.records(numbers)
         one = np.zeros(len(facts), np.intp)
         self.history.remove(
             numbers[tombstones.covered([name], one, facts["stated"], facts["arrived"])]
@@ -212,7 +221,7 @@ class Dataset:
         """Give these ids' facts to whoever owns them now."""
         moves = []
         for name in names:
-            if name in self.users.index:
+            if name in self.users:
                 sender, owner = self.users.number([name, self.owner(name)]).tolist()
                 if owner != self._holders.get(sender, sender):
                     moves.append((self._sent_by(name), sender, owner))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.jit import Array, step
 
 
@@ -13,15 +14,6 @@ class Spellings(NamedTuple):
 
     letters: Array
     ends: Array
-
-
-def grown(array: Array, size: int) -> Array:
-    """`array` itself if it has `size` rows, else a copy padded with zeros and room to spare."""
-    if len(array) >= size:
-        return array
-    larger = np.zeros((size + size // 4 + 16, *array.shape[1:]), array.dtype)
-    larger[: len(array)] = array
-    return larger
 
 
 class Ids:

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from threading import RLock
 from typing import Any, Protocol
@@ -16,13 +16,15 @@ import numpy as np
 from toprecs.state.catalogue import Catalogue
 from toprecs.state.dataset import Dataset
 from toprecs.state.history.history import History, Occurrences
-from toprecs.state.ids import Ids, SpelledIds
+from toprecs.state.ids import SpelledIds
 from toprecs.state.index.arrays import Rules as KernelRules
 from toprecs.state.index.build import Columns
 from toprecs.state.index.levels import LOVED
 from toprecs.state.index.live import Memory
 from toprecs.state.intake import Arrival, admitted
+from toprecs.state.kernels.growth import give_back
 from toprecs.state.lock import SharedLock, aside, has_readers, is_held, release, turns
+from toprecs.state.packed_ids import PackedIds
 from toprecs.state.parameters import DAY, Parameters, size_in_bytes
 from toprecs.state.scales import check_scale, learned_from, weighing_scale
 from toprecs.state.store.codec import Batch
@@ -31,7 +33,7 @@ from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import CLOCK_SKEW, DEFAULT_SCALE, Forgotten, Rules, Scale
 
-MAX_USERS = 2**31 // LOVED**2  # More could overflow a pair's dot product.
+_FEWEST_DEPARTED = 20_000  # facts, for which building memory anew pays
 _PART = 2048  # rows that the history surely takes within a turn
 
 Listener = Callable[[Occurrences | None], None]
@@ -59,7 +61,7 @@ class State:
     builds memory anew from the store, so that each call is whole or absent.
     """
 
-    users: Ids
+    users: PackedIds
     items: SpelledIds
     dataset: Dataset
     memory: Memory
@@ -71,7 +73,7 @@ class State:
         self.rules = Rules(
             parameters.scale or store.scale or DEFAULT_SCALE, Actions(parameters.actions)
         )
-        self.users, self.items = (like.users, like.items) if like else (Ids(), SpelledIds())
+        self.users, self.items = (like.users, like.items) if like else (PackedIds(), SpelledIds())
         self.events = 0
         """How many have been applied since opening."""
         self.is_replay = False
@@ -106,14 +108,12 @@ class State:
         """
         with self.writing():
             self.store.require_writable()
-            meta, rows = self.store.meta, arrival.batch.ratings
+            meta = self.store.meta
             if position is None and meta.position:
                 raise StoreError(
                     f"the store in {self.store.folder} follows the topic {meta.position.topic}, so "
                     "send it there: a local write would make this instance differ from the others"
                 )
-            if len(self.users) + len(rows.users) > MAX_USERS:
-                self._check_room(rows.users)
 
             # 1. Leave out what is forgotten, so that a replay cannot put a purged id back on disk.
             changes = self._changes(arrival, meta)
@@ -136,6 +136,7 @@ class State:
                 if self.scale == weighing_scale(self.parameters.scale, self.store.meta):
                     self.lock.change(partial(self._update, batch, list(forgotten)))
                     self._is_writing = False
+                    self._renumber_if_due()
             except Exception:
                 self.lock.unlock()
                 _log.exception("a stored batch could not be applied; building memory anew")
@@ -165,6 +166,10 @@ class State:
             except BaseException:
                 self.lock.unlock()
                 raise
+
+    def same_numbers(self) -> AbstractContextManager[Any]:
+        """Keeps ids from being numbered anew, over several reads with writes between them."""
+        return self._rewrite_lock
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -290,6 +295,11 @@ class State:
             with aside():
                 table = self.history.with_room(len(rows), users)
             self.history.hold(table)
+        sessions = len(rows.session.names) if rows.session else 0
+        for ids, more in (self.users, users - len(self.users)), (self.history.sessions, sessions):
+            if ids.lacks_room(more):
+                with aside():
+                    ids.reserve(more)
         self.memory.reserve(users, items)
         for follower in self.followers:
             follower.reserve(users, items)
@@ -338,23 +348,51 @@ class State:
 
     def _rebuild(self) -> None:
         self.lock.is_torn = True
-        # Ids keep their numbers, which rankers rely on; their tables may have been left half-made.
-        self.users, self.items = Ids(self.users.names), SpelledIds(self.items.names)
+        self.items = SpelledIds(self.items.names)  # Its table may have been left half-made.
         self._free_memory()  # Old and new might not fit together.
         self.store.refresh()
         meta, given = self.store.meta, self.parameters
         self.rules = self.rules._replace(scale=given.scale or meta.scale or DEFAULT_SCALE)
-        actions, self.scale = (
-            Actions(meta.actions | given.actions),
-            weighing_scale(given.scale, meta),
+        self.scale = weighing_scale(given.scale, meta)
+        self._hold(*self._read(self.users, self.items))
+        self.lock.is_torn = False
+        give_back()
+
+    def _read(self, users: PackedIds, items: SpelledIds) -> tuple[Dataset, Memory]:
+        meta, given = self.store.meta, self.parameters
+        dataset = Dataset(
+            users, items, Actions(meta.actions | given.actions), self.scale, meta.salt
         )
-        self.dataset = Dataset(self.users, self.items, actions, self.scale, meta.salt)
-        rows = self.dataset.read(self.store.batches(), self.horizon)
+        dataset.read(self.store, self.horizon)
         rules, budget = _kernel_rules(given, self.scale), size_in_bytes(given.memory)
-        self.memory = Memory(rules, budget, self.users, self.items, rows)
+        return dataset, Memory(rules, budget, users, items, dataset.history.rows)
+
+    def _hold(self, dataset: Dataset, memory: Memory) -> None:
+        self.users, self.items = dataset.users, dataset.items
+        self.dataset, self.memory = dataset, memory
         for listener in self.listeners:
             listener(None)
-        self._applied, self.lock.is_torn = meta.end, False
+        self._applied = self.store.meta.end
+
+    def _renumber(self) -> None:
+        """Build memory anew without the ids that have gone. Readers keep the old meanwhile."""
+        if not has_readers():
+            self._free_memory()
+        with aside():
+            new = self._read(PackedIds(), SpelledIds())
+        old = [vars(self).get(part) for part in ("dataset", "memory")]
+        self._hold(*new)
+        with aside():
+            old.clear()
+            give_back()
+
+    def _renumber_if_due(self) -> None:
+        is_due = self.history.departed > max(len(self.history) // 8, _FEWEST_DEPARTED)
+        if is_due and self._rewrite_lock.acquire(blocking=False):
+            try:
+                self.lock.change(self._renumber)
+            finally:
+                self._rewrite_lock.release()
 
     def _free_memory(self) -> None:
         for part in ("dataset", "memory"):
@@ -392,10 +430,6 @@ class State:
         self.store.rewrite(snapshot, moment, self.writing)
         with self.writing():
             self._applied = self.store.meta.end
-
-    def _check_room(self, users: list[str]) -> None:
-        if len(self.users) + sum(user not in self.users.index for user in users) > MAX_USERS:
-            raise InvalidInput(f"one store holds at most {MAX_USERS:,} users")
 
 
 def _parts(batch: Batch, forgotten: list[str]) -> Iterator[tuple[Batch, list[str]]]:

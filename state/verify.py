@@ -15,8 +15,8 @@ from toprecs.state.state import State
 from toprecs.stream.errors import StoreError
 from toprecs.stream.progress import progress
 
-_ITEM_SUMS = ("norm", "likers", "liking", "square_sum", "rating_sum", "heat", "newest")
-_TOTALS = ("ratings", "rating_sum", "liking_squares", "heat", "unit", "newest")
+_ITEM_SUMS = ("norm", "likers", "liking", "square_sum", "rating_sum", "heat")
+_TOTALS = ("ratings", "rating_sum", "liking_squares", "heat", "unit")
 
 
 def verify(live: State) -> None:
@@ -32,6 +32,7 @@ def verify(live: State) -> None:
         _expect(same, f"an item's {field}")
     for field in _TOTALS:
         _expect(ours.totals[field] == theirs.totals[field], f"the total of {field}")
+    _expect(live.memory.newest == fresh.memory.newest, "the newest time")
     members = int(live.memory.totals["members"])
     with progress("verifying", members, "items") as bar:
         for slot in range(members):

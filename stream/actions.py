@@ -55,14 +55,12 @@ class Meaning(NamedTuple):
     undoes: str | None = None
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
 _DEFAULTS = {
-    _bare(spelling): Meaning(name, 0.0, effect)
-    if isinstance(effect, str)
-    else Meaning(name, effect)
+    bare(spelling): Meaning(name, 0.0, effect) if isinstance(effect, str) else Meaning(name, effect)
     for table in (_WEIGHTS, _UNDOING)
     for name, (effect, others) in table.items()
     for spelling in (name, *others.split())
@@ -81,18 +79,18 @@ class Actions:
         weights = {name: value for name, value in self.table.items() if not isinstance(value, str)}
         self._meanings = dict(_DEFAULTS)
         self._seen: dict[str, Meaning] = {}
-        given = {_bare(name): self._weighed(name, weight) for name, weight in weights.items()}
+        given = {bare(name): self._weighed(name, weight) for name, weight in weights.items()}
         by_name = {meaning.name: meaning for meaning in given.values()}
         for spelling, default in _DEFAULTS.items():
-            shared = given.get(_bare(default.name)) or by_name.get(default.name)
+            shared = given.get(bare(default.name)) or by_name.get(default.name)
             self._meanings[spelling] = shared or default
         self._meanings |= given
         synonyms = {name: value for name, value in self.table.items() if isinstance(value, str)}
-        self._meanings |= {_bare(name): self.meaning(other) for name, other in synonyms.items()}
+        self._meanings |= {bare(name): self.meaning(other) for name, other in synonyms.items()}
         self._seen.clear()
 
     def __contains__(self, action: str) -> bool:
-        return action in self._seen or _bare(action) in self._meanings
+        return action in self._seen or bare(action) in self._meanings
 
     def meaning(self, action: str) -> Meaning:
         """Raises for an action that is neither a default nor in the table."""
@@ -104,7 +102,7 @@ class Actions:
                 f"the action {action[:100]!r} is unknown; give it a weight in the `actions` setting"
                 + (hint and f", or {hint}")
             )
-        meaning = self._meanings[_bare(action)]
+        meaning = self._meanings[bare(action)]
         if len(self._seen) < 10_000:
             self._seen[action] = meaning
         return meaning
@@ -139,5 +137,5 @@ class Actions:
                 f"setting `actions`: the weight of {name!r} must lie from -1 (a dislike) through "
                 f"0 (no interest) to 1 (as good as a top rating), and is {weight:g}"
             )
-        default = _DEFAULTS.get(_bare(name))
+        default = _DEFAULTS.get(bare(name))
         return Meaning(default.name if default else name, float(weight))

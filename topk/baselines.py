@@ -57,7 +57,7 @@ class Seen(NamedTuple):
 
 def sort_lists(index: Index, box: Box, budget: int) -> SortedLists:
     items = int(index.totals["items"][0])
-    scratch = scratch_for(index.rules, 0, items)
+    scratch = scratch_for(index.rules, items)
     neighbours, similarities = np.zeros(items, np.int32), np.zeros(items)
     rows, entries = [], 0
     with progress("sorting lists", items, "items") as bar:

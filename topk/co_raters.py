@@ -6,13 +6,13 @@ walked items contribute to it, before its own norm.
 
 import math
 
-from numba import float32, uint32, uint64
+from numba import float32, int64, uint32, uint64
 
 from toprecs.state.index.arrays import TAIL, Index, has_tail
 from toprecs.state.index.similarity import add_rater
 from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
-from toprecs.state.kernels.rows import LINKS_PER_LINE, cells_of
+from toprecs.state.kernels.rows import LINKS_PER_LINE, cells_of, level_at
 from toprecs.topk.workspace import Walk, Workspace
 
 TINY = 1e-20  # Keeps a positive amount positive in float32.
@@ -23,9 +23,12 @@ _PREFETCHED_LINKS = 512  # of a profile, at most
 
 @inline_step
 def co_rater(walk: Walk, user: int) -> Record:
-    record, login = walk.co_raters[user], walk.state[0].login
-    if record.login != login:
-        record.login, record.weight, record.alone_level = login, 0.0, 0
+    state, place = walk.state[0], int64(walk.places[user])
+    record = walk.co_raters[min(place, state.met)]
+    if place >= state.met or record.user != user:
+        record, walk.places[user] = walk.co_raters[state.met], state.met
+        state.met += 1
+        record.user, record.weight, record.alone_level = user, 0.0, 0
         record.tail_chain, record.head_chain, record.scanned = 0, 0, 0
     return record
 
@@ -60,16 +63,16 @@ def queue_raters(index: Index, work: Workspace, position: int) -> None:
     walk, state, profile, raters = work.walk, work.walk.state[0], work.profile, index.raters
     gain = 1.0 if index.rules.pearson else profile.gains[position]
     for cell in cells_of(raters, profile.items[position]):
-        prefetch(walk.co_raters, raters.links[cell].id)
+        prefetch(walk.places, raters.links[cell].id)
     for cell in cells_of(raters, profile.items[position]):
         link = raters.links[cell]
         if link.level:
-            rater = co_rater(walk, link.id)
+            rater, level = co_rater(walk, link.id), level_at(raters, cell)
             walk.queue[state.queued] = link.id
             state.queued += rater.weight == 0
-            rater.weight += gain * link.level
+            rater.weight += gain * level
             if position >= profile.state[0].heads:
-                rater.tail_chain = _prepend(walk, rater.tail_chain, position, link.level)
+                rater.tail_chain = _prepend(walk, rater.tail_chain, position, level)
 
 
 @step
@@ -83,12 +86,11 @@ def walk_queue(index: Index, work: Workspace, chained: bool) -> None:
     credited, nodes = uint64(state.credited), uint64(state.nodes)  # In registers, for speed.
     for at in range(state.queued):
         user = walk.queue[at]
-        weight = float32(max(walk.co_raters[user].weight, TINY))
-        walk.co_raters[user].weight = 0.0
+        rater = walk.co_raters[walk.places[user]]
+        weight, rater.weight = float32(max(rater.weight, TINY)), 0.0
         work.effort[0].entries_read += profiles.spans[user].length
         # Each of these is a cache miss, so ask early: for a span, and a turn later for its links.
         prefetch(profiles.spans, walk.queue[min(at + 3, state.queued - 1)])
-        prefetch(walk.co_raters, walk.queue[min(at + 3, state.queued - 1)])
         soon = profiles.spans[walk.queue[min(at + 2, state.queued - 1)]]
         for offset in range(0, min(soon.length, _PREFETCHED_LINKS), LINKS_PER_LINE):
             prefetch(profiles.links, soon.start + offset)
@@ -96,7 +98,7 @@ def walk_queue(index: Index, work: Workspace, chained: bool) -> None:
         first = nodes
         for cell in cells_of(profiles, user):
             node, link = walk.nodes[nodes], profiles.links[cell]
-            node.next, node.id, node.level = link.id, user, link.level
+            node.next, node.id, node.level = link.id, user, level_at(profiles, cell)
             nodes += uint64(link.level > 0)
             prefetch(walk.credits, link.id)
         for place in range(first, nodes):
@@ -139,7 +141,7 @@ def _sum_with_tail(index: Index, work: Workspace, item: int) -> None:
     walk, chain = work.walk, work.walk.credits[item].chain
     while chain:
         node = walk.nodes[chain]
-        shared = walk.co_raters[node.id].tail_chain
+        shared = walk.co_raters[walk.places[node.id]].tail_chain
         _add_chain(index.rules.pearson, walk.nodes, work.pairs.sums, shared, node.level)
         chain = node.next
 
@@ -154,7 +156,9 @@ def _link_head(index: Index, work: Workspace) -> None:
             link = raters.links[cell]
             rater = co_rater(walk, link.id)
             if link.level and not rater.scanned:
-                rater.head_chain = _prepend(walk, rater.head_chain, position, link.level)
+                rater.head_chain = _prepend(
+                    walk, rater.head_chain, position, level_at(raters, cell)
+                )
     walk.state[0].scan_budget = -1
 
 
@@ -166,8 +170,9 @@ def _scan_profile(index: Index, work: Workspace, user: int) -> None:
         link = profiles.links[cell]
         position = work.profile.positions[link.id]
         if 0 < position <= heads and link.level:
-            chain = _prepend(walk, chain, position - 1, link.level)
-    walk.co_raters[user].head_chain, walk.co_raters[user].scanned = chain, True
+            chain = _prepend(walk, chain, position - 1, level_at(profiles, cell))
+    rater = walk.co_raters[walk.places[user]]
+    rater.head_chain, rater.scanned = chain, True
     work.effort[0].entries_read += profiles.spans[user].length
     walk.state[0].scan_budget -= profiles.spans[user].length
 
@@ -180,7 +185,7 @@ def _sum_with_all(index: Index, work: Workspace, item: int) -> None:
     """
     walk, state, sums, pearson = work.walk, work.walk.state[0], work.pairs.sums, index.rules.pearson
     for cell in cells_of(index.raters, item):
-        prefetch(walk.co_raters, index.raters.links[cell].id)
+        prefetch(walk.places, index.raters.links[cell].id)
         if state.scan_budget >= 0:
             prefetch(index.profiles.links, index.profiles.spans[index.raters.links[cell].id].start)
     for cell in cells_of(index.raters, item):
@@ -192,8 +197,8 @@ def _sum_with_all(index: Index, work: Workspace, item: int) -> None:
             _scan_profile(index, work, link.id)
         elif not rater.scanned and state.scan_budget >= 0:
             _link_head(index, work)
-        _add_chain(pearson, walk.nodes, sums, rater.head_chain, link.level)
-        _add_chain(pearson, walk.nodes, sums, rater.tail_chain, link.level)
+        _add_chain(pearson, walk.nodes, sums, rater.head_chain, level_at(index.raters, cell))
+        _add_chain(pearson, walk.nodes, sums, rater.tail_chain, level_at(index.raters, cell))
 
 
 @inline_step

@@ -5,10 +5,10 @@ import math
 from numba import uint64
 
 from toprecs.state.index.arrays import TAIL, Index
-from toprecs.state.index.levels import LOVED, level_of
+from toprecs.state.index.levels import LOVED, write_rating
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, inline_step, kernel, step
-from toprecs.state.kernels.rows import Rows, cells_of, write_cell
+from toprecs.state.kernels.rows import Rows, cells_of, rating_at
 from toprecs.topk.hits import sort_hits
 from toprecs.topk.workspace import RECOMMEND, VISITOR, Workspace
 
@@ -27,9 +27,7 @@ def write_visitor(
     rules, visitor = index_box.value.rules, work_box.value.visitor
     visitor.spans[0].length = len(items)
     for cell in range(len(items)):
-        write_cell(
-            visitor, cell, items[cell], level_of(rules, ratings[cell]), ratings[cell], times[cell]
-        )
+        write_rating(rules, visitor, cell, items[cell], ratings[cell], times[cell])
 
 
 @inline_step
@@ -67,9 +65,9 @@ def _load(
     span, size, others = rows.spans[row], profile.state[0].size, False
     time, recency, next_recency = math.inf, 1.0, 1.0
     for cell in range(span.start + span.length - 1, span.start - 1, -1):
-        link, fact = rows.links[uint64(cell)], rows.facts[uint64(cell)]
-        if fact.time < time:
-            time, recency = fact.time, next_recency
+        link, its_time = rows.links[uint64(cell)], rows.times[uint64(cell)]
+        if its_time < time:
+            time, recency = its_time, next_recency
         next_recency = next_recency * rules.decay if next_recency > _LEAST_RECENCY else 0.0
         slot = index.head.slots[link.id]
         if (slot != TAIL) != in_head:
@@ -79,7 +77,7 @@ def _load(
         at = uint64(size)
         profile.items[at], profile.slots[at], profile.weights[at] = link.id, slot, weight
         profile.gains[at] = weight * index.items[link.id].norm
-        profile.ratings[at] = min(fact.rating, rules.high)
+        profile.ratings[at] = min(rating_at(rows, uint64(cell)), rules.high)
         size += weight > 0
         profile.positions[link.id] = size if weight > 0 else 0
         if in_head and not repeats:
@@ -99,7 +97,7 @@ def begin(
     scoring.shift = 1 - rules.low if scoring.averaged else 0.0
     hits, walk, effort = work.hits.state[0], work.walk.state[0], work.effort[0]
     hits.k, hits.size, hits.kth_score = k, 0, 0.0
-    walk.login, walk.nodes = walk.login + 1, 1
+    walk.met, walk.nodes = 0, 1
     walk.credited = walk.queued = walk.scan_budget = 0
     effort.entries_read = effort.rows_read = effort.scored = 0
     work.probe.state[0].recent, work.pairs.cut[0] = 0, 0.0

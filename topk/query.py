@@ -78,7 +78,7 @@ class Query:
         repeats = state.parameters.repeats if login.repeats is None else login.repeats
         self.repeats = repeats and self.mode == RECOMMEND
         self.owner = None if login.user is None else state.dataset.owner(login.user)
-        self.account = state.users.index.get(self.owner or "", VISITOR)
+        self.account = state.users.get(self.owner) if self.owner else VISITOR
         is_visit = login.item is not None or login.profile
         self.visit = self._visit() if is_visit else NO_ROWS
         self.number = (

@@ -99,14 +99,15 @@ class Walk(NamedTuple):
     state: Array
     credits: Array  # by item; all zero between logins
     credited: Array  # the items that have any
-    co_raters: Array  # by user
+    places: Array  # by user: where they are in `co_raters`, if they are there
+    co_raters: Array  # those whom this login has met
     queue: Array  # the users to visit
     nodes: Array
 
 
 WALK = np.dtype(
     [
-        ("login", np.int64),  # counts up
+        ("met", np.int64),
         ("credited", np.int64),
         ("queued", np.int64),
         ("nodes", np.int64),
@@ -116,7 +117,7 @@ WALK = np.dtype(
 CREDIT = np.dtype([("partial_score", np.float32), ("chain", np.int32)])  # a chain of its raters
 CO_RATER = np.dtype(
     [
-        ("login", np.int64),  # the record is blank unless this is the current one
+        ("user", np.int64),
         ("weight", np.float64),
         ("tail_chain", np.int32),  # their ratings of the profile's tail items
         ("head_chain", np.int32),  # and of its head items
@@ -214,6 +215,7 @@ def workspace_for(index: Index, most_hits: int) -> Workspace:
             state=zeros(1, WALK),
             credits=zeros(items, CREDIT),
             credited=zeros(items, np.uint32),
+            places=zeros(users, np.uint32),
             co_raters=zeros(users, CO_RATER),
             queue=zeros(users, np.uint32),
             # A rating is in at most three chains, and once more while its user is visited.

@@ -7,7 +7,7 @@ from toprecs.ranking.blend.likeness import term_count
 from toprecs.ranking.blend.pairs import key_of, place_of
 from toprecs.ranking.blend.reasons import CONTENT, GIVEN, NEIGHBOURS, OWN, POPULAR, WALK
 from toprecs.ranking.blend.recent import HORIZONS
-from toprecs.ranking.blend.timeline import Arrays
+from toprecs.ranking.blend.timeline import Arrays, events_with
 from toprecs.ranking.blend.walk import OVERALL
 from toprecs.ranking.blend.workspace import BLOCK, Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.jit import Array, inline_step, step
@@ -33,7 +33,8 @@ def admit(
     run, found = work.run[0], work.slots[slot]
     if run.user >= 0 and not found.rank:
         pair = arrays.pairs[place_of(arrays.pairs, key_of(run.user, found.item))]
-        found.owned |= pair.events > 0
+        if run.events < run.length:  # Else all of the user's items are marked already.
+            found.owned |= events_with(arrays, int64(run.user), int64(found.item)) > 0
         found.closed |= pair.verdicts > 0
     if found.closed or (found.owned and not repeats):
         return False

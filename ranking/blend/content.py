@@ -13,10 +13,10 @@ from toprecs.ranking.blend.ordered import (
     empty_rows,
     has_room,
     insert,
-    padded,
     remove,
     with_room,
 )
+from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array, kernel
 
@@ -69,8 +69,8 @@ class Content:
     def _cover(self, items: int) -> None:
         (of_item, terms, holders), count = self.arrays, len(self._numbers)
         if items > len(of_item) or count > len(terms):
-            holders = holders._replace(spans=padded(holders.spans, count))
-            self._hold(Terms(padded(of_item, items), padded(terms, count), holders))
+            holders = holders._replace(spans=grown(holders.spans, count))
+            self._hold(Terms(grown(of_item, items), grown(terms, count), holders))
 
     def _hold(self, arrays: Terms) -> None:
         self.arrays, self.box = arrays, boxed(arrays)

@@ -54,8 +54,10 @@ class LiveTimeline:
 
     def _build(self) -> Timeline:
         state = self._state
-        events = events_of(state.history.occurrences(), self._verbs())
-        return Timeline(state.users.names, state.items.names, events)
+        parts, verbs = state.history.occurrences_in_parts, self._verbs()
+        return Timeline(
+            state.users, state.items.names, lambda: (events_of(part, verbs) for part in parts())
+        )
 
     def _verbs(self) -> Array:
         if len(self._known_verbs) < len(self._state.history.actions):

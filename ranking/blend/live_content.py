@@ -6,10 +6,10 @@ from weakref import WeakKeyDictionary, proxy
 import numpy as np
 
 from toprecs.ranking.blend.content import Content
-from toprecs.ranking.blend.ordered import padded
-from toprecs.ranking.blend.timeline import hashes_of
 from toprecs.state.history.history import Occurrences
+from toprecs.state.kernels.growth import grown
 from toprecs.state.lock import aside, turns
+from toprecs.state.packed_ids import hashes_of
 from toprecs.state.state import State
 
 _FIRST_TURN = 128  # items
@@ -51,7 +51,7 @@ class _LiveContent:
 
     def _follow(self, changes: Occurrences | None) -> None:
         if changes is None:
-            self._built = None
+            self._built, self._hashes = None, self._hashes[:0].copy()
 
     def _build(self) -> Content:
         content = Content()
@@ -63,7 +63,7 @@ class _LiveContent:
         state = self._state
         descriptions, names = list(state.catalogue.descriptions(items)), state.items.names
         items = [item for item, _, _ in descriptions]
-        self._hashes = padded(self._hashes, len(names))
+        self._hashes = grown(self._hashes, len(names))
         self._hashes[items] = hashes_of([names[item] for item in items])
         content.describe(descriptions, self._hashes)
         return len(items)

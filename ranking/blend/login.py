@@ -26,7 +26,7 @@ from toprecs.ranking.blend.walk import AFTER_MATCH, BEFORE_MATCH, OVERALL, walk
 from toprecs.ranking.blend.workspace import Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, Record, kernel, step
-from toprecs.state.kernels.rows import write_cell
+from toprecs.state.kernels.rows import write_fact, write_link
 from toprecs.state.kernels.selection import partition, sort_descending
 
 
@@ -45,7 +45,8 @@ def begin(
     for at in range(work.run[0].seeds - 1, -1, -1):
         seed, own = work.seeds[at], work.owned[at + 1]
         if seed.liking and seed.weight >= LIGHTEST and arrays.by_item.spans[seed.item].length:
-            write_cell(visitor, rows, seed.item, own.level, ratings[own.level], own.time)
+            write_link(visitor, rows, seed.item, own.level, own.level)
+            write_fact(visitor, rows, ratings[own.level], own.time)
             rows += 1
     visitor.spans[0].length = rows
     return rows, work.run[0].owned

@@ -5,9 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from toprecs.state.kernels.growth import grown, zeros
+from toprecs.state.kernels.intrinsics import move
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
+from toprecs.state.kernels.spans import can_grow, cells_needed, claim, lay_out, release
 
-SPAN = np.dtype([("start", np.int64), ("length", np.int32), ("capacity", np.int32)])
+USER_CELL = np.dtype(
+    [("time", np.float64), ("id", np.uint32), ("level", np.uint8), ("verb", np.uint8)]
+)
 CELL = np.dtype(
     [
         ("time", np.float64),
@@ -20,7 +25,7 @@ CELL = np.dtype(
 
 
 class Rows(NamedTuple):
-    """Row r is `spans[r].length` cells from `spans[r].start`. Cells from `end[0]` on are free.
+    """Laid out as `state/kernels/spans.py` says.
 
     Cells are sorted by time, then by the product of the row's hash and their own id's, then by
     grade. The product shuffles simultaneous events differently in every row.
@@ -28,37 +33,23 @@ class Rows(NamedTuple):
 
     spans: Array
     cells: Array
-    end: Array
+    free: Array
 
 
-def empty_rows(lengths: Array) -> Rows:
-    """Rows with room for these lengths, and a little more."""
-    spans = np.zeros(len(lengths), SPAN)
-    spans["capacity"] = capacities = lengths + lengths // 8
-    spans["start"] = np.cumsum(capacities) - capacities
-    end = int(capacities.sum())
-    return Rows(spans, np.zeros(end + end // 2 + 1024, CELL), np.array([end]))
-
-
-def padded(array: Array, size: int) -> Array:
-    """`array` itself if it has `size` rows, else a longer copy that ends in zeros."""
-    if len(array) >= size:
-        return array
-    longer = np.zeros(size + size // 2, array.dtype)
-    longer[: len(array)] = array
-    return longer
+def empty_rows(lengths: Array, cell: np.dtype[np.void] = CELL) -> Rows:
+    """Rows with room for these lengths."""
+    spans, free, cells = lay_out(lengths)
+    return Rows(spans, zeros(cells, cell), free)
 
 
 def with_room(rows: Rows, row: int) -> Rows:
     """The same rows, with cells enough for `row` to grow."""
-    needed = int(rows.end[0]) + 2 * int(rows.spans[row]["length"]) + 4
-    return rows._replace(cells=padded(rows.cells, needed))
+    return rows._replace(cells=grown(rows.cells, cells_needed(rows.spans, rows.free, row)))
 
 
 @inline_step
 def has_room(rows: Rows, row: int) -> bool:
-    span = rows.spans[row]
-    return bool(span.length < span.capacity or rows.end[0] + 2 * span.length + 4 <= len(rows.cells))
+    return can_grow(rows.spans[row], rows.free, len(rows.cells))
 
 
 @inline_step
@@ -93,12 +84,12 @@ def insert(rows: Rows, row: int, place: int, time: float, number: int, grade: in
     """Put a cell at a place in a row that `has_room`, and say which cell it is."""
     span, cells = rows.spans[row], rows.cells
     if span.length == span.capacity:
-        for offset in range(span.length):
-            cells[rows.end[0] + offset] = cells[span.start + offset]
-        span.start, span.capacity = rows.end[0], span.length + span.length // 2 + 4
-        rows.end[0] += span.capacity
-    for at in range(span.start + span.length, span.start + place, -1):
-        cells[at] = cells[at - 1]
+        start, capacity = claim(rows.free, cells, int64(span.length))
+        move(cells, span.start, start, span.length)
+        release(rows.free, cells, int64(span.start), int64(span.capacity))
+        span.start, span.capacity = start, capacity
+    if place < span.length:
+        move(cells, span.start + place, span.start + place + 1, span.length - place)
     span.length += 1
     cell = cells[span.start + place]
     cell.time, cell.id, cell.level, cell.verb = time, number, grade >> 8, grade & 255
@@ -111,10 +102,43 @@ def remove(rows: Rows, row: int, place: int) -> None:
     span, cells = rows.spans[row], rows.cells
     span.length -= 1
     if place < span.length // 2:
-        for at in range(span.start + place, span.start, -1):
-            cells[at] = cells[at - 1]
+        move(cells, span.start, span.start + 1, place)
         span.start += 1
         span.capacity -= 1
     else:
-        for at in range(span.start + place, span.start + span.length):
-            cells[at] = cells[at + 1]
+        move(cells, span.start + place + 1, span.start + place, span.length - place)
+
+
+@inline_step
+def _is_after(cell: Record, other: Record, own_hash: int, hashes: Array) -> bool:
+    if cell.time != other.time:
+        return bool(cell.time > other.time)
+    key = own_hash * hashes[cell.id], grade_of(cell)
+    return bool(key > (own_hash * hashes[other.id], grade_of(other)))
+
+
+@step
+def sort_row(rows: Rows, row: int, own_hash: int, hashes: Array) -> bool:
+    """Put a row in order, and say whether it was not. A Shell sort needs only one spare cell."""
+    cells, start, length, spare = (
+        rows.cells,
+        rows.spans[row].start,
+        rows.spans[row].length,
+        rows.free[0],
+    )
+    disorder = 0
+    for at in range(start + 1, start + length):
+        disorder += _is_after(cells[at - 1], cells[at], own_hash, hashes)
+    gap = int64(length) if disorder else 0
+    while gap > 1:
+        gap = max(gap * 5 // 11, 1) | 1
+        for at in range(start + gap, start + length):
+            if _is_after(cells[at - gap], cells[at], own_hash, hashes):
+                cells[spare], place = cells[at], at
+                while place - gap >= start and _is_after(
+                    cells[place - gap], cells[spare], own_hash, hashes
+                ):
+                    cells[place] = cells[place - gap]
+                    place -= gap
+                cells[place] = cells[spare]
+    return disorder > 0

@@ -1,4 +1,4 @@
-"""A hash table of what each user has done with each item, however long ago."""
+"""A hash table of what a user has done with an item, where their row would not tell it quickly."""
 
 import numpy as np
 from numba import int64, uint64
@@ -8,7 +8,7 @@ from toprecs.state.kernels.jit import Array, inline_step, kernel
 PAIR = np.dtype(
     [
         ("key", np.int64),  # 0 in a free place
-        ("events", np.int32),  # those that show interest
+        ("events", np.int32),  # those that show interest, if the user's row is long
         ("verdicts", np.int32),  # ratings and dislikes, after which an item never returns
         ("dislikes", np.int32),  # the verdicts that show no liking
     ]

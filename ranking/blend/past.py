@@ -13,7 +13,7 @@ from toprecs.ranking.blend.timeline import EVENT, Timeline
 from toprecs.state.catalogue import Catalogue
 from toprecs.state.history.facts import RATING
 from toprecs.state.history.history import History, Occurrences
-from toprecs.state.ids import Ids, SpelledIds
+from toprecs.state.ids import SpelledIds
 from toprecs.state.index.build import Columns
 from toprecs.state.index.live import NO_ROWS, Memory
 from toprecs.state.kernels.jit import Array, kernel
@@ -61,13 +61,17 @@ class Snapshot:
     """
 
     def __init__(self, state: State) -> None:
+        with state.same_numbers():
+            self._copy(state)
+
+    def _copy(self, state: State) -> None:
         self.events, self.size = _newest_events(state)
         with state.reading():
-            users, self.items = state.users.names, state.items.names.copy()
+            users, self.items = state.users, state.items.names.copy()
             self.ratings, self.scale = state.history.ratings_by_level, state.scale
             self.rules, self.probes = state.memory.index.rules, can_probe(state.memory)
         kept, self.events["user"] = np.unique(self.events["user"], return_inverse=True)
-        self.users = [users[user] for user in kept.tolist()]
+        self.users = users.named(kept)
         self.budget = min(size_in_bytes(state.parameters.memory), _MOST_BYTES)
         self.descriptions: list[Description] = []
         for start in range(0, len(self.items), _ITEMS_AT_A_TIME):
@@ -112,9 +116,9 @@ class Past:
     def __init__(self, snapshot: Snapshot, events: Array, start: int) -> None:
         self._events, self._in_timeline, self._in_index = events, start, start
         self._rows, self._superseded_at = _index_rows(events, snapshot.ratings)
-        users, items = Ids(snapshot.users), SpelledIds(snapshot.items)
+        users, items = snapshot.users, SpelledIds(snapshot.items)
         rows = self._final_rows(0, start)
-        self._memory = Memory(snapshot.rules, snapshot.budget, users, items, rows)
+        self._memory = Memory(snapshot.rules, snapshot.budget, users, items, lambda: rows)
         searched = _Searched(self._memory, items, Catalogue(items), snapshot.scale)
         self._search = Search(cast(State, searched))
         timeline = Timeline(snapshot.users, snapshot.items, events[:start])

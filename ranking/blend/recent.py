@@ -12,7 +12,7 @@ from toprecs.state.kernels.jit import Array, Record, inline_step, step
 
 HORIZONS = (2**7, 2**9, 2**11, 2**13, 2**15, 2**17)
 LARGEST_BATCH = 2**16
-_KEPT = 3 * HORIZONS[-1] // 2
+KEPT = 3 * HORIZONS[-1] // 2
 _STRAYS = 16
 
 ENTRY = np.dtype([("time", np.float64), ("tie", np.int64), ("item", np.int32), ("level", np.int32)])
@@ -29,7 +29,7 @@ class Recent(NamedTuple):
 
 
 def no_recent(items: int) -> Recent:
-    entries, spare = (np.zeros(_KEPT + 2 * LARGEST_BATCH, ENTRY) for _ in range(2))
+    entries, spare = (np.zeros(KEPT + 2 * LARGEST_BATCH, ENTRY) for _ in range(2))
     return Recent(entries, spare, np.zeros(1, EXTENT), np.zeros((items, len(HORIZONS)), np.int32))
 
 
@@ -64,9 +64,9 @@ def merge(recent: Recent, changes: Array, signs: Array) -> None:
     """Add and remove sorted entries, in one pass over those that are no older."""
     entries, spare, extent = recent.entries, recent.spare, recent.extent[0]
     if extent.size + len(changes) > len(entries):
-        for at in range(_KEPT):
-            entries[at] = entries[extent.size - _KEPT + at]
-        extent.size, extent.trimmed = _KEPT, 1
+        for at in range(KEPT):
+            entries[at] = entries[extent.size - KEPT + at]
+        extent.size, extent.trimmed = KEPT, 1
     first = 0
     while first < len(changes) and (
         changes[first].level == 0 or (extent.trimmed and _key(changes[first]) < _key(entries[0]))

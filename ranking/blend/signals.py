@@ -7,9 +7,8 @@ from numba import float32, int64
 
 from toprecs.ranking.blend.content import Terms
 from toprecs.ranking.blend.likeness import cosines, mark_terms, term_count
-from toprecs.ranking.blend.pairs import key_of, place_of
 from toprecs.ranking.blend.recent import HORIZONS
-from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays
+from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays, events_with
 from toprecs.ranking.blend.vectors import LANES, log_1p
 from toprecs.ranking.blend.walk import AFTER_MATCH, BEST_MATCH, LATELY, NEAR, NEXT, OVERALL, OVERLAP
 from toprecs.ranking.blend.workspace import OF_CANDIDATE, SIGNALS, Workspace
@@ -69,7 +68,7 @@ def _own(arrays: Arrays, work: Workspace, slot: int, out: Array) -> None:
     own = work.owned[slot if slot <= run.owned else 0]
     events = own.unstored
     if found.owned and run.user >= 0:
-        events += arrays.pairs[place_of(arrays.pairs, key_of(run.user, found.item))].events
+        events += events_with(arrays, int64(run.user), int64(found.item))
     is_read = slot <= run.owned
     out[0], out[1], out[2], out[3] = 3 * found.owned, events, own.decayed, own.level
     out[4] = 64 / (1 + own.later) * is_read

@@ -9,10 +9,11 @@ from toprecs.ranking.blend.examples import Examples, blank_examples, keep_exampl
 from toprecs.ranking.blend.fit import fit
 from toprecs.ranking.blend.past import Past, Snapshot
 from toprecs.ranking.blend.signals import OF_SITE_TIME
-from toprecs.ranking.blend.timeline import TOP_LEVEL, hashes_of, sorted_events
+from toprecs.ranking.blend.timeline import TOP_LEVEL, sorted_events
 from toprecs.ranking.blend.workspace import BLOCK
 from toprecs.ranking.training.rounds import blocks
 from toprecs.state.kernels.jit import Array
+from toprecs.state.packed_ids import hashes_of
 from toprecs.stream.blend import Untrainable
 from toprecs.stream.events import Blend
 

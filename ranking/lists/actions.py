@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from toprecs.ranking.blend.reasons import verb_of
-from toprecs.state.history.facts import END, PLAIN_CLICK, RATING, REPORTED, Table, time_of
+from toprecs.state.history.facts import END, PLAIN_CLICK, RATING, REPORTED, Table
 from toprecs.state.history.history import History
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
 
@@ -40,10 +40,10 @@ def next_at(table: Table, actions: Array, start: int, time: float) -> int:
     """The next counted fact of that time in a pair's chain, from `start` on; or `END`."""
     at = start
     for _ in range(_LONGEST_CHAIN):
-        if at == END or time_of(table.facts[at]) < time:
+        if at < 0 or table.facts[at].time < time:
             break
         fact = table.facts[at]
-        if time_of(fact) == time and fact.flags & REPORTED and fact.level and actions[fact.action]:
+        if fact.time == time and fact.flags & REPORTED and fact.level and actions[fact.action]:
             return at
         at = fact.older
     return END

@@ -7,7 +7,7 @@ from toprecs.ranking.blend.ordered import count_up_to, grade_of
 from toprecs.ranking.blend.profile import SITTING
 from toprecs.ranking.blend.timeline import Arrays
 from toprecs.ranking.lists.actions import may_count, next_at
-from toprecs.state.history.facts import END, Table, first_of
+from toprecs.state.history.facts import END, Table, first_of, session_of
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel, step
 
@@ -18,7 +18,7 @@ _SCANNED = 64  # of an item's events, for each basket that is wanted
 @step
 def _is_in(table: Table, actions: Array, user: int, item: int, time: float, session: int) -> bool:
     at = next_at(table, actions, first_of(table, user, item), time)
-    while at != END and session >= 0 and table.facts[at].session != session:
+    while at != END and session >= 0 and session_of(table, table.facts[at]) != session:
         at = next_at(table, actions, int64(table.facts[at].older), time)
     return at != END
 
@@ -79,7 +79,7 @@ def read_baskets(
             place = count_up_to(by_user, user, *key) - 1
             fact = next_at(table, actions, first_of(table, user, int64(item)), time)
             while fact != END and baskets < most:
-                session = int64(table.facts[fact].session)
+                session = session_of(table, table.facts[fact])
                 if (user, place, session) not in met:
                     count = _read_basket(arrays, table, verb, actions, user, place, session, places)
                     baskets += 1

@@ -8,7 +8,7 @@ import numpy as np
 from toprecs.ranking.lists.actions import counted
 from toprecs.state.history.facts import REPORTED
 from toprecs.state.history.history import Occurrences
-from toprecs.state.ids import grown
+from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.jit import Array
 from toprecs.state.lock import aside
 from toprecs.state.parameters import DAY

@@ -1,6 +1,5 @@
 """Keeps the table of facts, and tells the index what each batch has changed."""
 
-import math
 from collections.abc import Iterator
 from copy import copy
 from typing import NamedTuple
@@ -12,31 +11,40 @@ from toprecs.state.history.facts import (
     ACCOUNT,
     CHANGED,
     COUNTS,
-    END,
+    DETAIL,
     FACT,
     FIRST,
     GONE,
+    GROUP,
     MEANING,
     PLAIN_CLICK,
     RATING,
+    RECORD,
     REMOVED,
     REPORTED,
     UNRATE,
     Table,
 )
+from toprecs.state.history.records import read_occurrences, read_records, write_records, write_rows
 from toprecs.state.history.resolve import list_facts, rehash, report_changes, resolve_changes
-from toprecs.state.ids import Ids, grown
+from toprecs.state.ids import Ids
 from toprecs.state.index.build import Columns
-from toprecs.state.index.levels import LOVED, liked_levels
+from toprecs.state.index.levels import LOVED, liked_levels, ratings_by_level
+from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import boxed
-from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.kernels.jit import Array
+from toprecs.state.kernels.slots import mask_for
 from toprecs.state.lock import aside
-from toprecs.stream.actions import Actions
+from toprecs.state.packed_ids import PackedIds
+from toprecs.stream.actions import Actions, bare
+from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
 from toprecs.stream.ratings import CLICK, UNRATED, Labels, Ratings
 
 NO_FACTS = np.zeros(0, np.int32)
 _WORTH_SORTING = 1000
+_AT_A_TIME = 2**20  # facts
+_MOST_ACTIONS = 2**15  # as many as a fact can number
 
 
 class Occurrences(NamedTuple):
@@ -60,18 +68,17 @@ class History:
     `box` is the table for kernels. It is replaced when arrays grow.
     """
 
-    def __init__(self, users: Ids, items: Ids, meanings: Actions, scale: Scale) -> None:
-        self.actions, self.sessions = Ids([""]), Ids()
+    def __init__(self, users: PackedIds, items: Ids, meanings: Actions, scale: Scale) -> None:
+        self.actions, self.sessions = Ids([""]), PackedIds()
         self.citations = Citations()
         self._users, self._items, self.meanings, self._scale = users, items, meanings, scale
         self._kinds = Ids([""])
-        low, high = scale
-        # An action goes to the index as the rating with the same liking.
-        shares = 0.4 + 0.6 * np.arange(1, LOVED) / LOVED
-        self.ratings_by_level = np.array([low, *(low + shares * (high - low)), CLICK])
-        self.hold(_empty_table(np.zeros(0, FACT), np.array([(LOVED, 0, 0, -1)], MEANING)))
+        self.ratings_by_level = ratings_by_level(scale)
+        self.hold(_empty_table(np.array([(LOVED, 0, 0, -1)], MEANING)))
         self._linked, self._reported = 0, 0
         self._removed: list[Array] = []
+        self.departed = 0
+        """How many facts `remove` has taken, whose ids and rows may now be unused."""
         self.epoch = 0
         """Rises when the facts are numbered anew."""
 
@@ -99,8 +106,8 @@ class History:
         order = np.argsort(time, kind="stable") if is_shuffled else np.arange(count)
         with_both = np.count_nonzero(rating[action > PLAIN_CLICK] < CLICK) if len(action) else 0
         self.reserve(count + int(with_both))
-        self.counts["facts"] = _write_facts(
-            self.table.facts, self.counts["facts"], self.table.meanings, order,
+        write_rows(
+            self.box, order,
             senders[rows.user], owners[rows.user], item, rating, liked_levels(rating, self._scale),
             time, arrived, action, session, quantity, cited,
         )  # fmt: skip
@@ -110,13 +117,15 @@ class History:
         numbers = numbers[flags[numbers] & REMOVED == 0]
         flags[numbers] |= REMOVED | CHANGED
         self.counts["removed"] += len(numbers)
+        self.departed += len(numbers)
         self.counts["actions"] -= np.count_nonzero(self.facts["action"][numbers] >= PLAIN_CLICK)
         self._removed.append(numbers.astype(np.int32))
 
     def move(self, numbers: Array, owner: int) -> None:
         """Give facts to another user."""
-        copies = self.table.facts[np.sort(numbers)]
+        copies = self.records(np.sort(numbers))
         self.remove(numbers)
+        self.departed -= len(numbers)
         copies["user"], copies["flags"] = owner, 0
         self._append(copies)
 
@@ -146,9 +155,31 @@ class History:
         """The events that count, of all facts or of a range, in no order. A crawler's do not."""
         return self._occurrences(start + np.flatnonzero(self.facts["flags"][start:stop] & REPORTED))
 
+    def occurrences_in_parts(self) -> Iterator[Occurrences]:
+        """The same, a million at a time."""
+        return map(self._occurrences, self._flagged(REPORTED))
+
     def standing_events(self) -> int:
         """How many `occurrences` there are."""
-        return int(np.count_nonzero(self.facts["flags"] & REPORTED))
+        return sum(map(len, self._flagged(REPORTED)))
+
+    def rows(self) -> Columns:
+        """All that the index should hold."""
+        size, count = self.counts["standing_pairs"] + 1, 0
+        rows = Columns(*(np.empty(size, kind) for kind in (np.int32, np.int32, float, float)))
+        has_crawlers = self._are_crawlers.any()
+        for firsts in self._flagged(FIRST):
+            if has_crawlers:
+                firsts = firsts[~self._are_crawlers[self.facts["user"][firsts]]]
+            rest = (column[count:] for column in rows)
+            count += report_changes(self.box, firsts, self.ratings_by_level, True, *rest)[0]
+        return Columns(*(column[:count] for column in rows))
+
+    def records(self, numbers: Array) -> Array:
+        """A `RECORD` for each of these facts."""
+        records = np.empty(len(numbers), RECORD)
+        read_records(self.box, numbers.astype(np.int32), records)
+        return records
 
     def facts_of(self, user: int) -> Array:
         """The numbers of a user's facts, outdated ones included."""
@@ -185,27 +216,26 @@ class History:
         return Columns(*(column[order] for column in rows))
 
     def times(self, numbers: Array | slice) -> Array:
-        times: Array = np.minimum(self.facts["stated"][numbers], self.facts["arrived"][numbers])
+        times: Array = self.facts["time"][numbers]
         return times
 
     def kept(self) -> Iterator[Array]:
         """The numbers of the facts, in order of arrival and a million at a time."""
-        flags = self.facts["flags"]
-        for start in range(0, len(flags), 2**20):
-            yield start + np.flatnonzero(flags[start : start + 2**20] & GONE == 0)
+        return self._flagged(GONE, is_set=False)
 
     def named(self, numbers: Array) -> tuple[Ratings, Array]:
         """Facts as rows with their stated times and their senders' ids, and when each arrived."""
-        facts = self.table.facts[numbers]
+        facts = self.records(numbers)
         action, value = facts["action"], facts["value"]
         rating = np.where(action == RATING, value, np.where(action == UNRATE, UNRATED, CLICK))
         quantity = np.where(action > PLAIN_CLICK, value, np.nan)
         named = np.where(action > PLAIN_CLICK, action, -1).astype(np.int32)
+        users, user = _labels(self._users, facts["sender"])
         rows = Ratings(
-            self._users.names, self._items.names, facts["sender"], facts["item"], rating,
+            users, self._items.names, user, facts["item"], rating,
             facts["stated"].copy(),
             Labels(self.actions.names, named) if named.max(initial=-1) >= 0 else None,
-            Labels(self.sessions.names, facts["session"]) if len(self.sessions) else None,
+            _labels(self.sessions, facts["session"]) if len(self.sessions) else None,
             None if np.isnan(quantity).all() else quantity,
             *self.citations.named(facts["cited"]),
         )  # fmt: skip
@@ -218,42 +248,52 @@ class History:
         return rows
 
     def compact_if_due(self) -> None:
-        """Drop the removed facts once they are half of the table."""
-        if self.counts["removed"] <= len(self) + 1000:
+        """Drop the removed facts once they are a fifth of the table."""
+        if self.counts["removed"] <= len(self) // 4 + 1000:
             return
         with aside():
-            old, kept = self.table, self.facts[self.facts["flags"] & REMOVED == 0]
-            kept["flags"] &= 255 - FIRST
-            table = _empty_table(kept[:0], old.meanings)
-            lasting = ["standing_pairs", "crawler_limit"]
+            old, lasting = self.table, ["standing_pairs", "crawler_limit"]
+            compact, accounts, table = copy(self), old.accounts.copy(), _empty_table(old.meanings)
+            accounts["last"] = accounts["facts"] = 0
             table.counts[lasting] = old.counts[lasting]
-            compact, accounts = copy(self), old.accounts.copy()
-            accounts["last"] = END
             compact.hold(table._replace(accounts=accounts, sizes=old.sizes.copy()))
             compact._linked, compact.epoch = 0, self.epoch + 1
-            compact._append(kept)
+            compact.reserve(len(self))
+            for numbers in self._flagged(REMOVED, is_set=False):
+                compact._append(self.records(numbers))
             compact.resolve()
         vars(self).update(vars(compact))
 
     def size_in_bytes(self) -> int:
-        return self.facts.nbytes + self.table.slots.nbytes + self.table.accounts.nbytes
+        table, ids = self.table, self._users.size_in_bytes() + self.sessions.size_in_bytes()
+        arrays = self.facts, table.details[: self.counts["details"]], table.slots, table.accounts
+        return sum(array.nbytes for array in arrays) + 4 * len(self.facts) + ids
 
     def warm_up(self) -> None:
         self.add(Ratings.of([]), np.zeros(0), NO_FACTS, NO_FACTS)
+        self._append(self.records(NO_FACTS))
         self.resolve()
+        self.changes()
         self._listed(0, judged=False)
-        rehash(boxed(_empty_table(self.facts[:0], self.table.meanings)))
+        self.sessions.warm_up()
+        rehash(self.box, 0)
 
-    def _append(self, facts: Array) -> None:
-        self.reserve(len(facts))
-        start = self.counts["facts"]
-        self.table.facts[start : start + len(facts)] = facts
-        self.counts["facts"] += len(facts)
+    def _append(self, records: Array) -> None:
+        self.reserve(len(records))
+        write_records(self.box, records)
+
+    def _flagged(self, flag: int, *, is_set: bool = True) -> Iterator[Array]:
+        """The numbers of the facts that have a flag or lack it, a million at a time."""
+        flags = self.facts["flags"]
+        for start in range(0, len(flags), _AT_A_TIME):
+            are_set = flags[start : start + _AT_A_TIME] & flag > 0
+            yield (start + np.flatnonzero(are_set == is_set)).astype(np.int32)
 
     def _listed(self, user: int, *, judged: bool) -> Array:
         if not 0 <= user < len(self.table.accounts):
             return NO_FACTS
-        return list_facts(self.box, user, judged)
+        numbers = np.empty(self._fact_counts[user] + 1, np.int32)
+        return numbers[: list_facts(self.box, user, judged, numbers)]
 
     def _pairs_of(self, user: int) -> Array:
         numbers = self._listed(user, judged=False)
@@ -267,17 +307,17 @@ class History:
         return Columns(*(rows if count == size else (column[:count] for column in rows))), reports
 
     def _occurrences(self, numbers: Array) -> Occurrences:
-        facts = self.table.facts[numbers]
-        user, item, level, action, session = (
-            facts[field].astype(np.int32)
-            for field in ("user", "item", "level", "action", "session")
-        )
-        sign = np.where(facts["flags"] & REPORTED, np.int32(1), np.int32(-1))
-        time = np.minimum(facts["stated"], facts["arrived"])
-        return Occurrences(user, item, time, level, action, session, sign)
+        times, columns = np.empty(len(numbers)), np.empty((6, len(numbers)), np.int32)
+        read_occurrences(self.box, numbers.astype(np.int32, copy=False), times, columns)
+        return Occurrences(columns[0], columns[1], times, *columns[2:])
 
     def _numbered_actions(self, labels: Labels) -> Array:
+        if len(self.actions) + len(labels.names) > _MOST_ACTIONS // 2:  # Spellings are endless.
+            names = [name if name in self.actions.index else bare(name) for name in labels.names]
+            labels = labels._replace(names=names)
         numbers, known = _numbered(self.actions, labels, PLAIN_CLICK), self.table.meanings
+        if len(self.actions) > _MOST_ACTIONS:
+            raise StoreError(f"one store holds at most {_MOST_ACTIONS // 2:,} different actions")
         if new := list(map(self._meaning, self.actions.names[len(known) :])):
             self.hold(self.table._replace(meanings=np.append(known, np.array(new, MEANING))))
         return numbers
@@ -296,7 +336,7 @@ class History:
     def lacks_room(self, more: int, users: int) -> bool:
         table, size = self.table, int(self.counts["facts"]) + more
         pairs = int(self.counts["pairs"]) + size - self._linked
-        is_crowded = 3 * pairs > 2 * len(table.slots)
+        is_crowded = 5 * pairs > 4 * len(table.slots) or size > table.mask
         return size > len(table.facts) or users > len(table.accounts) or is_crowded
 
     def with_room(self, more: int, users: int) -> Table:
@@ -304,55 +344,48 @@ class History:
         table, size = self.table, int(self.counts["facts"]) + more
         pairs = int(self.counts["pairs"]) + size - self._linked
         if size > len(table.facts):
-            facts = grown(table.facts, size)
-            units, reports = np.empty(len(facts)), np.empty(len(facts) + 1, np.int32)
-            table = table._replace(facts=facts, units=units, reports=reports)
+            room = len(facts := grown(table.facts, size))
+            table = table._replace(
+                facts=facts,
+                details=grown(table.details, room),
+                first_arrivals=grown(table.first_arrivals, room // GROUP + 1),
+                low_delays=grown(table.low_delays, room),
+                high_delays=grown(table.high_delays, room),
+                units=np.empty(room),
+                reports=np.empty(room + 1, np.int32),
+            )
         if users > len(table.accounts):
-            accounts = grown(table.accounts, users)
-            accounts["last"][len(table.accounts) :] = END
-            table = table._replace(accounts=accounts)
-        if 3 * pairs > 2 * len(table.slots):
-            table = table._replace(slots=np.zeros(2 ** math.ceil(math.log2(2 * pairs)), np.int64))
-            if self._linked:
-                rehash(boxed(table))
+            table = table._replace(accounts=grown(table.accounts, users))
+        if 5 * pairs > 4 * len(table.slots) or size > table.mask:
+            # Room for a whole log is asked for at once, and then less is spare.
+            slots = np.zeros(int(pairs * (1.8 if self._linked else 1.4)) + 16, np.uint32)
+            table = table._replace(slots=slots, mask=mask_for(2 * size))
+            rehash(boxed(table), self._linked)
         return table
 
     def hold(self, table: Table) -> None:
         self.table, self.box, self.counts = table, boxed(table), table.counts[0]
-        self._are_crawlers = table.accounts["is_crawler"]
+        self._are_crawlers, self._fact_counts = (
+            table.accounts["is_crawler"],
+            table.accounts["facts"],
+        )
 
 
-def _empty_table(facts: Array, meanings: Array) -> Table:
-    accounts = np.array([(END, 0, 0)], ACCOUNT)
-    slots, sizes, counts = np.zeros(16, np.int64), np.zeros(32, np.int64), np.zeros(1, COUNTS)
-    return Table(facts.copy(), slots, accounts, sizes, meanings, counts, np.zeros(0), NO_FACTS)
+def _empty_table(meanings: Array) -> Table:
+    facts, details, arrivals = np.zeros(0, FACT), np.zeros(0, DETAIL), np.zeros(0, np.int64)
+    accounts, sizes, counts = np.zeros(1, ACCOUNT), np.zeros(32, np.int64), np.zeros(1, COUNTS)
+    return Table(
+        facts, details, arrivals, NO_FACTS, NO_FACTS, np.zeros(16, np.uint32), mask_for(16),
+        accounts, sizes, meanings, counts, np.zeros(0), NO_FACTS,
+    )  # fmt: skip
 
 
-def _numbered(ids: Ids, labels: Labels, none: int) -> Array:
+def _numbered(ids: Ids | PackedIds, labels: Labels, none: int) -> Array:
     numbers: Array = np.append(ids.number(labels.names), np.int32(none))[labels.codes]
     return numbers
 
 
-@kernel
-def _write_facts(
-    facts: Array, count: int, meanings: Array, order: Array,
-    senders: Array, users: Array, items: Array, ratings: Array, levels: Array,
-    times: Array, arrivals: Array, actions: Array, sessions: Array, quantities: Array, cited: Array,
-) -> int:  # fmt: skip
-    """Write a fact for a row's rating or unrate, and one for its action. Returns the new count."""
-    for row in order:
-        rating, action = ratings[row], actions[row] if len(actions) else PLAIN_CLICK
-        for is_action in range(rating == CLICK, 1 + (rating == CLICK or action != PLAIN_CLICK)):
-            fact = facts[count]
-            fact.stated, fact.arrived, fact.flags = times[row], arrivals[row], 0
-            fact.user, fact.sender, fact.item = users[row], senders[row], items[row]
-            fact.session = sessions[row] if len(sessions) else -1
-            fact.cited = cited[row] if len(cited) else 0
-            if is_action:
-                fact.action, fact.level = action, meanings[action].level
-                fact.value = quantities[row] if len(quantities) else math.nan
-            else:
-                fact.action = UNRATE if math.isnan(rating) else RATING
-                fact.level, fact.value = levels[row], rating
-            count += 1
-    return count
+def _labels(ids: PackedIds, numbers: Array) -> Labels:
+    used, codes = np.unique(numbers, return_inverse=True)
+    none = np.count_nonzero(used < 0)
+    return Labels(ids.named(used[none:]), (codes - none).astype(np.int32))

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from numba import int64
 
 from toprecs.state.history.facts import (
@@ -24,11 +23,14 @@ from toprecs.state.history.facts import (
     prefetch_slot,
     remove,
     seat,
+    sender_of,
+    session_of,
     slot_of,
     standing,
-    time_of,
+    stated_of,
+    value_of,
 )
-from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.intrinsics import Box, prefetch
 from toprecs.state.kernels.jit import Array, Record, inline_step, kernel, step
 
 ERASED = -math.inf
@@ -68,11 +70,11 @@ def _crawler_limit(sizes: Array) -> int:
 def _supersede(table: Table, fact: Record) -> None:
     """A rating ends its sender's older ratings, and an unrate all of their older facts."""
     at = fact.older
-    while at != END:
+    while at >= 0:
         other = table.facts[at]
         ends = fact.action == UNRATE or other.action == RATING
-        if ends and other.sender == fact.sender:
-            if other.stated > time_of(fact):
+        if ends and sender_of(table, other) == sender_of(table, fact):
+            if stated_of(table, other) > fact.time:
                 other.flags |= OUTDATED
             else:
                 remove(table, other)
@@ -85,62 +87,65 @@ def _take_back(table: Table, undo: Record, first: int) -> None:
 
     Those of the undo's own session come first, as when a refund names its order.
     """
-    kind, wanted = table.meanings[undo.action].undoes, undo.value
-    for any_session in range(undo.session < 0, 2):
-        at = first
-        while at != END:
+    kind, wanted = table.meanings[undo.action].undoes, value_of(table, undo)
+    session, units = session_of(table, undo), table.units
+    for any_session in range(session < 0, 2):
+        at, place = first, 0
+        while at >= 0:
             fact = table.facts[at]
             if (
                 fact.flags & STANDS
                 and fact.action > 0
                 and table.meanings[fact.action].kind == kind
-                and time_of(fact) <= time_of(undo)
-                and (any_session or fact.session == undo.session)
+                and fact.time <= undo.time
+                and (any_session or session_of(table, fact) == session)
             ):
-                taken = table.units[at] if math.isnan(wanted) else min(wanted, table.units[at])
-                table.units[at] -= taken
-                if table.units[at] <= 1e-9:
+                taken = units[place] if math.isnan(wanted) else min(wanted, units[place])
+                units[place] -= taken
+                if units[place] <= 1e-9:
                     fact.flags &= ~STANDS
                 wanted -= taken
                 if not wanted > 0:
                     return
-            at = fact.older
-
-
-@inline_step
-def _outranks(fact: Record, other: Record) -> bool:
-    """Between two merged ids' ratings."""
-    return is_later(fact, other) or (not is_later(other, fact) and fact.value > other.value)
+            at, place = fact.older, place + 1
 
 
 @step
+def _outranks(table: Table, number: int, other: int) -> bool:
+    """Between two merged ids' ratings."""
+    is_higher = value_of(table, table.facts[number]) > value_of(table, table.facts[other])
+    return is_later(table, number, other) or (not is_later(table, other, number) and is_higher)
+
+
+@inline_step
 def _resolve(table: Table, first: int) -> int:
     """Set `STANDS` throughout a pair. Returns 1 if it now stands and did not, -1 if the reverse."""
     facts, meanings = table.facts, table.meanings
-    stood, unrate, rating, undos, at = False, END, END, 0, first
+    stood, unrate, rating, undos, at, place = False, END, END, 0, first, 0
 
     # 1. Newest first: the latest rating stands, and each action since the latest unrate.
-    while at != END:
+    while at >= 0:
         fact = facts[at]
         stood |= fact.flags & STANDS != 0
         fact.flags &= ~STANDS
         if not fact.flags & GONE:
-            if fact.action < 0 and fact.older != END:
+            if fact.action < 0 and fact.older >= 0:
                 _supersede(table, fact)
-            if unrate != END and is_later(facts[unrate], fact):
+            if unrate != END and is_later(table, unrate, at):
                 pass
             elif fact.action == UNRATE:
                 unrate = at
             elif fact.action == RATING:
-                rating = at if rating == END or _outranks(fact, facts[rating]) else rating
+                rating = at if rating == END or _outranks(table, at, rating) else rating
             elif meanings[fact.action].undoes >= 0:
                 table.reports[undos] = at
                 undos += 1
-            elif (fact.level or meanings[fact.action].dislikes) and fact.value != 0:
-                fact.flags |= STANDS
-                table.units[at] = 1 if math.isnan(fact.value) else fact.value
+            elif fact.level or meanings[fact.action].dislikes:
+                value = value_of(table, fact)
+                fact.flags |= STANDS * (value != 0)
+                table.units[place] = 1 if math.isnan(value) else value
         fact.flags &= ~CHANGED
-        at = fact.older
+        at, place = fact.older, place + 1
 
     # 2. Oldest first: refunds and the like.
     for undo in range(undos - 1, -1, -1):
@@ -150,13 +155,13 @@ def _resolve(table: Table, first: int) -> int:
     if rating != END:
         facts[rating].flags |= STANDS
     stands, disliked, at = False, False, first
-    while at != END:
+    while at >= 0:
         fact = facts[at]
         stands |= fact.flags & STANDS != 0
         disliked |= fact.flags & STANDS != 0 and fact.action >= 0 and not fact.level
         at = fact.older
     at = first if disliked else END
-    while at != END:
+    while at >= 0:
         if facts[at].action >= 0 and facts[at].level:
             facts[at].flags &= ~STANDS
         at = facts[at].older
@@ -173,7 +178,9 @@ def resolve_changes(box: Box, start: int, changed: Array) -> tuple[int, bool]:
     table = box.value
     facts, counts, pairs, is_due = table.facts, table.counts[0], 0, False
     for number in range(start, counts.facts):
-        prefetch_slot(table, facts[min(number + _PREFETCH_DISTANCE, counts.facts - 1)])
+        soon = facts[min(number + _PREFETCH_DISTANCE, counts.facts - 1)]
+        prefetch_slot(table, soon)
+        prefetch(table.accounts, soon.user)
         link(table, number)
     for number in changed:
         fact = facts[number]
@@ -198,12 +205,12 @@ def resolve_changes(box: Box, start: int, changed: Array) -> tuple[int, bool]:
 def _outcome(table: Table, first: int, ratings_by_level: Array) -> tuple[float, float]:
     """The pair's rating and its time; or else its strongest action, at the time of its latest."""
     level, time, at = -1, 0.0, first
-    while at != END:
+    while at >= 0:
         fact = table.facts[at]
         if fact.flags & STANDS:
             if fact.action == RATING:
-                return fact.value, time_of(fact)
-            level, time = max(level, fact.level), max(time, time_of(fact))
+                return value_of(table, fact), fact.time
+            level, time = max(level, fact.level), max(time, fact.time)
         at = fact.older
     return ratings_by_level[level] if level >= 0 else ERASED, time
 
@@ -221,14 +228,14 @@ def report_changes(
     for first in firsts:
         pair, before, at = facts[first], reports, END if everything else first
         counts = everything or not table.accounts[pair.user].is_crawler
-        while at != END:
+        while at >= 0:
             fact = facts[at]
             if (fact.flags & REPORTED != 0) != (counts and fact.flags & STANDS != 0):
                 fact.flags ^= REPORTED
                 table.reports[reports] = at
                 reports += 1
             at = fact.older
-            while at != END and facts[at].flags & (REMOVED | REPORTED) == REMOVED:
+            while at >= 0 and facts[at].flags & (REMOVED | REPORTED) == REMOVED:
                 at = fact.older = facts[at].older
         if reports > before or everything:
             rating, time = _outcome(table, int64(first), ratings_by_level)
@@ -239,27 +246,27 @@ def report_changes(
 
 
 @kernel
-def rehash(box: Box) -> None:
-    """Fill empty slots from the facts."""
+def rehash(box: Box, linked: int) -> None:
+    """Fill empty slots from so many facts."""
     table = box.value
-    for number in range(table.counts[0].facts):
+    for number in range(linked):
+        prefetch_slot(table, table.facts[min(number + _PREFETCH_DISTANCE, linked - 1)])
         fact = table.facts[number]
         if fact.flags & FIRST:
             seat(table, slot_of(table, fact.user, fact.item), number)
 
 
 @kernel
-def list_facts(box: Box, user: int, judged: bool) -> Array:
-    """The numbers of a user's facts; or if `judged`, one for each item rated or disliked."""
+def list_facts(box: Box, user: int, judged: bool, numbers: Array) -> int:
+    """Write a user's facts; or if `judged`, one for each item rated or disliked."""
     table = box.value
-    numbers, count, at = np.empty(64, np.int32), 0, table.accounts[user].last
+    count, at = 0, END - table.accounts[user].last
     while at != END:
+        at = first_of(table, user, END - at - 1) if at < 0 else at
         fact = table.facts[at]
-        if count == len(numbers):
-            numbers = np.concatenate((numbers, numbers))
         numbers[count] = at
         count += not judged or (
             fact.flags & FIRST != 0 and standing(table, user, int64(fact.item)) == JUDGED
         )
-        at = fact.previous
-    return numbers[:count]
+        at = fact.older
+    return count

@@ -36,12 +36,11 @@ ITEM = np.dtype(
         ("liking", np.int64),  # summed over its ratings, in twelfths
         ("heat", np.int64),  # in fixed point against the start of `epoch`
         ("epoch", np.int64),  # that of its newest like
-        ("likes_in_epoch", np.int32),
         ("frozen_at", np.int32),  # under `rating`: its raters when its norm was frozen
         ("square_sum", np.int64),  # of levels; 0 under `rating`
         ("rating_sum", np.int64),  # in fixed point
-        ("newest", np.float64),  # the time of its newest rating
-    ]
+    ],
+    align=True,
 )
 
 TOTALS = np.dtype(
@@ -51,9 +50,12 @@ TOTALS = np.dtype(
         ("rating_sum", np.int64),
         ("liked_items", np.int64),  # items with likers
         ("newest", np.float64),  # the time of the newest rating
-        ("newest_removed", np.int64),
+        ("newest_removed", np.int64),  # then `newest` is only an upper bound
         ("members", np.int64),  # head slots in use
+        ("planned", np.int64),  # slots that the data deserved when the head was built
         ("weakest", np.int64),  # likers of the weakest head item, when last looked for
+        ("most_squares", np.int64),  # that a head item's `square_sum` may reach
+        ("is_overfull", np.int64),  # whether one has, so that the head must be chosen anew
         # The clock (clock.py).
         ("likes", np.int64),  # ratings with any liking
         ("held_times", np.int64),
@@ -113,7 +115,7 @@ class Changes(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working space. `sums` and `levels` are all zero between uses."""
+    """Working space. `sums` are all zero between uses."""
 
     sums: Array  # by item: one pair sum, or six
     touched: Array  # the items that have sums
@@ -121,7 +123,6 @@ class Scratch(NamedTuple):
     entries: Array  # those that a list is being made from
     moves: Array
     changes: Changes
-    levels: Array  # by user
 
 
 class Index(NamedTuple):
@@ -129,8 +130,9 @@ class Index(NamedTuple):
 
     rules: Rules
     profiles: Rows  # by user, oldest first
-    raters: Rows  # by item, in any order
+    raters: Rows  # by item, in the order of users; without times and ratings
     items: Array
+    warmths: Array  # by item: its heat from each of its latest epochs, the newest first
     totals: Array  # one record
     exceeding: Array  # the share of similarities above each of `EDGES`
     like_times: Array  # the newest, in rising order

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from toprecs.state.ids import Spellings
 from toprecs.state.index.arrays import (
@@ -22,22 +23,34 @@ from toprecs.state.index.arrays import (
 )
 from toprecs.state.index.clock import TIMES
 from toprecs.state.index.head import refill_head_list, refill_tail_list, set_corrections, tail_norm
-from toprecs.state.index.heat import refresh_heat
-from toprecs.state.index.levels import level_of
+from toprecs.state.index.heat import EPOCHS, add_heat, refresh_heat
+from toprecs.state.index.levels import LOVED, ratings_by_level, write_rating
 from toprecs.state.index.lists import MOVE, empty_lists
 from toprecs.state.index.similarity import MOMENTS, clear_row, walk_row
 from toprecs.state.index.table import head_levels, mirror, sum_pairs
 from toprecs.state.index.update import ERASED, tally
 from toprecs.state.index.upkeep import correlation_norm, measure
-from toprecs.state.kernels.intrinsics import Box, boxed
+from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, kernel, step
-from toprecs.state.kernels.rows import Rows, allocate, cells_of, write_cell
+from toprecs.state.kernels.rows import (
+    Rows,
+    allocate,
+    cells_of,
+    level_at,
+    liking_at,
+    move_cells,
+    rating_at,
+    write_link,
+)
 from toprecs.stream.progress import progress
 
 # Deeper lists cost more to keep, and save reading whole rows, which cost more in a wider head.
 LIST_DEPTH, _LEAST_DEPTH, _SLOTS_PER_ENTRY = 512, 192, 20
 _LEAST_DESERVED = 1024  # slots
 _CELLS_PER_RATING = 64  # Keeps the table in proportion to the data, however large the budget.
+MOST_SQUARES = 2**31 - 2**28
+"""No pair's sum exceeds both items' `square_sum`, so a head of items under this fits 32 bits."""
+_AHEAD, _FEW = 16, 32  # rows
 _BLOCK = 64  # slots that a thread takes at a time
 
 
@@ -59,30 +72,35 @@ def head_capacity(rules: Rules, budget: int, items: int, ratings: int) -> int:
     return int(min(affordable, deserved, with_room_to_grow))
 
 
-def scratch_for(rules: Rules, users: int, items: int) -> Scratch:
+def scratch_for(rules: Rules, items: int) -> Scratch:
     sums = np.zeros((items, MOMENTS if rules.pearson else 1), np.int64)
     touched, entries = np.zeros(items + 1, np.uint32), np.zeros(items + 1, np.int64)
     changes = Changes(*np.zeros((len(Changes._fields), items + 1), np.int32))
     changes = changes._replace(norms=changes.norms.view(np.float32))
     row_entries, moves = np.zeros(items, np.int32), np.zeros(2 * items, MOVE)
-    return Scratch(sums, touched, row_entries, entries, moves, changes, np.zeros(users, np.int32))
+    return Scratch(sums, touched, row_entries, entries, moves, changes)
 
 
 def build_rows(rules: Rules, columns: Columns, users: int, items: int) -> tuple[Rows, Rows]:
     """Profiles and raters."""
-    profile_lengths, rater_counts = np.zeros(users, np.int64), np.zeros(items, np.int64)
-    in_order = _count_rows(columns, profile_lengths, rater_counts)
-    profiles, raters = allocate(profile_lengths), allocate(rater_counts)
-    order = np.zeros(0, np.intp) if in_order else np.argsort(columns.time, kind="stable")
-    _fill_rows(rules, columns, order, profiles, raters)
+    profile_lengths, rater_counts = np.zeros(users, np.int32), np.zeros(items, np.int32)
+    _count_rows(columns, profile_lengths, rater_counts)
+    usual = np.r_[np.zeros(int(rules.pearson)), ratings_by_level((rules.low, rules.high))]
+    profiles = allocate(profile_lengths, usual, steps=rules.pearson)
+    raters = allocate(rater_counts, steps=rules.pearson, facts=False)
+    _fill_rows(rules, columns, profiles, raters)
     return profiles, raters
 
 
 def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budget: int) -> Index:
     """Everything that follows from profiles and raters."""
-    users, items = len(profiles.spans), len(raters.spans)
-    lengths = raters.spans["length"]
-    capacity = head_capacity(rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()))
+    items, lengths = len(raters.spans), raters.spans["length"]
+    planned = head_capacity(rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()))
+    capacity = planned
+    if not rules.pearson and lengths.max(initial=0) >= MOST_SQUARES // LOVED**2:
+        squares = _square_sums(raters)
+        if (squares >= MOST_SQUARES).any():  # There is a tail only while no slot is free.
+            capacity = min(capacity, int(np.count_nonzero(squares[squares < MOST_SQUARES])))
     depth = min(max(capacity // _SLOTS_PER_ENTRY, _LEAST_DEPTH), LIST_DEPTH)
     head = Head(
         slots=np.full(items, TAIL, np.int32),
@@ -96,16 +114,19 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
         tail_lists=empty_lists(capacity, depth, np.int64),
     )
     records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
-    totals["items"] = items
-    scratch = scratch_for(rules, users, items)
+    totals["items"], totals["planned"], totals["most_squares"] = items, planned, MOST_SQUARES
+    scratch = scratch_for(rules, items)
     exceeding, times = np.zeros(len(EDGES)), np.zeros(TIMES)
-    index = Index(rules, profiles, raters, records, totals, exceeding, times, head, scratch, ids)
+    warmths = np.zeros((items, EPOCHS), np.int64)
+    parts = records, warmths, totals, exceeding, times, head, scratch
+    index = Index(rules, profiles, raters, *parts, ids)
     box = boxed(index)
     _measure_items(box)
 
     # The most rated first, so that the pairs which logins read most share cache lines.
     count = min(capacity, int(totals["liked_items"][0]))
-    members = np.argsort(-records["likers"], kind="stable")[:count]
+    likers = records["likers"] * (records["square_sum"] < MOST_SQUARES)
+    members = np.argsort(-likers, kind="stable")[:count]
     head.members[:count], head.slots[members], totals["members"] = members, np.arange(count), count
     if count:
         levels = head_levels(index, box)
@@ -115,7 +136,7 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
         _in_parallel(
             "neighbours",
             count,
-            lambda *slots: _fill_lists(box, scratch_for(rules, 0, items), *slots),
+            lambda *slots: _fill_lists(box, scratch_for(rules, items), *slots),
         )
     return index
 
@@ -130,56 +151,107 @@ def _in_parallel(task: str, slots: int, work: Callable[[int, int], None]) -> Non
 
 
 @kernel
-def _count_rows(columns: Columns, profile_lengths: Array, rater_counts: Array) -> bool:
-    """Also says whether each user's rows are in time order."""
-    latest, in_order = np.zeros(len(profile_lengths)), True
+def _count_rows(columns: Columns, profile_lengths: Array, rater_counts: Array) -> None:
     for row in range(len(columns.user)):
-        user, time = columns.user[row], columns.time[row]
-        profile_lengths[user] += 1
-        rater_counts[columns.item[row]] += 1
-        in_order &= time >= latest[user]
-        latest[user] = time
-    return in_order
+        profile_lengths[columns.user[row]] += columns.rating[row] != ERASED
+        rater_counts[columns.item[row]] += columns.rating[row] != ERASED
 
 
 @kernel
-def _fill_rows(rules: Rules, columns: Columns, order: Array, profiles: Rows, raters: Rows) -> None:
-    _fill_profiles(rules, columns, order, profiles)
+def _fill_rows(rules: Rules, columns: Columns, profiles: Rows, raters: Rows) -> None:
+    _fill_profiles(rules, columns, profiles)
+    for user in range(len(profiles.spans)):
+        span = profiles.spans[user]
+        if span.length > _FEW and not _is_in_order(profiles.times, span.start, span.length):
+            cells = slice(span.start, span.start + span.length)
+            order = np.argsort(profiles.times[cells], kind="mergesort")
+            _reorder(profiles, int64(span.start), order)
     _fill_raters(profiles, raters)
 
 
 @step
-def _fill_profiles(rules: Rules, columns: Columns, order: Array, profiles: Rows) -> None:
-    """An empty `order` takes the rows as they come."""
-    for at in range(len(columns.user)):
-        row = order[at] if len(order) else at
-        span, rating = profiles.spans[columns.user[row]], columns.rating[row]
-        cell, level = span.start + span.length, level_of(rules, rating)
-        write_cell(profiles, cell, columns.item[row], level, rating, columns.time[row])
-        span.length += rating != ERASED
+def _fill_profiles(rules: Rules, columns: Columns, profiles: Rows) -> None:
+    """A profile's first few cells are put in time order as they come."""
+    last = len(columns.user) - 1
+    for row in range(last + 1):
+        prefetch(profiles.spans, columns.user[min(row + 2 * _AHEAD, last)])
+        soon = profiles.spans[columns.user[min(row + _AHEAD, last)]]
+        prefetch(profiles.links, soon.start + soon.length)
+        prefetch(profiles.times, soon.start + soon.length)
+        user, rating, time = int64(columns.user[row]), columns.rating[row], columns.time[row]
+        if rating != ERASED:
+            span = profiles.spans[user]
+            place = int64(span.length)
+            while span.length < _FEW and place and profiles.times[span.start + place - 1] > time:
+                place -= 1
+            if place < span.length:
+                move_cells(
+                    profiles, span.start + place, span.start + place + 1, span.length - place
+                )
+            write_rating(rules, profiles, span.start + place, columns.item[row], rating, time)
+            span.length += 1
+
+
+@step
+def _is_in_order(times: Array, start: int, count: int) -> bool:
+    for cell in range(start + 1, start + count):  # noqa: SIM110
+        if times[cell] < times[cell - 1]:
+            return False
+    return True
+
+
+@step
+def _reorder(profiles: Rows, start: int, order: Array) -> None:
+    """Follow each cycle of the order, with the first free cell as a spare."""
+    spare = profiles.free[0]
+    for first in range(len(order)):
+        place = first
+        if order[first] != first:
+            move_cells(profiles, start + first, spare, 1)
+        while order[place] != place:
+            source, order[place] = order[place], place
+            move_cells(profiles, spare if source == first else start + source, start + place, 1)
+            place = source
 
 
 @step
 def _fill_raters(profiles: Rows, raters: Rows) -> None:
-    """In the users' order, so that a walk over an item's raters reads memory in one direction."""
     for user in range(len(profiles.spans)):
-        for source in cells_of(profiles, user):
-            link, fact = profiles.links[source], profiles.facts[source]
-            span = raters.spans[link.id]
-            write_cell(raters, span.start + span.length, user, link.level, fact.rating, fact.time)
+        for cell in cells_of(profiles, user):
+            prefetch(raters.spans, profiles.links[int64(cell) + 2 * _AHEAD].id)
+            soon = raters.spans[profiles.links[int64(cell) + _AHEAD].id]
+            prefetch(raters.links, soon.start + soon.length)
+            span, level = raters.spans[profiles.links[cell].id], level_at(profiles, cell)
+            write_link(raters, span.start + span.length, user, level, liking_at(profiles, cell))
             span.length += 1
+
+
+@kernel
+def _square_sums(raters: Rows) -> Array:
+    sums = np.zeros(len(raters.spans), np.int64)
+    for item in range(len(sums)):
+        for cell in cells_of(raters, item):
+            sums[item] += level_at(raters, cell) ** 2
+    return sums
 
 
 @kernel
 def _measure_items(box: Box) -> None:
     index = box.value
-    rules, raters, totals = index.rules, index.raters, index.totals[0]
-    for number in range(totals.items):
-        item = index.items[number]
-        for cell in cells_of(raters, number):
-            tally(rules, raters, totals, item, cell, 1)
-    # With no times held, and a silence that everything follows, all heat is worked out anew.
-    totals.lacks_times, totals.silence_end, totals.drift = True, -math.inf, 1.0
+    rules, profiles, totals = index.rules, index.profiles, index.totals[0]
+    for user in range(len(profiles.spans)):
+        for cell in cells_of(profiles, user):
+            soon = int64(profiles.links[min(int64(cell) + _AHEAD, len(profiles.links) - 1)].id)
+            prefetch(index.items, soon)
+            prefetch(index.warmths, soon * EPOCHS)
+            number, time = int64(profiles.links[cell].id), profiles.times[cell]
+            level, liking = level_at(profiles, cell), liking_at(profiles, cell)
+            tally(rules, totals, index.items[number], level, liking, rating_at(profiles, cell), 1)
+            totals.newest = max(totals.newest, time)
+            if liking:
+                add_heat(index, number, liking, time)
+    # No times are held, no silence is known, and the total heat is of no epoch.
+    totals.lacks_times, totals.silence_end, totals.epoch, totals.drift = True, math.inf, -1, 1.0
     refresh_heat(index)
     totals.swept_unit, totals.swept_ratio = totals.unit, totals.ratio
     for number in range(totals.items):

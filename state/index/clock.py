@@ -12,9 +12,8 @@ import numpy as np
 from numba import uint64
 
 from toprecs.state.index.arrays import Index
-from toprecs.state.index.levels import liking_in
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
-from toprecs.state.kernels.rows import cells_of
+from toprecs.state.kernels.rows import liking_at
 
 _MOST_STRAGGLERS = 1000
 _LIKES_PER_STRAGGLER = 100
@@ -63,14 +62,26 @@ def remove_time(times: Array, totals: Record, time: float) -> None:
 
 @step
 def _find_times(index: Index) -> None:
-    times, totals, raters = index.like_times, index.totals[0], index.raters
+    times, totals, profiles = index.like_times, index.totals[0], index.profiles
     totals.held_times, totals.lacks_times = 0, False
-    for number in range(totals.items - 1, -1, -1):  # The newest items first: fewer times move.
-        if totals.lacks_times and index.items[number].newest <= times[0]:
-            continue
-        for cell in cells_of(raters, number):
-            if liking_in(index.rules, raters, cell):
-                add_time(times, totals, raters.facts[cell].time)
+    for user in range(len(profiles.spans) - 1, -1, -1):  # The newest first: fewer times move.
+        span = profiles.spans[user]
+        for cell in range(span.start + span.length - 1, span.start - 1, -1):
+            if totals.lacks_times and profiles.times[cell] <= times[0]:
+                break
+            if liking_at(profiles, cell):
+                add_time(times, totals, profiles.times[cell])
+
+
+@inline_step
+def expect_silence(index: Index, time: float) -> None:
+    """A like that is about to come may be a straggler. Counting it as one until `read_clock`
+    knows keeps its item's older heat, which would be slow to find again."""
+    totals, half_life = index.totals[0], index.rules.half_life
+    if totals.held_times and totals.silence_end == math.inf:
+        newest = index.like_times[totals.held_times - 1]
+        if time - newest > half_life:
+            totals.silence_start, totals.silence_end = newest, newest + half_life / 2
 
 
 @step

@@ -1,18 +1,22 @@
 """Heat, a sum of likings that halve with age, and the trend factor made from it.
 
-Each item sums fixed-point terms against the epoch of its own newest like. Integers make the sum
-independent of arrival order, and its own epoch keeps it precise however cold the item is.
+Each like is a fixed-point term against the start of its own epoch, and each item sums the terms of
+its latest few epochs apart. Integers make the sums independent of arrival order, and counting back
+from the item's newest like keeps them precise however cold it is.
 """
 
 import math
 
+from numba import int64
+
 from toprecs.state.index.arrays import Index, Rules
 from toprecs.state.index.clock import counted_time, read_clock
-from toprecs.state.index.levels import LOVED, liking_in
+from toprecs.state.index.levels import LOVED
 from toprecs.state.kernels.jit import Record, inline_step, step
-from toprecs.state.kernels.rows import Rows, cells_of
+from toprecs.state.kernels.rows import cells_of, find, liking_at
 
 EPOCH = 4  # half-lives
+EPOCHS = 8  # that an item keeps; older likes are below the precision of its heat
 _FRACTION_BITS = 27  # A like adds at most 12 × 2^(27 + 4), so 63 bits hold 350 million of them.
 
 # A few accounts could make any item rise. So a *thin* one, with little liking, gains nothing.
@@ -28,9 +32,9 @@ def _epoch_of(rules: Rules, time: float) -> int:
 
 @inline_step
 def _warmth(rules: Rules, time: float, epoch: int) -> int:
-    """The heat of a twelfth of liking, in the fixed point of an epoch that it is not later than."""
+    """The heat of a twelfth of liking, in the fixed point of its epoch."""
     exponent = (time - epoch * EPOCH * rules.half_life) / rules.half_life + _FRACTION_BITS
-    return int(2.0**exponent + 0.5) if exponent > -1 else 0
+    return int(2.0**exponent + 0.5)
 
 
 @inline_step
@@ -39,39 +43,65 @@ def _aged(item: Record, epoch: int) -> int:
 
 
 @step
-def _reheat(rules: Rules, raters: Rows, totals: Record, number: int, item: Record) -> None:
-    """Compute an item's heat from all of its likes."""
-    newest = 0.0
+def add_heat(index: Index, number: int, liking: int, time: float) -> None:
+    """Count a like at this time in its item's heat, or with a negative `liking` take it out."""
+    item, warmths, epoch = index.items[number], index.warmths, _epoch_of(index.rules, time)
+    passed = epoch - item.epoch
+    if passed > 0:
+        for age in range(EPOCHS - 1, -1, -1):
+            warmths[number, age] = warmths[number, age - passed] if age >= passed else 0
+        item.epoch = epoch
+    if item.epoch - epoch < EPOCHS:
+        warmths[number, item.epoch - epoch] += liking * _warmth(index.rules, time, epoch)
+        item.heat = 0
+        for age in range(EPOCHS):
+            item.heat += warmths[number, age] >> EPOCH * age
+
+
+@step
+def _reheat(index: Index, number: int) -> None:
+    """Compute an item's heat from all of its likes, once those of its latest epoch have gone."""
+    raters, item = index.raters, index.items[number]
+    item.heat = item.epoch = 0
+    for age in range(EPOCHS):
+        index.warmths[number, age] = 0
     for cell in cells_of(raters, number):
-        time = counted_time(totals, raters.facts[cell].time)
-        if time > newest and liking_in(rules, raters, cell):
-            newest = time
-    epoch, heat, likes_in_epoch = _epoch_of(rules, newest), 0, 0
-    previous, warmth, in_epoch = math.nan, 0, False
-    for cell in cells_of(raters, number):
-        time = min(counted_time(totals, raters.facts[cell].time), newest)
-        if time != previous:  # Undated ratings all share one power.
-            previous, warmth = time, _warmth(rules, time, epoch)
-            in_epoch = _epoch_of(rules, time) == epoch
-        liking = liking_in(rules, raters, cell)
-        heat += liking * warmth
-        likes_in_epoch += in_epoch & (liking > 0)
-    item.epoch, item.heat, item.likes_in_epoch = epoch, heat, likes_in_epoch
+        liking = liking_at(raters, cell)
+        if liking:
+            time = index.profiles.times[find(index.profiles, int64(raters.links[cell].id), number)]
+            add_heat(index, number, liking, counted_time(index.totals[0], time))
 
 
 @inline_step
-def change_heat(index: Index, number: int, liking: int, time: float, sign: int) -> None:
-    """Follow a like that has just been added to `raters`, or taken out."""
-    rules, totals, item = index.rules, index.totals[0], index.items[number]
-    time = counted_time(totals, time)
-    epoch = _epoch_of(rules, time)
+def change_heat(index: Index, number: int, liking: int, time: float) -> None:
+    """Follow a like that has just been added to the rows, or if negative taken out."""
+    totals, item = index.totals[0], index.items[number]
     totals.heat -= _aged(item, totals.epoch)
-    item.likes_in_epoch += sign * (epoch == item.epoch)
-    if epoch > item.epoch or item.likes_in_epoch == 0:
-        _reheat(rules, index.raters, totals, number, item)
-    else:
-        item.heat += sign * liking * _warmth(rules, time, item.epoch)
+    add_heat(index, number, liking, counted_time(totals, time))
+    if liking < 0 and index.warmths[number, 0] == 0:
+        _reheat(index, number)
     totals.heat += _aged(item, totals.epoch)
+
+
+@step
+def _change_silence(index: Index, start: float, end: float) -> None:
+    """Count the old stragglers and the new at their new times."""
+    totals, profiles = index.totals[0], index.profiles
+    since = min(end, totals.silence_end)
+    for span in profiles.spans:
+        for cell in range(span.start + span.length - 1, span.start - 1, -1):
+            time, item = profiles.times[cell], int64(profiles.links[cell].id)
+            if time < since:
+                break
+            liking = liking_at(profiles, cell)
+            if liking:
+                add_heat(index, item, liking, start if time >= end else time)
+                add_heat(index, item, -liking, counted_time(totals, time))
+    totals.silence_start, totals.silence_end = start, end
+    totals.silences += 1
+    for number in range(totals.items):
+        if index.items[number].liking and index.warmths[number, 0] == 0:
+            _reheat(index, number)
 
 
 @inline_step
@@ -89,12 +119,7 @@ def refresh_heat(index: Index) -> bool:
     present, start, end = read_clock(index)
     new_silence = start != totals.silence_start or end != totals.silence_end
     if new_silence:
-        since = min(end, totals.silence_end)
-        totals.silence_start, totals.silence_end = start, end
-        totals.silences += 1
-        for number in range(totals.items):
-            if items[number].newest >= since:
-                _reheat(rules, index.raters, totals, number, items[number])
+        _change_silence(index, start, end)
     epoch, thin = _epoch_of(rules, present), _thin_liking(totals)
     jumped = new_silence or epoch != totals.epoch or thin != totals.thin_liking
     if jumped:

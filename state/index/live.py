@@ -1,20 +1,21 @@
 """The index, kept in step with the ratings: row by row, or by a rebuild where that is cheaper."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
 
-from toprecs.state.ids import Ids, SpelledIds, grown
+from toprecs.state.ids import SpelledIds
 from toprecs.state.index.arrays import TAIL, Index, Rules
 from toprecs.state.index.build import Columns, build_index, build_rows, head_capacity, scratch_for
 from toprecs.state.index.histogram import Distribution
 from toprecs.state.index.trending import Trending
 from toprecs.state.index.update import ERASED, apply_rows
+from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array, kernel
-from toprecs.state.kernels.rows import Rows, cells_of, with_room
+from toprecs.state.kernels.rows import Rows, bytes_of, cells_of, rating_at, with_room
 from toprecs.state.lock import aside, has_readers, turns
 
 NO_ROWS = Columns(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros(0))
@@ -35,10 +36,16 @@ class Memory:
     """Holds the index. `box` is the same for kernels; both are replaced when arrays grow."""
 
     def __init__(
-        self, rules: Rules, budget: int, users: Ids, items: SpelledIds, rows: Columns
+        self,
+        rules: Rules,
+        budget: int,
+        users: Sized,
+        items: SpelledIds,
+        rows: Callable[[], Columns],
     ) -> None:
+        """The `rows` are made here, so that they can be freed before the head is built."""
         self._rules, self._budget, self._users, self._items = rules, budget, users, items
-        self._build(lambda: build_rows(rules, rows, len(users), len(items)))
+        self._build(lambda: build_rows(rules, rows(), len(users), len(items)))
 
     def apply(self, rows: Columns) -> None:
         """Set or erase each row's pair. Their ids are numbered already."""
@@ -53,8 +60,7 @@ class Memory:
         for part in turns(len(rows.item), _FIRST_TURN, _LONGEST_TURN):
             self._apply(rows, part.start, part.stop)
         if self._has_outgrown_head():
-            profiles, raters = self.index.profiles, self.index.raters
-            self._build(lambda: (profiles, raters))
+            self._choose_head()
 
     def last_of(self, parts: list[Columns]) -> Columns:
         """The last row for each pair, of parts that have no pair twice."""
@@ -96,6 +102,16 @@ class Memory:
             yield self._rows(start, stop, ends[stop] - ends[start])
 
     @property
+    def newest(self) -> float:
+        """The time of the newest rating."""
+        if self.totals["newest_removed"]:
+            spans = self.index.profiles.spans
+            lasts = (spans["start"] + spans["length"] - 1)[spans["length"] > 0]
+            self.totals["newest"] = self.index.profiles.times[lasts].max(initial=0.0)
+            self.totals["newest_removed"] = False
+        return float(self.totals["newest"])
+
+    @property
     def rater_counts(self) -> Array:
         """By item. It is a view, and may be longer than there are items."""
         counts: Array = self.index.raters.spans["length"]
@@ -113,9 +129,10 @@ class Memory:
     def size_in_bytes(self) -> int:
         """Of the arrays, as far as they are in use."""
         index, head = self.index, self.index.head
-        cells = (index.profiles.end[0] + index.raters.end[0]) * 24
+        cells = bytes_of(index.profiles) + bytes_of(index.raters)
         arrays = (
             index.items,
+            index.warmths,
             head.pair_values,
             head.moments,
             head.head_lists.entries,
@@ -133,30 +150,39 @@ class Memory:
         index = self.index
         if users > len(index.profiles.spans):
             spans = grown(index.profiles.spans, users)
-            scratch = index.scratch._replace(levels=np.zeros(len(spans), np.int32))
-            index = index._replace(profiles=index.profiles._replace(spans=spans), scratch=scratch)
+            index = index._replace(profiles=index.profiles._replace(spans=spans))
         if items > len(index.items):
             slots, norms = grown(index.head.slots, items), grown(index.head.frozen_norms, items)
             slots[len(index.items) :], norms[len(index.items) :] = TAIL, 1
             index = index._replace(
                 raters=index.raters._replace(spans=grown(index.raters.spans, items)),
                 items=grown(index.items, items),
+                warmths=grown(index.warmths, items),
                 head=index.head._replace(slots=slots, frozen_norms=norms),
-                scratch=scratch_for(self._rules, len(index.profiles.spans), len(slots)),
+                scratch=scratch_for(self._rules, len(slots)),
             )
         return index
 
     def _apply(self, rows: Columns, start: int, stop: int) -> None:
         while True:
-            done = apply_rows(self.box, *rows, start, stop)
+            end = min(
+                stop, start + _ROWS_AT_A_TIME
+            )  # Too few to overflow a head that is not overfull.
+            done = apply_rows(self.box, *rows, start, end)
             self.trending.note(rows.item[start:done])
             self.distribution.note(self.index, done - start)
+            if self.totals["is_overfull"]:
+                self._choose_head()
             if (start := done) == stop:
                 return
             with aside():
                 profiles = with_room(self.index.profiles, rows.user[done])
                 raters = with_room(self.index.raters, rows.item[done])
             self._hold(self.index._replace(profiles=profiles, raters=raters))
+
+    def _choose_head(self) -> None:
+        profiles, raters = self.index.profiles, self.index.raters
+        self._build(lambda: (profiles, raters))
 
     def _rebuild(self, rows: Columns) -> None:
         sizes = len(self._users), len(self._items)
@@ -206,7 +232,7 @@ class Memory:
         if totals["members"] < capacity:
             return False
         wanted = head_capacity(self._rules, self._budget, totals["liked_items"], totals["ratings"])
-        return wanted > _OUTGROWN * capacity
+        return bool(wanted > _OUTGROWN * totals["planned"])
 
 
 @kernel
@@ -232,5 +258,5 @@ def _copy_profiles(
     for user in range(start, stop):
         for cell in cells_of(profiles, user):
             users[row], items[row] = user, profiles.links[cell].id
-            ratings[row], times[row] = profiles.facts[cell].rating, profiles.facts[cell].time
+            ratings[row], times[row] = rating_at(profiles, cell), profiles.times[cell]
             row += 1

@@ -12,15 +12,17 @@ from toprecs.state.index.similarity import (
     MOMENTS,
     add_moments,
     clear_row,
+    dot_of,
     pair_of,
     pair_value,
     walk_row,
 )
 from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, inline_step, step
-from toprecs.state.kernels.rows import cells_of
+from toprecs.state.kernels.rows import cells_of, level_at
 
 _PREFETCH_DISTANCE = 48  # pairs
+_MOST_INTERSECTED = 3  # pairs of a tail item; one walk is cheaper than more
 _OWN_LIST, _PARTNERS_LIST = 1, 2  # flags: the lists that a pair's change moves it in
 
 
@@ -52,7 +54,8 @@ def _find_partners(index: Index, user: int) -> tuple[int, bool]:
     for cell in cells_of(index.profiles, user):
         link = index.profiles.links[cell]
         slot = index.head.slots[link.id]
-        changes.partners[uint64(count)], changes.levels[uint64(count)] = slot, link.level
+        changes.partners[uint64(count)] = slot
+        changes.levels[uint64(count)] = level_at(index.profiles, cell)
         count += (link.level > 0) & (slot != TAIL)
         has_tail_items |= slot == TAIL
     return count, has_tail_items
@@ -123,47 +126,42 @@ def _move_in_head_lists(head: Head, scratch: Scratch, slot: int, count: int) -> 
 @step
 def _move_tail_partners(index: Index, user: int, number: int, change: int) -> None:
     """Update a head item's list for a profile's tail items, whose dot products are not kept."""
-    head, lists, raters, levels = (
-        index.head,
-        index.head.tail_lists,
-        index.raters,
-        index.scratch.levels,
-    )
-    slot, moves, moved, has_levels = head.slots[number], index.scratch.moves, 0, False
-    for cell in cells_of(index.profiles, user):
-        link = index.profiles.links[cell]
+    head, lists, raters, profiles = index.head, index.head.tail_lists, index.raters, index.profiles
+    slot, moves, moved = head.slots[number], index.scratch.moves, 0
+    for cell in cells_of(profiles, user):
+        prefetch(index.items, profiles.links[cell].id)
+        prefetch(raters.links, raters.spans[profiles.links[cell].id].start)
+    for cell in cells_of(profiles, user):
+        link = profiles.links[cell]
         if link.level == 0 or head.slots[link.id] != TAIL:
             continue
         # At most, all who like the partner love this item. Often even that is under the floor.
         norm = head.frozen_norms[link.id]
         at_most = entry_of(lists, LOVED * index.items[link.id].liking, norm, link.id)
-        if at_most <= lists.extents[slot].floor:
-            continue
-        if not has_levels:
-            has_levels = True
-            for rater in cells_of(raters, number):
-                levels[raters.links[rater].id] = raters.links[rater].level
-        dot = 0
-        for rater in cells_of(raters, link.id):
-            dot += levels[raters.links[rater].id] * raters.links[rater].level
-        dots = dot, dot + change * link.level
-        moved = queue_move(lists, moves, moved, slot, link.id, dots, (norm, norm))
+        if at_most > lists.extents[slot].floor:
+            dot = dot_of(raters, number, int64(link.id))
+            dots = dot, dot + change * link.level
+            moved = queue_move(lists, moves, moved, slot, link.id, dots, (norm, norm))
     apply_moves(lists, moves, moved)
-    if has_levels:
-        for rater in cells_of(raters, number):
-            levels[raters.links[rater].id] = 0
 
 
 @step
 def _move_tail_item(index: Index, user: int, number: int, change: int) -> None:
     """Move a tail item in the lists of a profile's head items."""
     head, scratch, norm, moved = index.head, index.scratch, index.head.frozen_norms[number], 0
-    touched = walk_row(index.rules.pearson, index.profiles, index.raters, scratch, number)
-    for cell in cells_of(index.profiles, user):
-        link = index.profiles.links[cell]
-        if link.level and head.slots[link.id] != TAIL:
-            slot, dot = head.slots[link.id], scratch.sums[link.id, 0]
-            dots, norms = (dot, dot + change * link.level), (norm, norm)
-            moved = queue_move(head.tail_lists, scratch.moves, moved, slot, number, dots, norms)
-    apply_moves(head.tail_lists, scratch.moves, moved)
+    lists, partners, levels = head.tail_lists, scratch.changes.partners, scratch.changes.levels
+    liking, count = index.items[number].liking + max(change, 0), 0
+    at_most = entry_of(lists, LOVED * liking, norm, number)
+    for at in range(_find_partners(index, user)[0]):
+        partners[count], levels[count] = partners[at], levels[at]
+        count += at_most > lists.extents[partners[at]].floor
+    walks, touched = count > _MOST_INTERSECTED, 0
+    if walks:
+        touched = walk_row(False, index.profiles, index.raters, scratch, number)
+    for at in range(count):
+        slot, partner = partners[at], int64(head.members[partners[at]])
+        dot = scratch.sums[partner, 0] if walks else dot_of(index.raters, number, partner)
+        dots = dot, dot + change * levels[at]
+        moved = queue_move(lists, scratch.moves, moved, slot, number, dots, (norm, norm))
+    apply_moves(lists, scratch.moves, moved)
     clear_row(scratch, touched)

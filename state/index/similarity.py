@@ -3,13 +3,16 @@
 import math
 
 import numpy as np
+from numba import int64, uint64
 
 from toprecs.state.index.arrays import Rules, Scratch
+from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, inline_step, step
-from toprecs.state.kernels.rows import Rows, cells_of
+from toprecs.state.kernels.rows import Rows, cells_of, first_from, level_at
 
 MOMENTS = 6  # n, Σx, Σy, Σx², Σy², Σxy
 PEARSON_UNIT = 2.0**30
+_AHEAD = 8  # raters
 
 
 @inline_step
@@ -67,16 +70,41 @@ def pair_value(rules: Rules, sums: Array, pair: int) -> int:
 def walk_row(pearson: bool, profiles: Rows, raters: Rows, scratch: Scratch, item: int) -> int:
     """Put an item's sums with every other in `scratch`, and return how many it touched."""
     sums, touched, count = scratch.sums, scratch.touched, 0
-    for cell in cells_of(raters, item):
-        rater = raters.links[cell]
-        if rater.level:
-            for other_cell in cells_of(profiles, rater.id):
+    span = raters.spans[item]
+    last = span.start + span.length - 1
+    for cell in range(span.start, last + 1):
+        prefetch(profiles.spans, raters.links[uint64(min(cell + 2 * _AHEAD, last))].id)
+        soon = profiles.spans[raters.links[uint64(min(cell + _AHEAD, last))].id]
+        prefetch(profiles.links, soon.start)
+        prefetch(profiles.links, soon.start + soon.length)
+        level = level_at(raters, cell)
+        if level:
+            for other_cell in cells_of(profiles, raters.links[uint64(cell)].id):
                 other = profiles.links[other_cell]
                 if other.level and other.id != item:
                     touched[count] = other.id
                     count += sums[other.id, 0] == 0
-                    add_rater(pearson, sums, other.id, rater.level, other.level)
+                    other_level = level_at(profiles, other_cell) if pearson else int64(other.level)
+                    add_rater(pearson, sums, other.id, level, other_level)
     return count
+
+
+@step
+def dot_of(raters: Rows, item: int, other: int) -> int:
+    """One pair's sum under `ranking`. It strides through the longer row of raters."""
+    links, few, many = raters.links, raters.spans[item], raters.spans[other]
+    if few.length > many.length:
+        few, many = many, few
+    at, end, dot = int64(many.start), many.start + many.length, 0
+    stride = 2 * many.length // max(few.length, 1) + 2
+    for cell in range(few.start, few.start + few.length):
+        link = links[uint64(cell)]
+        while at + stride < end and links[uint64(at + stride)].id <= link.id:
+            at += stride
+        found = first_from(links, at, min(stride, end - at), int64(link.id))
+        if found < end and links[uint64(found)].id == link.id:
+            dot += link.level * links[uint64(found)].level
+    return dot
 
 
 @step

@@ -7,13 +7,14 @@ from numba import int32, uint16, uint32, uint64
 
 from toprecs.state.index.arrays import Index
 from toprecs.state.index.similarity import add_moments, pair_of, pair_value
-from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.intrinsics import Box, prefetch
 from toprecs.state.kernels.jit import Array, inline_step, kernel
-from toprecs.state.kernels.rows import cells_of
+from toprecs.state.kernels.rows import cells_of, level_at
 
 # Adding a dense column costs so little that it pays for items which one user in so many likes.
 _USERS_PER_LIKER = 32
 _LANES = 64  # Dense rows are a multiple of it, so that no vector loop has a remainder.
+_AHEAD = 8  # raters
 _RATERS_PER_SUM = 400  # Each adds at most 144, and sums are of 16 bits.
 
 
@@ -31,22 +32,34 @@ def head_levels(index: Index, box: Box) -> HeadLevels:
     dense = np.zeros(
         (len(spans), 0 if index.rules.pearson else popular - popular % _LANES), np.uint8
     )
-    levels = HeadLevels(dense, spans["start"].copy(), np.zeros(index.profiles.end[0], np.int64))
-    _fill_levels(box, levels, levels.starts.copy())
+    starts = np.empty(len(spans) + 1, np.int32)
+    _find_starts(box, dense.shape[1], starts)
+    levels = HeadLevels(dense, starts, np.empty(starts[-1], np.int64))
+    _fill_levels(box, levels)
     return levels
 
 
 @kernel
-def _fill_levels(box: Box, levels: HeadLevels, ends: Array) -> None:
-    index = box.value
+def _find_starts(box: Box, dense: int, starts: Array) -> None:
+    profiles, slots, size = box.value.profiles, box.value.head.slots, 0
+    for user in range(len(profiles.spans)):
+        starts[user] = size
+        for cell in cells_of(profiles, user):
+            size += (slots[profiles.links[cell].id] >= dense) & (profiles.links[cell].level > 0)
+    starts[-1] = size
+
+
+@kernel
+def _fill_levels(box: Box, levels: HeadLevels) -> None:
+    index, ends = box.value, levels.starts.copy()
     for slot in range(index.totals[0].members):
         for cell in cells_of(index.raters, index.head.members[slot]):
-            rater = index.raters.links[cell]
+            user, level = index.raters.links[cell].id, level_at(index.raters, cell)
             if slot < levels.dense.shape[1]:
-                levels.dense[rater.id, slot] = rater.level
-            elif rater.level:
-                levels.sparse[ends[rater.id]] = slot << 32 | rater.level
-                ends[rater.id] += 1
+                levels.dense[user, slot] = level
+            elif level:
+                levels.sparse[ends[user]] = slot << 32 | level
+                ends[user] += 1
 
 
 @inline_step
@@ -69,9 +82,12 @@ def _add_dense(index: Index, dense: Array, slot: int, sums: Array) -> None:
 def _add_sparse(index: Index, levels: HeadLevels, slot: int) -> None:
     head, sparse = index.head, levels.sparse
     row, first_pair = head.pair_values[slot], pair_of(slot, 0)
-    for cell in cells_of(index.raters, head.members[slot]):
-        rater = index.raters.links[cell]
-        level, at = rater.level, uint64(levels.starts[rater.id])
+    links, span = index.raters.links, index.raters.spans[head.members[slot]]
+    last = span.start + span.length - 1
+    for cell in range(span.start, last + 1):
+        prefetch(levels.starts, links[uint64(min(cell + 2 * _AHEAD, last))].id)
+        prefetch(sparse, levels.starts[links[uint64(min(cell + _AHEAD, last))].id])
+        level, at = level_at(index.raters, cell), uint64(levels.starts[links[uint64(cell)].id])
         while level and sparse[at] < slot << 32:  # The rater's cell for this very slot ends it.
             other, other_level = uint32(sparse[at] >> 32), int32(sparse[at])
             if index.rules.pearson:

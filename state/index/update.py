@@ -4,23 +4,25 @@ import math
 
 from numba import int64
 
-from toprecs.state.index.arrays import Index, Rules
-from toprecs.state.index.clock import add_time, remove_time
+from toprecs.state.index.arrays import TAIL, Index, Rules
+from toprecs.state.index.clock import add_time, expect_silence, remove_time
 from toprecs.state.index.heat import change_heat
-from toprecs.state.index.levels import level_of, liking_in
+from toprecs.state.index.levels import level_of, write_rating
 from toprecs.state.index.pairs import change_pairs
 from toprecs.state.index.upkeep import refresh_items
 from toprecs.state.kernels.intrinsics import Box, prefetch
-from toprecs.state.kernels.jit import Array, Record, inline_step, kernel, step
+from toprecs.state.kernels.jit import Array, Record, inline_step, kernel
 from toprecs.state.kernels.rows import (
     LINKS_PER_LINE,
-    Rows,
-    append,
-    cells_of,
-    copy_cell,
+    close_cell,
     find,
+    first_from,
     has_room,
-    write_cell,
+    level_at,
+    liking_at,
+    open_cell,
+    rating_at,
+    write_link,
 )
 
 ERASED = -math.inf
@@ -35,7 +37,7 @@ def apply_rows(
 ) -> int:
     """Apply the rows from `start` to `stop`. Returns where it stopped for lack of room."""
     index, last = box.value, stop - 1
-    profiles = index.profiles
+    profiles, totals = index.profiles, index.totals[0]
     for row in range(start, stop):
         user, item = int64(users[row]), int64(items[row])
         if not (has_room(profiles, user) and has_room(index.raters, item)):
@@ -44,10 +46,13 @@ def apply_rows(
         # The next rows' profiles are cache misses, so ask for them now.
         prefetch(profiles.spans, users[min(row + 2, last)])
         soon = profiles.spans[users[min(row + 1, last)]]
-        prefetch(profiles.facts, soon.start + soon.length)
+        prefetch(profiles.times, soon.start + soon.length)
         for offset in range(0, min(soon.length, _PREFETCHED_LINKS), LINKS_PER_LINE):
             prefetch(profiles.links, soon.start + offset)
         _put(index, user, item, ratings[row], times[row])
+        totals.is_overfull |= (
+            index.head.slots[item] != TAIL and index.items[item].square_sum >= totals.most_squares
+        )
     refresh_items(index, items[start:stop])
     return stop
 
@@ -55,45 +60,62 @@ def apply_rows(
 @inline_step
 def _put(index: Index, user: int, number: int, rating: float, time: float) -> None:
     """Set a user's rating of an item, or erase it, whatever was there."""
-    profiles, profile = index.profiles, index.profiles.spans[user]
+    rules, profiles, raters, totals = index.rules, index.profiles, index.raters, index.totals[0]
+    profile, row, item = profiles.spans[user], raters.spans[number], index.items[number]
 
     # 1. Take the old rating out of the profile.
-    old_cell, old_level = find(profiles, user, number), 0
+    old_cell, old_level, old_liking = find(profiles, user, number), 0, 0
+    old_rating, old_time = ERASED, 0.0
     if old_cell >= 0:
-        old_level = profiles.links[old_cell].level
-        profile.length -= 1
-        for later in range(old_cell, profile.start + profile.length):
-            copy_cell(profiles, later + 1, later)
+        old_level, old_liking = level_at(profiles, old_cell), liking_at(profiles, old_cell)
+        old_rating, old_time = rating_at(profiles, old_cell), profiles.times[old_cell]
+        close_cell(profiles, user, old_cell)
 
     # 2. The pairs between the item and the rest of the profile.
-    level = level_of(index.rules, rating)
+    level, liking = level_of(rules, rating), 0
     if level != old_level:
         change_pairs(index, user, number, old_level, level)
 
-    # 3. The item's raters, sums and heat.
-    if old_cell >= 0:
-        _remove_rater(index, user, number)
-    if rating == ERASED:
-        return
-    _add_rater(index, user, number, level, rating, time)
+    # 3. The profile in time order, and the raters in theirs. A new user comes last.
+    rater = row.start + row.length
+    if row.length and raters.links[rater - 1].id >= user:
+        rater = first_from(raters.links, int64(row.start), int64(row.length), user)
+    if rating != ERASED:
+        place = int64(profile.length)
+        while place and profiles.times[profile.start + place - 1] > time:
+            place -= 1
+        cell = open_cell(profiles, user, place)
+        write_rating(rules, profiles, cell, number, rating, time)
+        liking = liking_at(profiles, cell)
+        if old_cell < 0:
+            rater = open_cell(raters, number, rater - row.start)
+        write_link(raters, rater, user, level, liking)
+    elif old_cell >= 0:
+        close_cell(raters, number, rater)
 
-    # 4. The profile, in time order.
-    cell = append(profiles, user)
-    while cell > profile.start and profiles.facts[cell - 1].time > time:
-        copy_cell(profiles, cell - 1, cell)
-        cell -= 1
-    write_cell(profiles, cell, number, level, rating, time)
+    # 4. The item's sums and heat. With the new like first, its epoch seldom has to go back.
+    if old_cell >= 0:
+        tally(rules, totals, item, old_level, old_liking, old_rating, -1)
+        totals.newest_removed |= old_time == totals.newest
+    if rating != ERASED:
+        tally(rules, totals, item, level, liking, rating, 1)
+        if time >= totals.newest:
+            totals.newest, totals.newest_removed = time, False
+    if liking:
+        expect_silence(index, time)
+        add_time(index.like_times, totals, time)
+        change_heat(index, number, liking, time)
+    if old_liking:
+        remove_time(index.like_times, totals, old_time)
+        change_heat(index, number, -old_liking, old_time)
 
 
 @inline_step
-def tally(rules: Rules, raters: Rows, totals: Record, item: Record, cell: int, sign: int) -> None:
-    """Add a cell of `raters` to its item's sums and to the totals, or take it out."""
-    level, fact, liking = (
-        raters.links[cell].level,
-        raters.facts[cell],
-        liking_in(rules, raters, cell),
-    )
-    share = (min(fact.rating, rules.high) - rules.low) / (rules.high - rules.low)
+def tally(
+    rules: Rules, totals: Record, item: Record, level: int, liking: int, rating: float, sign: int
+) -> None:
+    """Add a rating to its item's sums and to the totals, or take it out."""
+    share = (min(rating, rules.high) - rules.low) / (rules.high - rules.low)
     fixed = sign * int(share * RATING_UNIT + 0.5)
     item.rating_sum += fixed
     totals.rating_sum += fixed
@@ -106,38 +128,3 @@ def tally(rules: Rules, raters: Rows, totals: Record, item: Record, cell: int, s
     totals.liking += sign * liking
     totals.liking_squares += liking * (liking + 2 * sign * item.liking)  # (L ± w)² - L²
     item.liking += sign * liking
-    item.newest, totals.newest = max(item.newest, fact.time), max(totals.newest, fact.time)
-
-
-@inline_step
-def _add_rater(
-    index: Index, user: int, number: int, level: int, rating: float, time: float
-) -> None:
-    rules, raters, totals = index.rules, index.raters, index.totals[0]
-    cell = append(raters, number)
-    write_cell(raters, cell, user, level, rating, time)
-    tally(rules, raters, totals, index.items[number], cell, 1)
-    liking = liking_in(rules, raters, cell)
-    if liking:
-        add_time(index.like_times, totals, time)
-        change_heat(index, number, liking, time, 1)
-
-
-@step
-def _remove_rater(index: Index, user: int, number: int) -> None:
-    rules, raters, totals, item = index.rules, index.raters, index.totals[0], index.items[number]
-    cell, span = find(raters, number, user), raters.spans[number]
-    liking, time = liking_in(rules, raters, cell), raters.facts[cell].time
-    tally(rules, raters, totals, item, cell, -1)
-    span.length -= 1
-    copy_cell(raters, span.start + span.length, cell)
-    if liking:
-        remove_time(index.like_times, totals, time)
-        change_heat(index, number, liking, time, -1)
-    if time == item.newest:
-        item.newest = 0.0
-        for other in cells_of(raters, number):
-            item.newest = max(item.newest, raters.facts[other].time)
-            if item.newest == time:
-                return
-        totals.newest_removed |= time == totals.newest

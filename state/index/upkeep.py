@@ -35,10 +35,6 @@ _TYPICAL_CORRELATION = 0.2  # in frozen norms
 def refresh_items(index: Index, changed: Array) -> None:
     """Review the changed items; or *sweep* over all, once their stored trend has drifted."""
     totals = index.totals[0]
-    if totals.newest_removed:
-        totals.newest, totals.newest_removed = 0.0, False
-        for number in range(totals.items):
-            totals.newest = max(totals.newest, index.items[number].newest)
     jumped = refresh_heat(index)
 
     # A trend factor is a power of (heat / unit + 1) / (ratio × liking + 1). Since the sweep, the
@@ -81,7 +77,7 @@ def correlation_norm(head: Head, items: Array, members: int, slot: int) -> float
 @inline_step
 def _has_outgrown_weakest(item: Record, totals: Record) -> bool:
     """By so much that two items do not keep changing places."""
-    return bool(item.likers > 2 * totals.weakest + 2)
+    return bool(item.likers > 2 * totals.weakest + 2 and item.square_sum < totals.most_squares)
 
 
 @step

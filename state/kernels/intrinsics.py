@@ -1,4 +1,4 @@
-"""Two things that kernels need from numba's extension API."""
+"""What kernels need from numba's extension API."""
 
 from typing import Any
 
@@ -46,3 +46,17 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def move(typing: Any, array: Any, source: Any, target: Any, count: Any) -> Any:
+    """Copy elements within a contiguous array. The two stretches may overlap."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        old, new = (builder.gep(data, [position]) for position in arguments[1:3])
+        size = context.get_abi_sizeof(context.get_data_type(array.dtype))
+        cgutils.raw_memmove(builder, new, old, arguments[3], size)
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp, types.intp, types.intp), generate

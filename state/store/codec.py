@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
 from toprecs.stream.events import Blend, Describe, Forgotten, Merge, Trust
@@ -53,8 +53,26 @@ class Packed(Struct, array_like=True, gc=False):
         return len(_view(self.time)) + len(self.others)
 
 
+class Others(Struct, array_like=True, gc=False):
+    """`Packed`, read without the cost of its rows."""
+
+    users: Raw
+    items: Raw
+    rating: Raw
+    time: Column
+    arrived: Raw
+    actions: Raw
+    sessions: Raw
+    quantity: Raw
+    others: list[Other]
+
+    def __len__(self) -> int:
+        return len(_view(self.time)) + len(self.others)
+
+
 _encode = msgspec.msgpack.Encoder().encode
 decode = msgspec.msgpack.Decoder(Packed).decode
+decode_others = msgspec.msgpack.Decoder(Others).decode
 
 
 def pack(batch: Batch) -> bytes:

@@ -15,7 +15,7 @@ from rocksdict import WriteBatch
 
 from toprecs.state.store import format_1
 from toprecs.state.store.backup import PARTIAL, copy_folder
-from toprecs.state.store.codec import Batch, decode, pack, unpack
+from toprecs.state.store.codec import Batch, Other, decode, decode_others, pack, unpack
 from toprecs.state.store.database import Database, Turn
 from toprecs.state.store.rocks import DATABASE, FORMAT, damaged
 from toprecs.stream.errors import StoreError
@@ -146,6 +146,12 @@ class Store:
         if self.meta.format == 1:
             return format_1.upgraded(self._read(format_1.unpack), self.meta.salt)
         return (unpack(packed, users) for packed in self._read(decode))
+
+    def others(self) -> list[Other]:
+        """The log's events besides its rows."""
+        self.refresh()
+        batches = self.batches() if self.meta.format == 1 else self._read(decode_others)
+        return [event for batch in batches for event in batch.others]
 
     def rewrite(
         self, batches: Iterable[Batch], of: Meta | None = None, turn: Turn = nullcontext

@@ -5,7 +5,6 @@ import pytest
 
 from toprecs import InvalidInput, Recommender
 from toprecs.state.history import citations
-from toprecs.state.history.facts import FACT
 from toprecs.stream.events import Rate
 
 T = 1_700_000_000
@@ -28,10 +27,6 @@ def test_citations_are_stored_once_exported_and_erased(tmp_path):
     with Recommender(tmp_path) as rec, Recommender() as copy:
         copy.apply(msgspec.to_builtins(list(rec.export())))
         assert cited(rec) == cited(copy) == expected
-
-
-def test_a_citation_takes_no_memory():
-    assert FACT.itemsize == FACT[list(set(FACT.names) - {"cited"})].itemsize == 56
 
 
 def test_files_cite_as_events_do_and_a_products_variant_is_no_citation(tmp_path):

@@ -196,7 +196,7 @@ def standing(rec, action):
     state = rec.engine._state
     rows = zip(*(column.tolist() for column in state.history.occurrences()), strict=True)
     return [
-        (state.users.names[user], state.items.names[item], time, session)
+        (state.users[user], state.items.names[item], time, session)
         for user, item, time, _, number, session, _ in rows
         if action in (None, state.history.action_name(number))
     ]

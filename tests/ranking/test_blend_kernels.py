@@ -48,7 +48,11 @@ def test_the_timeline_holds_what_was_added_and_not_removed(seed):
     for item in range(30):
         own = held[held["item"] == item]
         totals = own["time"].min(), own["time"].max(), own["level"].sum(), len(set(own["user"])), 0
-        assert arrays.items[item].item() == totals
+        assert arrays.items[item].item() == fresh.items[item].item() == totals
+
+    had = set(held[["user", "item"]].tolist())
+    for user, item in np.ndindex(20, 30):
+        assert timeline.has(user, item) == ((user, item) in had)
 
     def tie(event):
         return (

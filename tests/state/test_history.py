@@ -35,7 +35,7 @@ def indexed(rec):
     """The rows that the index holds."""
     state = rec.engine._state
     return {
-        (state.users.names[user], state.items.names[item]): pytest.approx((time, min(rating, 5)))
+        (state.users[user], state.items.names[item]): pytest.approx((time, min(rating, 5)))
         for rows in state.memory.all_rows()
         for user, item, rating, time in zip(*rows, strict=True)
     }
