@@ -48,7 +48,8 @@ def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
         count += keep_example(past.sources.box, item, 1 - rng.random(BLOCK), *rows)
     if count < _FEWEST_EXAMPLES:
         raise Untrainable("too few of the recent events could have been foreseen")
-    if _came_user_by_user(events):
+    # Where rows are timed by their place, what seems popular lately says how users were sorted.
+    if _is_grouped(events["user"]):
         examples.signals[..., OF_SITE_TIME] = 0
     weights = fit(Examples(*(column[:count] for column in examples)))
     del examples, rows
@@ -59,13 +60,9 @@ def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
     return checked(scores, snapshot.size)
 
 
-def _came_user_by_user(events: Array) -> bool:
-    """Whether each history ends before the next begins, as when rows are timed by their place.
-
-    Then what seems popular lately says only how the users were sorted.
-    """
-    users = events["user"]
-    return bool(np.count_nonzero(users[1:] != users[:-1]) < 1.01 * len(np.unique(users)))
+def _is_grouped(ids: Array) -> bool:
+    """Whether each id's events end before the next one's begin."""
+    return bool(np.count_nonzero(ids[1:] != ids[:-1]) < 1.01 * len(np.unique(ids)))
 
 
 def _sample(events: Array, users: int) -> tuple[Array, Array]:
@@ -75,6 +72,8 @@ def _sample(events: Array, users: int) -> tuple[Array, Array]:
     rows = start + np.flatnonzero((events["level"][start:] > 0) & (times[start:] > times[0]))
     if len(np.unique(times[start:])) < _FEWEST_TIMES:
         raise Untrainable("it learns from the order of events, and these have no times")
+    if _is_grouped(events["item"][start:]):  # It would pass its check by naming the last item.
+        raise Untrainable("it learns from the order of events, and these are sorted by item")
     began = np.full(users, np.inf)
     np.minimum.at(began, events["user"], times)
     returning = times[rows] > began[events["user"][rows]]

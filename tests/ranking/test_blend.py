@@ -248,8 +248,9 @@ def test_weights_that_do_worse_are_not_adopted(rec, weights, monkeypatch):
         (EVENTS[:300], "needs 1,000 events"),
         ([event | {"time": START} for event in EVENTS], "no times"),
         ([event | {"user": at} for at, event in enumerate(EVENTS)], "users with earlier ones"),
+        ([e | {"time": None} for e in sorted(EVENTS, key=lambda e: e["item"])], "sorted by item"),
     ],
-    ids=["few", "undated", "one-shot"],
+    ids=["few", "undated", "one-shot", "item by item"],
 )
 def test_where_it_cannot_learn_it_says_so(events, cause, caplog):
     with Recommender() as rec, caplog.at_level(logging.WARNING, "toprecs"):
