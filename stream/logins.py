@@ -264,8 +264,12 @@ def _is_mistyped(name: str) -> bool:
 def _refusal(error: Exception) -> InvalidInput:
     """The decoder's words for a misshapen rule name only types, so add an example."""
     reason = undecodable(error)
-    examples = (f"; write it like {form}" for at, form in _FORMS.items() if f"`$.{at}" in reason)
-    return InvalidInput(reason + next(examples, ""))
+    return InvalidInput(reason + "".join(example_of(at) for at in _FORMS if f"`$.{at}" in reason))
+
+
+def example_of(option: str) -> str:
+    """The end of a message about a misshapen option."""
+    return f"; write it like {_FORMS[option]}" if option in _FORMS else ""
 
 
 def _unknown(name: str) -> InvalidInput:

@@ -12,7 +12,7 @@ from toprecs.cli.folder import reading
 from toprecs.cli.options import ENGINE, command, json_option
 from toprecs.output import counted, note, say, say_bytes, say_json, say_json_lines, table
 from toprecs.settings import Settings
-from toprecs.stream.logins import COUNTED_KINDS, Answer, convert_login
+from toprecs.stream.logins import COUNTED_KINDS, Answer, convert_login, example_of
 from toprecs.stream.values import UNDECODABLE, decode_json, undecodable
 
 if TYPE_CHECKING:
@@ -39,11 +39,12 @@ def _profile(context: click.Context, parameter: click.Parameter, given: tuple[st
         raise click.BadParameter("write it as alien=5,heat=3, or as clicks: alien,heat.") from None
 
 
-def _json(_: click.Context, __: click.Parameter, text: str | None) -> Any:
+def _json(_: click.Context, option: click.Parameter, text: str | None) -> Any:
     try:
         return None if text is None else decode_json(text)
     except UNDECODABLE as error:
-        raise click.BadParameter(f"it takes JSON: {undecodable(error)}") from None
+        reason = undecodable(error) + example_of(str(option.name))
+        raise click.BadParameter(f"it takes JSON: {reason}.") from None
 
 
 def _caps(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> Any:

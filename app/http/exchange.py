@@ -15,6 +15,7 @@ from toprecs.http.batching import Overloaded
 from toprecs.http.openapi import JSON, Problem, holds_objects
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import MAX_RECORD_BYTES
+from toprecs.stream.logins import example_of
 from toprecs.stream.values import UNDECODABLE, undecodable
 
 MAX_BYTES_HELD = 8 * MAX_RECORD_BYTES
@@ -93,7 +94,8 @@ def _decoded(name: str, text: str, kind: Any) -> Any:
     try:
         return msgspec.json.decode(text, type=kind)
     except UNDECODABLE as error:
-        raise InvalidInput(f"the parameter {name!r} takes JSON: {undecodable(error)}") from None
+        reason = undecodable(error) + example_of(name)
+        raise InvalidInput(f"the parameter {name!r} takes JSON: {reason}") from None
 
 
 def _is_list(kind: Any) -> bool:

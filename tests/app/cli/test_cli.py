@@ -180,6 +180,7 @@ def test_any_option_may_stand_before_the_command():
         ("recommend ann --algorithm quick", "two-phase"),
         ("recommend ann --ranker best", "best"),
         ("recommend ann --ranker ease", "train"),
+        ("recommend ann --where price<5", "write it like"),
         ("recommend ann --data elsewhere", "elsewhere holds no toprecs store"),
         ("recommend ann --config missing.toml", "missing.toml"),
         ("recommend --profile alien,heat=2", "alien=5"),
