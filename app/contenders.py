@@ -1,7 +1,7 @@
 """The rankers that an evaluation compares, each behind the same three verbs."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -10,13 +10,16 @@ import numpy as np
 from toprecs.consumers.engine import Engine
 from toprecs.ranking.data import TrainingData
 from toprecs.ranking.evaluation.rules import Ask, Past
+from toprecs.ranking.evaluation.tally import Contender
 from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.ranking.model import Model
 from toprecs.ranking.registry import NO_RANKER
 from toprecs.state.kernels.jit import Array
 from toprecs.stream.blend import BLEND, Untrainable
+from toprecs.stream.errors import InvalidInput
 from toprecs.stream.logins import Login
 from toprecs.stream.ratings import Ratings
+from toprecs.stream.shards import shard_of
 from toprecs.stream.values import plain
 
 _COMPILING_ROWS = 200
@@ -87,6 +90,27 @@ class Blended(Neighbours):
 
     def predict(self, user: str, items: list[str]) -> None:
         return None
+
+
+class Sharded:
+    """One contender for each shard. That of a user's shard answers."""
+
+    for_repeats = False
+
+    def __init__(self, parts: Sequence[Contender]) -> None:
+        self._parts = parts
+
+    def train(self) -> float:
+        try:
+            return sum(part.train() for part in self._parts)
+        except InvalidInput as error:
+            raise InvalidInput(f"in one of the {len(self._parts)} shards, {error}") from None
+
+    def recommend(self, ask: Ask) -> Iterable[str]:
+        return self._parts[shard_of(ask.user, len(self._parts))].recommend(ask)
+
+    def predict(self, user: str, items: list[str]) -> Array | None:
+        return self._parts[shard_of(user, len(self._parts))].predict(user, items)
 
 
 def trending(engine: Engine, past: Past, ask: Ask) -> Iterable[str]:

@@ -1,6 +1,7 @@
 """`toprecs.evaluate`: which ranker suits these events?"""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import msgspec
 import numpy as np
 
 from toprecs.consumers.engine import Engine
-from toprecs.contenders import Blended, Learned, Neighbours, Own, trending
+from toprecs.contenders import Blended, Learned, Neighbours, Own, Sharded, trending
 from toprecs.output import sentence
 from toprecs.ranking.evaluation.metrics import lowest_relevant
 from toprecs.ranking.evaluation.protocols import Plan, Trial
@@ -30,6 +31,7 @@ from toprecs.stream.events import Describe, Event, Merge, Rate, Trust
 from toprecs.stream.files.columns import Given
 from toprecs.stream.files.sources import Source
 from toprecs.stream.ratings import Labels, Ratings
+from toprecs.stream.shards import shard_of
 from toprecs.stream.sources.decoder import Named, SourceDecoder, decoder_of
 from toprecs.stream.values import plain
 
@@ -55,6 +57,7 @@ def evaluate(
     relevant: float | None = None,
     logins: int | None = None,
     refits: int | None = None,
+    shards: int = 1,
     **settings: Any,
 ) -> Results:
     """Compare rankers on a file or table of events, beside one-line rules and the neighbours.
@@ -62,18 +65,19 @@ def evaluate(
     A ranker is a name, a name with options as "mf:factors=8,epochs=10", a `Model`, or any object
     with `fit(rows)` and `recommend(user, k)`. A mapping gives each a label. `split` is "stream",
     "time", "random" or "test-then-train". Only an `action` counts as a hit, if one is given. Lists
-    are scored without `repeats` and with them, unless it says which. Other keywords are settings.
+    are scored without `repeats` and with them, unless it says which. With `shards`, toprecs's
+    rankers learn from each shard's users alone. Other keywords are settings.
     """
-    sizes = {"k": k, "logins": logins, "refits": refits}
+    sizes = {"k": k, "logins": logins, "refits": refits, "shards": shards}
     plan = _plan(split=split, seed=seed, relevant=relevant, action=action, repeats=repeats, **sizes)
     entrants = _entrants(DEFAULT_RANKERS if rankers is None else rankers, plan.seed)
     if plan.split == "random":
         settings = {"recency": None, "trend": 0} | settings
-    with Recommender(**settings | _SCRATCH) as rec:
-        engine = rec.engine
-        engine.begin_replay()
-        decoder = decoder_of(mapping, rec.settings.kafka.sources) if mapping else None
-        source, ratings = _read(engine, data, columns, decoder, items, trust)
+    with ExitStack() as stack:
+        recs = [stack.enter_context(Recommender(**settings | _SCRATCH)) for _ in range(plan.shards)]
+        engine, engines = recs[0].engine, [rec.engine for rec in recs]
+        decoder = decoder_of(mapping, recs[0].settings.kafka.sources) if mapping else None
+        source, ratings = _read(engines, data, columns, decoder, items, trust)
         notes = _notes(source)
         if plan.split != "random" and not np.ptp(np.nan_to_num(ratings.time)):
             notes.append("the events have no times to go by, so their order is taken as random")
@@ -81,8 +85,13 @@ def evaluate(
         rng = None if plan.split == "random" else np.random.default_rng(plan.seed)
         timeline = Timeline(ratings, engine.scale, engine.rules.actions or Actions(), rng)
         least = lowest_relevant(engine.scale) if plan.relevant is None else plan.relevant
-        results = _trial(engine, timeline, entrants, plan, least, notes).run()
+        results = _trial(engines, timeline, entrants, plan, least, notes).run()
         notes += engine.admin.advice()
+        if plan.shards > 1:
+            notes.append(
+                f"the users are in {plan.shards} shards, which trending, the neighbours and "
+                "toprecs's rankers learn from apart"
+            )
         if timeline.is_rating.any():
             notes.append(f"ratings of {least:g} or more are relevant")
     results.notes[:0] = map(sentence, notes)
@@ -130,7 +139,7 @@ def _entrants(rankers: Any, seed: int) -> dict[str, Any]:
 
 
 def _trial(
-    engine: Engine,
+    engines: list[Engine],
     timeline: Timeline,
     entrants: dict[str, Any],
     plan: Plan,
@@ -140,16 +149,26 @@ def _trial(
     past = Past(timeline)
     timed = plan.split != "random" and bool(np.ptp(timeline.rows.time))
     contenders: dict[str, Contender] = {**rules(past, timed=timed)}
-    contenders["trending"] = Rule(partial(trending, engine, past))
-    contenders[NO_RANKER] = Neighbours(engine)
+
+    def joined(parts: list[Contender]) -> Contender:
+        return Sharded(parts) if parts[1:] else parts[0]
+
+    contenders["trending"] = joined([Rule(partial(trending, engine, past)) for engine in engines])
+    contenders[NO_RANKER] = joined([Neighbours(engine) for engine in engines])
     for label, ranker in entrants.items():
         if isinstance(ranker, Model):
-            contenders[label] = Learned(engine, label, copy(ranker))
+            contenders[label] = joined([Learned(engine, label, copy(ranker)) for engine in engines])
+        elif isinstance(ranker, str):
+            contenders[label] = joined([Blended(engine, notes) for engine in engines])
         else:
-            contenders[label] = Blended(engine, notes) if isinstance(ranker, str) else Own(ranker)
+            contenders[label] = Own(ranker)
+    numbers = [plan.shards > 1 and shard_of(user, plan.shards) for user in timeline.rows.users]
+    holders = np.array(numbers, np.int16)[timeline.rows.user]
 
     def feed(chosen: Array) -> None:
-        engine.load(timeline.rows.take(chosen))
+        for number, engine in enumerate(engines):
+            if len(own := chosen[holders[chosen] == number]):
+                engine.load(timeline.rows.take(own))
         past.feed(chosen)
         for contender in contenders.values():
             if isinstance(contender, Own):
@@ -159,14 +178,15 @@ def _trial(
 
 
 def _read(
-    engine: Engine,
+    engines: list[Engine],
     data: Any,
     columns: Given | None,
     mapping: SourceDecoder | None,
     items: Any,
     trust: Any,
 ) -> tuple[Source, Ratings]:
-    """The source and its rows, each under its user's id. The engine gets all the rest."""
+    """The source and its rows, each under its user's id. The engines get all the rest."""
+    engine = engines[0]
     given = None if isinstance(data, Ratings) else data
     source = Source(
         given, engine.parameters.scale, columns, actions=engine.rules.actions, mapping=mapping
@@ -186,8 +206,10 @@ def _read(
     if not len(ratings):
         fault = f"; the first fault is {source.bad_rows[0]}" if source.bad_rows else ""
         raise InvalidInput(f"there are no events to evaluate on{fault}")
-    engine.set_scale(source.scale)
-    engine.apply([event for event in others if isinstance(event, Describe | Trust)])
+    for engine in engines:
+        engine.begin_replay()
+        engine.set_scale(source.scale)
+        engine.apply([event for event in others if isinstance(event, Describe | Trust)])
     merges = Merges(event for event in others if isinstance(event, Merge))
     owners, places = Labels.of(list(map(merges.owner, ratings.users)))
     return source, replace(ratings, users=owners, user=places[ratings.user])

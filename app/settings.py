@@ -19,6 +19,7 @@ from toprecs.stream.values import UNDECODABLE, decode_json, plain
 
 PREFIX = "TOPRECS_"
 CONFIG_VARIABLE = f"{PREFIX}CONFIG"
+_SHORT_NAMES = {"kafka": "kafka.servers", "shards": "kafka.shards", "shard": "kafka.shard"}
 # Kubernetes sets these in every pod beside a Service that is named toprecs.
 _SERVICE_LINK = re.compile(r"\w*_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_\w+=|PORT=tcp://)")
 
@@ -151,6 +152,9 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 def _from_environment() -> dict[str, Any]:
     settings = {setting.variable: setting for setting in definitions().values()}
+    settings |= {
+        PREFIX + name.upper(): definitions()[f"kafka.{name}"] for name in ("shards", "shard")
+    }
     values = {}
     for variable, text in os.environ.items():
         if not variable.startswith(PREFIX) or variable == CONFIG_VARIABLE or not text:
@@ -170,7 +174,7 @@ def _checked(table: Mapping[str, Any], place: str, prefix: str = "") -> dict[str
         if name == "kafka" and isinstance(value, Mapping):
             values |= _checked(value, place, "kafka.")
             continue
-        name = "kafka.servers" if name == "kafka" else name
+        name = _SHORT_NAMES.get(name, name)
         if name not in definitions():
             raise InvalidInput(place + _unknown(name, list(definitions())))
         values[name] = _convert(definitions()[name], value, place)

@@ -23,7 +23,7 @@ from tests.support.broker import running_broker
 from benchmarks.data import public
 from benchmarks.report import write_table
 from toprecs.stream.kafka import clients
-from toprecs.stream.kafka.cluster import open_cluster
+from toprecs.stream.kafka.cluster import PARTITIONS, open_cluster
 from toprecs.stream.kafka.sender import Sender
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.sources.settings import SourceSettings
@@ -63,7 +63,7 @@ def fill_packed(settings, events):
 
 
 def follow(consumer, settings, topic):
-    partitions = [TopicPartition(topic, number) for number in range(settings.partitions)]
+    partitions = [TopicPartition(topic, number) for number in range(PARTITIONS)]
     consumer.assign(partitions)
     return partitions
 

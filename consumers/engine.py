@@ -122,6 +122,8 @@ class Engine:
             return self._state.events - before
 
     def answer(self, login: Login, algorithm: str = "two-phase") -> Answer:
+        if self.lookup.shard and login.user and (other := self.lookup.elsewhere(login.user)):
+            raise other
         if login.shelf is None:
             return self._pipeline.answer(login, algorithm)
         with self._state.reading():
@@ -151,6 +153,8 @@ class Engine:
         return float(self.predict_each(user, [item], ranker)[0])
 
     def predict_each(self, user: str, items: list[str], ranker: str | None = None) -> Floats:
+        if other := self.lookup.elsewhere(user):
+            raise other
         with self._state.reading():
             query = self._search.query(Login(user=user))
             if (learned := self._learned(ranker, False)) and learned.name != BLEND:
@@ -244,7 +248,7 @@ class Engine:
             self._search.warm_up()
             self._pipeline.similar.warm_up()
         self.rankers.warm_up()
-        self.shelves.warm_up(self.answer)
+        self.shelves.warm_up(lambda login: self._pipeline.answer(login, "two-phase"))
 
     def close(self) -> None:
         """With `erases_at_close`, first carry out the deletion requests that still wait."""

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import filterfalse
 from operator import attrgetter
 from typing import IO, Any
 
@@ -61,7 +62,8 @@ def every_list(
             parts = (users[start : start + size] for start in range(0, len(users), size))
             jobs: list[Job] = [partial(_lists, engine, login, part) for part in parts]
             # This also builds and compiles, once, what the workers would each need.
-            empty = _lists(engine, login, users[:1] or ["anyone"]).slice(0, 0)
+            strangers = filterfalse(engine.lookup.elsewhere, map(str, range(2**31)))
+            empty = _lists(engine, login, users[:1] or [next(strangers)]).slice(0, 0)
             count = _worker_count(cores, len(jobs))
             pipes = [_fork(jobs[n::count], empty.schema, workers) for n in range(count)]
         yield empty

@@ -9,6 +9,7 @@ from toprecs.consumers.metrics import Stats
 from toprecs.state.store.log import Position
 from toprecs.stream.events import Event
 from toprecs.stream.kafka.decoding import Clocks, Decoded, RecordDecoder
+from toprecs.stream.kafka.passing import Router
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.records import Record, Rejection
 
@@ -26,11 +27,12 @@ class IngestConsumer:
             source.check_actions(engine.rules)
         self.rewind()
 
-    def rewind(self) -> None:
+    def rewind(self, router: Router | None = None) -> None:
         """Prepare to decode from the stored position. Every instance then dates events alike."""
         position = self.engine.position
         stored = [position, *position.sources] if position else []
-        self._decoder.rewind({(p.topic, n): last for p in stored for n, last in p.clocks.items()})
+        clocks = {(p.topic, n): last for p in stored for n, last in p.clocks.items()}
+        self._decoder.rewind(clocks, router)
 
     def handle(self, records: Iterable[Record]) -> list[Rejection]:
         """Apply the good events of records that no broker holds, and return the rest."""

@@ -18,16 +18,19 @@ from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Fault, Id
 from toprecs.stream.logins import Answer, Login, Refusal, decode_login
 from toprecs.stream.records import Record, Rejection, rejections
+from toprecs.stream.shards import OtherShard
 from toprecs.stream.values import UNDECODABLE
 
 log = logging.getLogger(__name__)
 
 
 class Reply(NamedTuple):
-    """What goes to the `recommendations` topic, and the user whom it is keyed by."""
+    """What goes to the `recommendations` topic, the user whom it is keyed by, and its login."""
 
     user: str | None
     message: Answer | Refusal
+    record: Record
+    error: ToprecsError | None = None
 
 
 class _Sender(Struct):
@@ -63,9 +66,9 @@ class QueryConsumer:
         replies, rejected = [], []
         for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, Answer):
-                replies.append(Reply(outcome.user, outcome))
+                replies.append(Reply(outcome.user, outcome, record))
                 continue
-            replies.append(_refusal(record, str(outcome)))
+            replies.append(_refusal(record, outcome))
             if isinstance(outcome, InvalidInput):
                 rejected += rejections(record, [Fault(0, str(outcome))])
         self.stats.reject_all(rejected)
@@ -82,7 +85,8 @@ class QueryConsumer:
         outcomes = [
             self._answer(login, fresh) if isinstance(login, Login) else login for login in logins
         ]
-        self.stats.replied(outcomes, time.perf_counter() - started)
+        own = [outcome for outcome in outcomes if type(outcome) is not OtherShard]
+        self.stats.replied(own, time.perf_counter() - started)
         return outcomes
 
     def is_costly(self, login: Login | ToprecsError) -> bool:
@@ -119,9 +123,9 @@ def _age(record: Record) -> float:
     return time.time() - record.timestamp / 1000 if record.timestamp >= 0 else 0.0
 
 
-def _refusal(record: Record, reason: str) -> Reply:
+def _refusal(record: Record, error: ToprecsError) -> Reply:
     sender, user = _Sender(), None
     with suppress(*UNDECODABLE):
         sender = msgspec.json.decode(record.value or b"", type=_Sender)
         user = str(msgspec.json.decode(sender.user, type=Id))
-    return Reply(user, Refusal(sender.id, reason))
+    return Reply(user, Refusal(sender.id, str(error)), record, error)

@@ -9,11 +9,13 @@ from msgspec import UNSET, Struct
 
 from toprecs.consumers.matching import matching
 from toprecs.state.history.facts import GONE, UNRATE
+from toprecs.state.history.merges import Merges
 from toprecs.state.index.arrays import EDGES
 from toprecs.state.index.levels import liking
 from toprecs.state.state import State
-from toprecs.stream.events import Describe, Rate
+from toprecs.stream.events import Describe, Rate, Unrate
 from toprecs.stream.logins import Login
+from toprecs.stream.shards import OtherShard
 from toprecs.topk.query import NO_ITEMS
 from toprecs.topk.search import Search
 
@@ -31,10 +33,30 @@ class Distribution(Struct):
 class Lookup:
     def __init__(self, state: State, search: Search) -> None:
         self._state, self._search = state, search
+        self.shard = position.shard if (position := state.store.position) else None
+        """The share of the users that the store holds, if not all."""
 
     def at_one_moment(self) -> AbstractContextManager[None]:
         """Inside it, all look-ups and answers see the same events."""
         return self._state.reading()
+
+    def elsewhere(self, user: str) -> OtherShard | None:
+        """Where to ask about a user whom this store does not hold."""
+        if not self.shard:
+            return None
+        with self._state.reading():
+            owner = self._state.dataset.owner(user)
+        return None if self.shard.holds(owner) else OtherShard(owner, self.shard.shards)
+
+    @property
+    def merges(self) -> Merges:
+        """Only the thread that writes may read them."""
+        with self._state.reading():
+            return self._state.dataset.merges
+
+    def sent_by(self, name: str) -> list[tuple[Rate | Unrate, float]]:
+        with self._state.reading():
+            return self._state.dataset.sent_by(name)
 
     def profile(self, user: str) -> list[Rate]:
         """A user's ratings and actions, newest first, with those of the ids merged into them."""
@@ -97,7 +119,8 @@ class Lookup:
         # In parts, since a sort holds the GIL throughout.
         parts = np.array_split(numbers, len(numbers) // _SORTED_AT_ONCE + 1)
         runs = [sorted(users.named(part)) for part in parts]
-        return list(heapq.merge(*runs))
+        # A shard also knows other shards' users, by the events of their visitors.
+        return list(filter(self.shard.holds if self.shard else None, heapq.merge(*runs)))
 
     def trending(self, user: str, k: int) -> list[str]:
         """The hottest items that a user's list could hold."""

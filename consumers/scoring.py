@@ -89,6 +89,8 @@ class Scorer:
 
     def _score(self, event: Rate) -> None:
         engine, user = self._engine, event.user
+        if engine.lookup.elsewhere(user):
+            return
         if engine.is_costly(Login(user=user)) or not engine.lookup.is_discovery(event):
             return
         answers = (engine.answer(Login(user=user, k=K, ranker=each)) for each in (None, NO_RANKER))

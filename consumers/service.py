@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +21,7 @@ from toprecs.stream.events import Event
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import Answer, Login
 from toprecs.stream.parse import convert_events
+from toprecs.stream.shards import OtherShard
 
 if TYPE_CHECKING:
     from toprecs.consumers.kafka.runtime import KafkaRuntime
@@ -55,11 +57,15 @@ class Service:
             self.queries.wait_until_fresh = partial(
                 self._kafka.freshness.wait_until_fresh, fresh_wait
             )
+        elif self.kafka_settings.shards > 1:
+            raise InvalidInput("shards share their events through Kafka; add --kafka HOST:PORT")
         elif engine.position:
             raise InvalidInput(
                 f"the store in {engine.folder} follows the topic {engine.position.topic}, so with "
                 "no broker its answers would never be fresh; add --kafka HOST:PORT"
             )
+        self.relay_wait = self.kafka_settings.session_timeout + 2 * fresh_wait + 3
+        """Seconds to wait for another shard, in which a replica can take a dead one's place."""
         self._compiled = False
         self._stopping = threading.Event()
         self._error: BaseException | None = None
@@ -118,7 +124,10 @@ class Service:
             self.stats.applied(len(events))
 
     def answer(self, login: Login) -> Answer:
-        """The login's answer, after waiting at most `fresh_wait` for earlier ratings."""
+        """The login's answer, after waiting at most `fresh_wait` for earlier ratings.
+
+        Raises `OtherShard` where it is for `relay` to get.
+        """
         [outcome] = self.answer_all([login])
         if isinstance(outcome, ToprecsError):
             raise outcome
@@ -130,6 +139,12 @@ class Service:
         """Each login's answer or error, after one such wait for all, less any seconds `queued`."""
         with self._ending_without_memory():
             return self.queries.answer_all(logins, queued)
+
+    def relay(self, login: Login, other: OtherShard, history: bool = False) -> Future[Any]:
+        """Another shard's answer, or its user's `history`. Cancel it after `relay_wait`."""
+        if not (self._kafka and self._kafka.relay):
+            raise other
+        return self._kafka.relay.ask(login, other, history)
 
     @contextmanager
     def _ending_without_memory(self) -> Iterator[None]:

@@ -114,6 +114,13 @@ class Dataset:
             times += self.history.times(numbers[on_item]).tolist()
         return max(arrival, max(times) + TICK)
 
+    def sent_by(self, name: str) -> list[tuple[Rate | Unrate, float]]:
+        """The events that were sent under an id, each with its stated time and its arrival."""
+        if not len(numbers := self._sent_by(name)):
+            return []
+        rows, arrived = self.history.named(np.sort(numbers))
+        return list(zip(rows.events(), arrived.tolist(), strict=True))
+
     def ratings(self) -> Array:
         """The value of every rating that is kept."""
         actions, records = self.history.facts["action"], self.history.records

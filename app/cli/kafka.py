@@ -18,12 +18,13 @@ from toprecs.stream.events import Event, Rules, Scale
 from toprecs.stream.logins import Login
 
 SERVICE = ("kafka.group", "host", "port", "fresh_wait", "login_ttl", "log_level", "log_format")
+SHARDS = ("kafka.shards", "kafka.shard")
 REMEDIES = ("kafka.from_oldest", "kafka.replace_scale", "kafka.skip_damaged")
 SEND_PATIENCE = 60.0
 """Seconds, which let a long import outlast a broker's restart."""
 
 
-@command("data", *KAFKA, *SERVICE, "scoring", *REMEDIES, *ENGINE)
+@command("data", *KAFKA, *SHARDS, *SERVICE, "scoring", *REMEDIES, *ENGINE)
 @click.option("--purge", is_flag=True, help="First erase forgotten users from the data folder.")
 def serve(settings: Settings, purge: bool) -> None:
     """Run the service. Without --kafka, events come by HTTP alone."""

@@ -73,6 +73,7 @@ def _plot(_: click.Context, __: click.Parameter, path: Path | None) -> Path | No
 @click.option(
     "--refits", type=int, help="Trainings along a stream.  [default: 1; or 20 for test-then-train]"
 )
+@click.option("--shards", default=1, help="Split the users, to see what that many shards cost.")
 @click.option("--items", type=INPUTS, multiple=True, help="Tags, for the rankers that use them.")
 @click.option("--trust", type=INPUTS, help="Who trusts whom, for trustsvd.")
 @columns_option

@@ -29,11 +29,13 @@ from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
 from toprecs.http.mapped import Mapped
 from toprecs.http.metrics import Metrics
 from toprecs.http.openapi import CSV, Operation
+from toprecs.http.relayed import relayed
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event, Fault
 from toprecs.stream.logins import Answer, Login, decode_login
 from toprecs.stream.parse import all_or_none, decode_events
 from toprecs.stream.records import Record, rejections
+from toprecs.stream.shards import OtherShard
 
 _SUBJECTS = {"id", "kind", "user", "profile", "item", "items", "action", "days"}
 OPTIONS = QueryString(Login, without=_SUBJECTS)
@@ -191,8 +193,12 @@ class Api:
 
     async def _answer(self, login: Login) -> Answer:
         job = login, time.monotonic()
-        answer = await self._logins(job)
-        return await self._costly_logins(job) if answer is None else answer
+        try:
+            answer = await self._logins(job)
+            return await self._costly_logins(job) if answer is None else answer
+        except OtherShard as other:
+            theirs: Answer = await relayed(self._service, login, other)
+            return theirs
 
     def _answer_quick(self, jobs: list[tuple[Login, float]]) -> list[Answer | ToprecsError | None]:
         """None for a costly login, which would hold up all those behind it."""

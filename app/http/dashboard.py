@@ -16,7 +16,10 @@ from toprecs.consumers.service import Service
 from toprecs.http.batching import Batcher, call_each
 from toprecs.http.exchange import QueryString, reply
 from toprecs.http.openapi import Operation
+from toprecs.http.relayed import relayed
 from toprecs.stream.events import MAX_ID_LENGTH, Describe, Rate, Scale, Text
+from toprecs.stream.logins import Login
+from toprecs.stream.shards import OtherShard
 from toprecs.stream.shelves import Variant
 
 MATCHES = 6
@@ -68,7 +71,7 @@ SEARCH, SUBJECT, WANTED = QueryString(Search), QueryString(Subject), QueryString
 
 class Dashboard:
     def __init__(self, service: Service) -> None:
-        self._engine, self._scorer = service.engine, service.scorer
+        self._service, self._engine, self._scorer = service, service.engine, service.scorer
         self._reporting: Batcher[Callable[[], Any], Any] = Batcher(call_each)  # It may take long.
         self._aside: Batcher[Callable[[], Any], Any] = Batcher(call_each)
         self.operations = [
@@ -96,7 +99,12 @@ class Dashboard:
     async def profile(self, request: Request) -> Response:
         """A page of a user's history, and what they did with each `item`."""
         subject = SUBJECT.read(request)
-        return reply(await self._aside(lambda: self._history(subject)))
+        try:
+            events = await self._aside(lambda: self._events_of(subject.user))
+        except OtherShard as other:
+            login = Login(user=subject.user, k=1)
+            events = await relayed(self._service, login, other, history=True)
+        return reply(await self._aside(lambda: self._history(subject, events)))
 
     async def items(self, request: Request) -> Response:
         """The titles and tags of those of these items that are known."""
@@ -118,8 +126,12 @@ class Dashboard:
         """The hit rate and coverage of this instance's lists, over time."""
         return reply(self._scorer.quality)
 
-    def _history(self, subject: Subject) -> HistoryPage:
-        events = self._engine.lookup.profile(subject.user) if subject.user else []
+    def _events_of(self, user: str | None) -> list[Rate]:
+        if user and (other := self._engine.lookup.elsewhere(user)):
+            raise other
+        return self._engine.lookup.profile(user) if user else []
+
+    def _history(self, subject: Subject, events: list[Rate]) -> HistoryPage:
         items = list(dict.fromkeys(event.item for event in events))
         offset = min(subject.offset, max(len(items) - 1, 0) // PAGE * PAGE)
         newest, asked = (

@@ -1,6 +1,7 @@
-"""What instances must agree on to hold the same events: the scale, actions and starts."""
+"""What instances must agree on to hold the same events: shards, scale, actions and starts."""
 
 import logging
+import time
 
 import msgspec
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from toprecs.state.store.log import Position
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Rules
 from toprecs.stream.kafka.cluster import Cluster, Topic
-from toprecs.stream.kafka.settings import GapError, KafkaRefused, KafkaSettings
+from toprecs.stream.kafka.settings import GapError, KafkaRefused, KafkaSettings, KafkaUnavailable
 from toprecs.stream.kafka.shared import SharedSettings, about
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ class Agreement:
         self._allowed = True
         self._ratings: Topic | None = None
         self._replace_scale = settings.replace_scale
+        self._may_reshard = not gaps.stored(engine)
+        self._waiting_since: float | None = None
 
     def check(self, cluster: Cluster, ratings: Topic) -> None:
         """Publish what this instance is the first to know, and hold it to the rest."""
@@ -34,10 +37,11 @@ class Agreement:
             if self._allowed:
                 cluster.create_missing([self._settings.shared])
                 self._shared.refresh(cluster)
+                self._check_shards(cluster, ratings)
                 self._check_scale(cluster, about(ratings, "scale"))
                 self._share_actions(cluster, ratings)
         except KafkaRefused as error:
-            if len(self._settings.followed) > 1:
+            if len(self._settings.followed) > 1 or self._settings.own_shard:
                 raise
             self._allowed = False  # ACLs from before there was such a topic must go on working.
             log.warning("nothing checks that all instances have the same settings: %s", error)
@@ -59,12 +63,13 @@ class Agreement:
             if self._allowed and (is_source or stored.starts):
                 self._shared.agree(cluster, name, stored.starts)
             return replace(stored, topic_id=topic.id, offsets=zeros | stored.offsets, sources=[])
-        oldest = in_topic(cluster.starts(topic), topic.name)
+        # Of every partition, since what is published holds for the other shards too.
+        oldest = in_topic(cluster.starts(cluster.describe(topic.name) or topic), topic.name)
         oldest = {number: offset for number, offset in oldest.items() if offset}
         if is_source:
             self._shared.agree(cluster, name, oldest)
         starts = msgspec.convert(self._shared.values.get(name, {}), dict[int, int], str_keys=True)
-        if gone := [number for number, first in oldest.items() if first > starts.get(number, 0)]:
+        if gone := [n for n in topic.partitions if oldest.get(n, 0) > starts.get(n, 0)]:
             if not self._settings.from_oldest:
                 raise GapError(
                     f"the store has not read {topic.name}, whose partition {gone[0]} no longer "
@@ -75,7 +80,28 @@ class Agreement:
             starts = oldest
             if self._allowed:
                 self._shared.agree(cluster, name, oldest, replace=True)
-        return Position(topic.name, topic.id, zeros | starts, starts=starts)
+        offsets = {number: starts.get(number, 0) for number in topic.partitions}
+        return Position(topic.name, topic.id, offsets, starts=starts)
+
+    def _check_shards(self, cluster: Cluster, ratings: Topic) -> None:
+        """An empty store may bring another number, once no instance with the old one is left."""
+        settings = self._settings
+        name = about(ratings, "shards") + settings.group_id
+        if (agreed := self._shared.values.get(name, 1)) != settings.shards:
+            if self._may_reshard and not cluster.members():
+                agreed = self._shared.agree(cluster, name, settings.shards, replace=True)
+            elif self._may_reshard:  # A killed instance stays in the group for a while.
+                self._waiting_since = self._waiting_since or time.monotonic()
+                if time.monotonic() < self._waiting_since + settings.session_timeout + 2:
+                    raise KafkaUnavailable(f"instances with `shards` = {agreed} are still running")
+            elif name not in self._shared.values:  # The topic has lost it.
+                agreed = self._shared.agree(cluster, name, settings.shards)
+        if agreed != settings.shards:
+            raise InvalidInput(
+                f"this instance's `shards` is {settings.shards}, and the others' is {agreed}; use "
+                f"--shards {agreed}, or to change it, stop them all and start from empty folders"
+            )
+        self._may_reshard = False
 
     def _check_scale(self, cluster: Cluster, name: str) -> None:
         engine = self._engine

@@ -12,13 +12,15 @@ from toprecs.consumers.kafka import gaps
 from toprecs.consumers.kafka.agreement import Agreement
 from toprecs.consumers.kafka.freshness import Freshness
 from toprecs.consumers.kafka.positions import advanced, epochs_of, offsets_of
+from toprecs.consumers.kafka.visitors import copy_to_users
 from toprecs.state.store.log import Position
 from toprecs.stream.events import MAX_FAULTS
 from toprecs.stream.kafka.clients import POLL_MS
 from toprecs.stream.kafka.cluster import Cluster, Partition, Topic, open_cluster
 from toprecs.stream.kafka.decoding import Decoded
+from toprecs.stream.kafka.passing import KEY, Router
 from toprecs.stream.kafka.reader import LostPlace, Reader, open_reader
-from toprecs.stream.kafka.sender import Sender
+from toprecs.stream.kafka.sender import Sender, limit_of, room_within
 from toprecs.stream.kafka.settings import GapError, KafkaSettings
 
 STALL_SECONDS = 15.0
@@ -39,6 +41,7 @@ class Follower:
         self._settings = settings
         self._freshness = freshness
         self._agreement = agreement
+        self._router: Router | None = None
         self._lagging: set[tuple[Partition, int]] = set()
         self._lagging_since = 0.0
 
@@ -89,7 +92,10 @@ class Follower:
         positions = [self._agreement.start(cluster, t, stored.get(t.name)) for t in topics]
         self._check(cluster, topics, positions)
         reader.seek(offsets_of(positions), epochs_of(positions))
-        self._ingest.rewind()
+        if shard := self._settings.own_shard:
+            limit = limit_of(cluster.configuration(self._settings.ratings))
+            self._router = Router(shard, room_within(limit))
+        self._ingest.rewind(self._router)
         self._freshness.advance(offsets_of(positions))
         self._lagging, self._lagging_since = set(), 0.0
         # A source that has left the settings keeps its place, in case it returns.
@@ -122,7 +128,13 @@ class Follower:
 
     def _store(self, batch: Decoded, positions: list[Position], sender: Sender) -> None:
         ratings, *sources = positions
-        self._ingest.store(batch, replace(ratings, sources=sources), sender.publish)
+        if router := self._router:  # First: once the position is stored, these never come again.
+            copy_to_users(batch, self._ingest.engine.lookup, router.shard)
+            for partition, value in router.records(batch.outbox):
+                sender.send(ratings.topic, KEY.decode(), value, partition)
+            sender.flush()
+        position = replace(ratings, sources=sources, shard=self._settings.own_shard)
+        self._ingest.store(batch, position, sender.publish)
         self._freshness.advance(offsets_of(positions[: len(self._settings.followed)]))
 
     def _stalled(self) -> bool:

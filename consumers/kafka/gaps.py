@@ -4,8 +4,9 @@ import logging
 
 from toprecs.consumers.engine import Engine
 from toprecs.state.store.log import Position
+from toprecs.stream.errors import InvalidInput
 from toprecs.stream.kafka.cluster import UNCLEAN_ELECTION, Cluster, Topic
-from toprecs.stream.kafka.settings import GapError, KafkaRefused
+from toprecs.stream.kafka.settings import GapError, KafkaRefused, KafkaSettings
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,9 @@ def stored(engine: Engine) -> dict[str, Position]:
     return {position.topic: position for position in positions if any(position.offsets.values())}
 
 
-def check_store(engine: Engine, name: str) -> None:
+def check_store(engine: Engine, settings: KafkaSettings) -> None:
     """What can be seen without a broker."""
+    name, shard = settings.ratings, settings.own_shard
     if engine.has_local_writes:
         raise GapError(
             f"the store holds local writes that {name} never saw, and other instances would lack "
@@ -33,6 +35,22 @@ def check_store(engine: Engine, name: str) -> None:
         raise GapError(
             f"the store follows {engine.position.topic}, not {name}; "
             "set `prefix` back, or serve from an empty folder"
+        )
+    if engine.position and stored(engine) and (held := engine.position.shard) != shard:
+        raise GapError(
+            f"the store holds {held or 'every user'}, and this instance is to hold "
+            f"{shard or 'every user'}; set `shards` and `shard` back, or serve from an empty "
+            "folder, which reads the topics again"
+        )
+
+
+def check_suits_shards(topic: Topic, settings: KafkaSettings) -> None:
+    """Only then does a user's key lead to a partition that their shard reads."""
+    if (count := len(topic.partitions)) % settings.shards:
+        raise InvalidInput(
+            f"the {count} partitions of {topic.name} do not suit {settings.shards} shards; add "
+            f"some, as with `kafka-topics.sh --alter --topic {topic.name} --partitions "
+            f"{settings.suiting(count)}`, or choose `shards` to divide {count}"
         )
 
 

@@ -10,12 +10,14 @@ from typing import Any
 import msgspec
 from kafka import errors
 
+from toprecs.consumers.kafka.relay import Relay, is_awaited
 from toprecs.consumers.logins import QueryConsumer, Reply
+from toprecs.stream.kafka.assignor import ShardAssignor
 from toprecs.stream.kafka.clients import POLL_MS, consumer
 from toprecs.stream.kafka.compat import keep_membership
 from toprecs.stream.kafka.reader import Poller
 from toprecs.stream.kafka.sender import Sender
-from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings, KafkaUnavailable
+from toprecs.stream.kafka.settings import KafkaSettings, KafkaUnavailable
 from toprecs.stream.logins import Refusal
 from toprecs.stream.records import Record, Rejection
 
@@ -26,7 +28,6 @@ DEFERRED_SECONDS = 60.0
 """The longest that costly logins put off a commit. Then the others wait for them."""
 BUSY_POLL_MS = 5
 LOGINS_A_BATCH = 200
-SURELY_FITS_BYTES = 2**16
 
 Outcome = tuple[list[Reply], list[Rejection]]
 
@@ -35,18 +36,21 @@ _encode = msgspec.json.Encoder().encode
 
 def respond(
     queries: QueryConsumer,
+    relay: Relay | None,
     settings: KafkaSettings,
     wanted: Callable[[], bool],
     healthy: Callable[[], None],
 ) -> None:
     """Reply to logins for as long as that is `wanted`."""
-    membership = {
+    membership: dict[str, Any] = {
         "group_id": settings.group_id,
         "auto_offset_reset": "earliest",
         "max_poll_records": LOGINS_A_BATCH,
         "session_timeout_ms": int(settings.session_timeout * 1000),
         "heartbeat_interval_ms": int(min(1, settings.session_timeout / 3) * 1000),
     }
+    if shard := settings.own_shard:
+        membership["partition_assignment_strategy"] = [ShardAssignor(shard, settings.logins)]
     with (
         Sender(settings) as sender,
         consumer(settings, "logins", **membership) as client,
@@ -58,6 +62,8 @@ def respond(
         poller = Poller(client, settings)
 
         def reply(replies: list[Reply], rejected: list[Rejection]) -> None:
+            if relay:
+                replies, rejected = relay.pass_on(replies, rejected, sender)
             for each in replies:
                 _send(sender, settings.recommendations, each)
             sender.publish(rejected)
@@ -67,7 +73,8 @@ def respond(
             set_aside = poller.take_set_aside()
             if records or set_aside:
                 # 1. Reply, and wait for the acknowledgements.
-                replies, rejected = queries.handle(records, costly.add)
+                awaited = list(filter(is_awaited, records)) if relay else records
+                replies, rejected = queries.handle(awaited, costly.add)
                 reply(replies, rejected + set_aside)
                 commit_at = commit_at or time.monotonic() + COMMIT_SECONDS
             is_overdue = bool(commit_at and time.monotonic() >= commit_at + DEFERRED_SECONDS)
@@ -108,17 +115,7 @@ class _Costly:
 def _send(sender: Sender, topic: str, reply: Reply) -> None:
     # Never without a key: a compacted topic would refuse that reply for ever.
     key, value = reply.user or str(reply.message.id), _encode(reply.message)
-    if len(value) <= SURELY_FITS_BYTES:
-        sender.send(topic, key, value)
-        return
-    # It goes alone, so that the topic's limit costs only this reply.
-    sender.flush()
-    try:
-        sender.send(topic, key, value)
-        sender.flush()
-    except KafkaRefused as error:
-        if not isinstance(error.__cause__, errors.MessageSizeTooLargeError):
-            raise
+    if not sender.offer(topic, key, value):
         reason = f"the reply's {len(value)} bytes are too many for {topic}; ask for a smaller k"
         sender.send(topic, key, _encode(Refusal(reply.message.id, reason)))
 

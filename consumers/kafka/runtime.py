@@ -1,4 +1,4 @@
-"""A service's whole use of Kafka: three loops that outlast the brokers, and a way to write."""
+"""A service's whole use of Kafka: loops that outlast the brokers, and a way to write."""
 
 import logging
 import math
@@ -13,18 +13,18 @@ from toprecs.consumers.kafka import gaps
 from toprecs.consumers.kafka.agreement import Agreement
 from toprecs.consumers.kafka.follower import Follower
 from toprecs.consumers.kafka.freshness import OUTAGE_SECONDS, Freshness
+from toprecs.consumers.kafka.relay import Relay
 from toprecs.consumers.kafka.responder import respond
 from toprecs.consumers.kafka.watcher import Watcher
 from toprecs.consumers.logins import QueryConsumer
-from toprecs.stream.events import Event
-from toprecs.stream.kafka.sender import Sender, pack
+from toprecs.stream.events import Blend, Event
+from toprecs.stream.kafka.sender import Sender, limit_of, pack
 from toprecs.stream.kafka.settings import KafkaSettings, KafkaUnavailable
 
 log = logging.getLogger(__name__)
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
 REMINDER_SECONDS = 60.0
-KAFKA_DEFAULT_BYTES = 2**20
 
 Loop = Callable[[Callable[[], None]], None]
 
@@ -33,12 +33,16 @@ class KafkaRuntime:
     def __init__(
         self, ingest: IngestConsumer, queries: QueryConsumer, settings: KafkaSettings
     ) -> None:
-        gaps.check_store(ingest.engine, settings.ratings)
+        gaps.check_store(ingest.engine, settings)
+        shard = ingest.engine.lookup.shard = settings.own_shard
         self.freshness = Freshness(ingest.stats)
         agreement = Agreement(ingest.engine, settings)
         self._watcher = Watcher(ingest.engine, settings, self.freshness, agreement)
         self._follower = Follower(ingest, settings, self.freshness, agreement)
         self._engine = ingest.engine
+        self.relay = shard and Relay(
+            ingest.engine.lookup, settings, shard, lambda: self._watcher.login_partitions
+        )
         self._queries = queries
         self._settings = settings
         self._stopping = threading.Event()
@@ -50,7 +54,8 @@ class KafkaRuntime:
     def ready(self) -> bool:
         """Whether it takes logins, and no loop has been failing for long."""
         failing_since = min(self._failing_since.values(), default=math.inf)
-        return self._takes_logins() and time.monotonic() < failing_since + OUTAGE_SECONDS
+        serves = self._takes_logins() and (not self.relay or self.relay.is_listening)
+        return serves and time.monotonic() < failing_since + OUTAGE_SECONDS
 
     @property
     def readable(self) -> bool:
@@ -64,15 +69,16 @@ class KafkaRuntime:
         self, new_thread: Callable[[str, Callable[[], None]], threading.Thread]
     ) -> Iterator[None]:
         """Run each loop on a thread of its own for the length of the block."""
-        watch, ingest, logins = (
+        watch, ingest, logins, relay = (
             new_thread(name, partial(self._persist, name, loop))
             for name, loop in (
                 ("watch", self._watcher.run),
                 ("ingest", self._follower.run),
                 ("logins", self._respond),
+                ("relay", self._listen),
             )
         )
-        for thread in (watch, ingest, logins):
+        for thread in (watch, ingest, logins, relay):
             thread.start()
         try:
             yield
@@ -83,6 +89,9 @@ class KafkaRuntime:
             self.freshness.stop()
             ingest.join()
             watch.join()
+            relay.join()
+            if self.relay:
+                self.relay.close()
             with self._sending:
                 self._sender.close()
 
@@ -91,10 +100,13 @@ class KafkaRuntime:
         with self._sending:
             if self.freshness.outage:
                 raise KafkaUnavailable("Kafka is out of reach, so nothing was written")
-            limit = int(self._watcher.configuration.get("max.message.bytes", KAFKA_DEFAULT_BYTES))
+            limit, shard = limit_of(self._watcher.configuration), self._settings.own_shard
+            # A blend stays with the shard that reads it, so this shard's goes to its own partition.
+            is_own = shard and all(isinstance(event, Blend) for event in events)
+            partition = shard.number if shard and is_own else None
             # All is packed first, so that an event that is too large stops its whole call.
             for key, value in pack(events, limit):
-                self._sender.send(self._settings.ratings, key, value)
+                self._sender.send(self._settings.ratings, key, value, partition)
             self._sender.flush()
 
     def _takes_logins(self) -> bool:
@@ -106,9 +118,15 @@ class KafkaRuntime:
             return self._takes_logins() and not self._stopping.is_set()
 
         if wanted():
-            respond(self._queries, self._settings, wanted, healthy)
+            respond(self._queries, self.relay, self._settings, wanted, healthy)
         else:
             self._stopping.wait(0.02)
+
+    def _listen(self, healthy: Callable[[], None]) -> None:
+        if self.relay and self.freshness.topics:
+            self.relay.listen(lambda: not self._stopping.is_set(), healthy)
+        else:
+            self._stopping.wait(0.02 if self.relay else None)
 
     def _persist(self, name: str, loop: Loop) -> None:
         """Run a loop, and run it again with new clients whenever Kafka fails it."""

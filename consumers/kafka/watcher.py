@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.kafka import gaps
@@ -20,6 +21,8 @@ class Watcher:
     ) -> None:
         self.configuration: dict[str, str] = {}
         """That of `ratings`, once connected."""
+        self.login_partitions = settings.shards
+        """With shards, how many `logins` has."""
         self.alone = False
         """Whether no other instance was answering logins when this one had to catch up."""
         self._engine = engine
@@ -83,6 +86,12 @@ class Watcher:
             if not source.is_catalogue:
                 with suppress(KafkaRefused):  # The right to read a source is all that it needs.
                     gaps.check_not_compacted(source.topic, cluster.configuration(source.topic))
+        if settings.own_shard:
+            cluster.create_missing([settings.logins, settings.relayed])
+            for topic in cluster.describe_all([settings.logins, settings.relayed]).values():
+                gaps.check_suits_shards(topic, settings)
+                if topic.name == settings.logins:
+                    self.login_partitions = len(topic.partitions)
         self._agreement.check(cluster, ratings)
         cluster.create_missing([settings.logins, settings.recommendations, settings.rejected])
 
@@ -90,11 +99,21 @@ class Watcher:
         gaps.check_identities(cluster, self._settings.followed, self._engine)
 
     def _describe(self, cluster: Cluster) -> list[Topic]:
-        found = cluster.describe_all(self._settings.followed)
+        """The followed topics, with the partitions that this instance reads."""
+        settings = self._settings
+        found = cluster.describe_all(settings.followed)
         try:
-            return [found[name] for name in self._settings.followed]
+            topics = [found[name] for name in settings.followed]
         except KeyError as missing:
             raise KafkaUnavailable(f"there is no topic {missing.args[0]}") from None
+        if not (shard := settings.own_shard):
+            return topics
+        gaps.check_suits_shards(topics[0], settings)
+        whole = {source.topic for source in settings.sources if source.is_catalogue}
+        return [
+            replace(t, partitions=[n for n in t.partitions if t.name in whole or shard.reads(n)])
+            for t in topics
+        ]
 
     def _count_members(self, cluster: Cluster) -> None:
         if self._freshness.caught_up:

@@ -14,6 +14,7 @@ from toprecs.state.kernels.jit import Array
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.logins import MAX_K
 from toprecs.stream.progress import progress
+from toprecs.stream.shards import MAX_SHARDS
 
 TEST_SHARE = 0.2
 STREAM_LOGINS, OTHER_LOGINS = 5000, 50_000
@@ -30,6 +31,7 @@ class Plan(Struct):
     refits: Annotated[int, Meta(ge=1)] | None
     action: str | None
     repeats: bool | None
+    shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] = 1
 
 
 @dataclass

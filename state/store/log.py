@@ -20,6 +20,7 @@ from toprecs.state.store.database import Database, Turn
 from toprecs.state.store.rocks import DATABASE, FORMAT, damaged
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
+from toprecs.stream.shards import Shard
 
 PART_BYTES = 2**20
 _META = b"meta"
@@ -42,6 +43,8 @@ class Position(Struct, omit_defaults=True):
     """The same for the other topics that it reads."""
     clocks: dict[int, float] = {}
     """When each partition's last event arrived, so that every instance dates the next alike."""
+    shard: Shard | None = None
+    """The share of the users that the store holds, if not all."""
 
 
 class Meta(Struct, frozen=True):

@@ -9,6 +9,7 @@ from toprecs.stream.events import Fault, Rules
 from toprecs.stream.files.recording import Entry, recorded
 from toprecs.stream.kafka.cluster import Partition, open_cluster
 from toprecs.stream.kafka.decoding import Decoded, RecordDecoder
+from toprecs.stream.kafka.passing import KEY
 from toprecs.stream.kafka.reader import open_reader
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.logins import decode_login
@@ -23,8 +24,10 @@ def capture(settings: KafkaSettings, rules: Rules) -> Iterator[Entry | Rejection
     with open_reader(settings, max_partition_fetch_bytes=2**18) as reader:
         streams = [reader.span(partition, *span) for partition, span in spans.items()]
         for record in heapq.merge(*streams, key=lambda record: record.timestamp):
-            is_login = record.topic == settings.logins
-            yield from _login(record) if is_login else _events(record, rules, decoder)
+            if record.topic != settings.logins:
+                yield from _events(record, rules, decoder)
+            elif KEY not in record.headers:  # Else a shard has passed it on.
+                yield from _login(record)
         yield from reader.take_set_aside()
 
 

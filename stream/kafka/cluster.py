@@ -14,6 +14,8 @@ from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings, KafkaUnav
 
 MAX_MESSAGE_BYTES = 8 * 2**20
 MAX_REPLICAS = 3
+PARTITIONS = 6
+RELAYED_MS = 600_000
 OFFSETS_MS = 2000
 UNCLEAN_ELECTION = "unclean.leader.election.enable"
 
@@ -151,7 +153,10 @@ class Cluster:
         }
         if name in (self.settings.ratings, self.settings.shared):
             configs |= {"retention.ms": "-1", "retention.bytes": "-1"}
-        partitions = 1 if name == self.settings.shared else self.settings.partitions
+        if name == self.settings.relayed:
+            configs |= dict.fromkeys(["retention.ms", "segment.ms"], str(RELAYED_MS))
+        usual = self.settings.partitions or self.settings.suiting(PARTITIONS)
+        partitions = 1 if name == self.settings.shared else usual
         return {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}
 
     def _configuration(self, kind: str, name: str) -> dict[str, str]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from toprecs.stream.clock import RECORD_SKEW, Clock
 from toprecs.stream.events import CLOCK_SKEW, Event, Fault, Rules
+from toprecs.stream.kafka.passing import KEY, OPENING, Arrived, Outbox, Router
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.parse import decode_events
 from toprecs.stream.records import CREATE_TIME, Record, Rejection, rejections
@@ -35,6 +36,15 @@ class Decoded:
     clocks: Clocks = field(default_factory=dict)
     skipped: int = 0
     size: int = 0
+    outbox: Outbox = field(default_factory=lambda: defaultdict(list))
+    """With shards, what must be passed on before the batch is stored."""
+
+    def add(self, record: Record, arrived: list[Arrived], faults: list[Fault]) -> None:
+        for event, arrival in arrived:
+            self.events.append(event)
+            self.arrivals.append(arrival)
+        if faults:
+            self.rejected += rejections(record, faults)
 
 
 def registry_of(source: SourceSettings, settings: KafkaSettings) -> "Registry | None":
@@ -54,8 +64,9 @@ class RecordDecoder:
         }
         self.rewind({})
 
-    def rewind(self, clocks: Clocks) -> None:
-        """Go on from these times."""
+    def rewind(self, clocks: Clocks, router: Router | None = None) -> None:
+        """Go on from these times. With a `router`, batches hold only its shard's events."""
+        self._router = router
         self._clocks = defaultdict(
             lambda: Clock(0.0, RECORD_SKEW),
             {partition: Clock(last, RECORD_SKEW) for partition, last in clocks.items()},
@@ -66,8 +77,8 @@ class RecordDecoder:
         for (topic, partition), run in groupby(records, itemgetter(0, 1)):
             self._decode(run, self.sources.get(topic), self._clocks[topic, partition], rules, batch)
 
-    @staticmethod
     def _decode(
+        self,
         records: Iterable[Record],
         source: SourceDecoder | None,
         clock: Clock,
@@ -75,10 +86,16 @@ class RecordDecoder:
         batch: Decoded,
     ) -> None:
         present = time.time()
+        # Every shard reads the whole of a catalogue for itself.
+        router = None if source and source.source.is_catalogue else self._router
         for record in records:
-            _, _, _, stamp, value, stamp_type, _, _ = record
+            _, _, _, stamp, value, stamp_type, key, _ = record
             now = stamp / 1000 if stamp >= 0 else present
             batch.size += len(value or b"")
+            if key == KEY and value and value.startswith(OPENING):
+                if router and not source:
+                    batch.add(record, *router.unwrap(value, rules, now, self._clocks))
+                continue
             if stamp_type == CREATE_TIME and now > present + CLOCK_SKEW:
                 batch.rejected += rejections(record, [_BAD_CLOCK])
                 continue
@@ -87,8 +104,12 @@ class RecordDecoder:
             )
             if stamp < 0:  # It has no timestamp, and this machine's time would differ from others'.
                 now = max([clock.last, *(event.time or 0.0 for event in events)])
-            batch.events += events
-            batch.arrivals += clock.arrivals(now, len(events))
+            arrivals = clock.arrivals(now, len(events))
+            if router:
+                batch.add(record, *router.route(events, arrivals, record[:2], batch.outbox))
+            else:
+                batch.events += events
+                batch.arrivals += arrivals
             if faults:
                 batch.rejected += rejections(record, faults)
             elif source and not events:

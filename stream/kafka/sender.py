@@ -1,9 +1,9 @@
 """Writes to the topics, with a bounded queue and every delivery checked."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 from kafka import KafkaProducer, errors
@@ -13,7 +13,7 @@ from toprecs.stream.events import Blend, Describe, Event, Forgotten
 from toprecs.stream.kafka.clients import REQUEST_MS, connect, explained
 from toprecs.stream.kafka.cluster import MAX_MESSAGE_BYTES
 from toprecs.stream.kafka.compat import close_producer
-from toprecs.stream.kafka.settings import KafkaSettings
+from toprecs.stream.kafka.settings import KafkaRefused, KafkaSettings
 from toprecs.stream.logins import Login
 from toprecs.stream.records import Rejection
 
@@ -22,9 +22,13 @@ PATIENCE = 25.0
 MAX_QUEUED_RECORDS = 5000
 MAX_QUEUED_BYTES = 16 * 2**20
 PACKED_BYTES = 2**18
+SURELY_FITS_BYTES = 2**16
+KAFKA_DEFAULT_BYTES = 2**20
 _OVERHEAD_BYTES = 4096  # The longest key, and the headers of a record and its batch.
 
 _encode = msgspec.json.Encoder().encode
+Part = TypeVar("Part")
+Headers = list[tuple[str, bytes]] | None
 
 
 class Sender:
@@ -61,16 +65,45 @@ class Sender:
             **self._options,
         )
 
-    def send(self, topic: str, key: str | None, value: bytes, partition: int | None = None) -> None:
+    def send(
+        self,
+        topic: str,
+        key: str | None,
+        value: bytes,
+        partition: int | None = None,
+        headers: Headers = None,
+    ) -> None:
         """Queue a record, first waiting for room. kafka-python's own queue has no bound."""
         while len(self._queued) >= MAX_QUEUED_RECORDS or self._queued_bytes >= MAX_QUEUED_BYTES:
             self._confirm_oldest()
         self.connect()
         with self._writing(topic):
             encoded = None if key is None else key.encode()
-            delivery = self._producer.send(topic, value, encoded, partition=partition)
+            delivery = self._producer.send(topic, value, encoded, headers, partition)
         self._queued.append((delivery, topic, len(value)))
         self._queued_bytes += len(value)
+
+    def offer(
+        self,
+        topic: str,
+        key: str,
+        value: bytes,
+        partition: int | None = None,
+        headers: Headers = None,
+    ) -> bool:
+        """`send`, and whether the record is small enough for the topic."""
+        if len(value) <= SURELY_FITS_BYTES:
+            self.send(topic, key, value, partition, headers)
+            return True
+        self.flush()  # It goes alone, so that the topic's limit costs only this record.
+        try:
+            self.send(topic, key, value, partition, headers)
+            self.flush()
+        except KafkaRefused as error:
+            if not isinstance(error.__cause__, errors.MessageSizeTooLargeError):
+                raise
+            return False
+        return True
 
     def send_events(self, events: Iterable[Event]) -> None:
         """Queue checked events, packed."""
@@ -133,8 +166,18 @@ def pack(events: Iterable[Event], limit: int = MAX_MESSAGE_BYTES) -> list[tuple[
     by_key: dict[Any, list[Event]] = defaultdict(list)
     for event in events:
         by_key[_key_of(event)].append(event)
-    room = min(limit, MAX_MESSAGE_BYTES) - _OVERHEAD_BYTES
-    return [(key, value) for key, group in by_key.items() for value in _values(group, room)]
+    room = room_within(limit)
+    return [(key, value) for key, group in by_key.items() for value in values(group, room, _plain)]
+
+
+def limit_of(configuration: dict[str, str]) -> int:
+    """The most bytes that a topic takes in one batch."""
+    return int(configuration.get("max.message.bytes", KAFKA_DEFAULT_BYTES))
+
+
+def room_within(limit: int) -> int:
+    """The most bytes that a record's value may have, on a topic with that limit."""
+    return min(limit, MAX_MESSAGE_BYTES) - _OVERHEAD_BYTES
 
 
 def _key_of(event: Event) -> str:
@@ -145,11 +188,18 @@ def _key_of(event: Event) -> str:
     return event.item if isinstance(event, Describe) else event.user
 
 
-def _values(events: Sequence[Event], room: int) -> Iterator[bytes]:
-    value = _encode(events[0] if len(events) == 1 else events)
+def _plain(events: Sequence[Event]) -> bytes:
+    return _encode(events[0] if len(events) == 1 else events)
+
+
+def values(
+    events: Sequence[Part], room: int, encode: Callable[[Sequence[Part]], bytes]
+) -> Iterator[bytes]:
+    """Events in order, as values that fit the room."""
+    value = encode(events)
     if len(events) > 1 and len(value) > min(room, PACKED_BYTES):
-        yield from _values(events[: len(events) // 2], room)
-        yield from _values(events[len(events) // 2 :], room)
+        yield from values(events[: len(events) // 2], room, encode)
+        yield from values(events[len(events) // 2 :], room, encode)
     elif len(value) > room:
         raise InvalidInput(f"an event of {len(value)} bytes is too large; the topic takes {room}")
     else:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from toprecs.stream.errors import InvalidInput, ToprecsError
+from toprecs.stream.shards import MAX_SHARDS, Shard
 from toprecs.stream.sources.settings import SourceSettings
 
 SECRETS = ("sasl_plain_password", "ssl_password", "registry_auth")
@@ -33,8 +34,18 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         str | None, Meta(description="the group that shares logins; by default the prefix + serve")
     ] = None
     partitions: Annotated[
-        int, Meta(ge=1, le=10_000, description="partitions of each topic that is created")
-    ] = 6
+        Annotated[int, Meta(ge=1, le=10_000)] | None,
+        Meta(
+            description="partitions of each topic that is created; by default 6, or to suit shards"
+        ),
+    ] = None
+    shards: Annotated[
+        int, Meta(ge=1, le=MAX_SHARDS, description="how many shards the users are split between")
+    ] = 1
+    shard: Annotated[
+        Annotated[int, Meta(ge=0)] | None,
+        Meta(description="which of those this instance holds, counted from 0"),
+    ] = None
     replicas: Annotated[
         Annotated[int, Meta(ge=1, le=100)] | None,
         Meta(description="copies of each topic that is created; by default one a broker, up to 3"),
@@ -92,14 +103,27 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
                 raise InvalidInput("Kafka's servers must be given as HOST:PORT,HOST:PORT")
         if not re.fullmatch(r"[A-Za-z0-9._-]{0,200}", self.prefix):
             raise InvalidInput("`prefix` takes up to 200 letters, digits, dots, dashes and `_`")
-        own = [self.logins, self.recommendations, self.rejected, self.shared]
+        own = [self.logins, self.recommendations, self.rejected, self.shared, self.relayed]
         for name in self.followed[1:]:
             if [*own, *self.followed].count(name) > 1:
                 raise InvalidInput(f"the source `{name}` is given twice, or is one of our topics")
         extensions = self.sasl_oauth_extensions
         if extensions and not re.fullmatch(r"(\s*[A-Za-z]+=[^,\s\x00-\x1f]+\s*(,|$))+", extensions):
             raise InvalidInput("`sasl_oauth_extensions` must be given as NAME=VALUE,NAME=VALUE")
+        if (self.shard or 0) >= self.shards:
+            raise InvalidInput(
+                f"`shard` counts from 0, and must be less than `shards`, which is {self.shards}"
+            )
+        if self.partitions and self.partitions % self.shards:
+            raise InvalidInput(
+                f"{self.partitions} partitions do not suit {self.shards} shards; set `partitions` "
+                f"to a multiple of {self.shards}, such as {self.suiting(self.partitions)}"
+            )
         self._check_security()
+
+    def suiting(self, partitions: int) -> int:
+        """The fewest partitions, from that many up, that the shards can share evenly."""
+        return -(-partitions // self.shards) * self.shards
 
     def _check_security(self) -> None:
         """An option that the protocol ignores would leave a user less safe than they think."""
@@ -132,6 +156,15 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return dict(re.findall(r"([A-Za-z]+)=([^,\s]+)", self.sasl_oauth_extensions or ""))
 
     @property
+    def own_shard(self) -> Shard | None:
+        """This instance's, or None if it holds every user."""
+        if self.shards == 1:
+            return None
+        if self.shard is None:
+            raise InvalidInput(f"with `shards`, set `shard` too, from 0 to {self.shards - 1}")
+        return Shard(self.shard, self.shards)
+
+    @property
     def group_id(self) -> str:
         return self.group or f"{self.prefix}serve"
 
@@ -155,6 +188,10 @@ class KafkaSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     @property
     def rejected(self) -> str:
         return f"{self.prefix}rejected"
+
+    @property
+    def relayed(self) -> str:
+        return f"{self.prefix}relayed"
 
     @property
     def shared(self) -> str:

@@ -20,6 +20,7 @@ from toprecs.ranking.evaluation.timeline import Timeline
 from toprecs.ranking.model import Model
 from toprecs.stream.actions import Actions
 from toprecs.stream.files.read import read_ratings
+from toprecs.stream.shards import Shard
 
 FRAME = pd.DataFrame(planted(120))
 FRAME["time"] = np.random.default_rng(0).permutation(FRAME["time"])
@@ -216,6 +217,18 @@ def test_a_visitors_events_count_as_their_users():
     split_up = frame.assign(cookie="c" + frame.user, user=frame.user.where(frame.index % 2 == 0))
     ours, plain = evaluate(data=split_up), evaluate(data=frame)
     assert (ours.logins, ours["neighbours"].ndcg) == (plain.logins, plain["neighbours"].ndcg)
+
+
+def test_with_shards_a_ranker_learns_from_each_users_shard_alone():
+    def ndcg(data, *rankers, **options):
+        results = evaluate(*rankers, data=data, split="time", relevant=0, **options)
+        return {row.ranker: row.ndcg for row in results.rows}
+
+    whole, split = ndcg(FRAME, "ease"), ndcg(FRAME, "ease", shards=3)
+    assert split["popular"] == whole["popular"]
+    assert split["neighbours"] < whole["neighbours"] and split["ease"] != whole["ease"]
+    one_shard = FRAME[FRAME["user"].map(Shard(1, 3).holds)]
+    assert ndcg(one_shard, shards=3) == ndcg(one_shard)
 
 
 def test_margins_are_paired_and_count_users():

@@ -102,3 +102,9 @@ def test_the_pod_has_valid_settings_and_probes_that_need_no_token(monkeypatch, s
     check(settings)
     assert settings.kafka.servers and settings.scale
     assert settings.port == container["ports"][0]["containerPort"]
+    assert settings.kafka.own_shard == (0, 2)
+
+
+def test_the_shards_differ_only_in_their_number():
+    first, second = map(json.dumps, MANIFESTS[:2])
+    assert first.replace("shard-0", "shard-1").replace('"value": "0"', '"value": "1"') == second

@@ -54,7 +54,7 @@ def test_records_in_memory_get_the_oracles_answers(service):
     assert not service.ingest.handle(records(*events[:500], events[500:]))
     replies, rejected = service.queries.handle(records({"user": "u1"}, {"k": 3}, {"user": "u2"}))
     assert [reply.user for reply in replies] == ["u1", None, "u2"]
-    for user, answer in replies[::2]:
+    for user, answer, *_ in replies[::2]:
         oracle.check(answer, user=user)
     assert [rejection.offset for rejection in rejected] == [1]
 
