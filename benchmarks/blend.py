@@ -103,7 +103,7 @@ def epinions(folder):
     """It has no times, so its ratings come in a random order. One more user has 50,000 events."""
     ratings, rng = public(folder, "epinions")[0], np.random.default_rng(0)
     events = frame(ratings).astype({"user": str, "item": str})
-    heavy = events.sample(50_000, random_state=0).assign(user="heavy", rating=np.nan)
+    heavy = events.sample(50_000, random_state=0).assign(user="heavy", rating=5.0)
     events = pd.concat([events, heavy]).sample(frac=1, random_state=0)
     events["time"] = 1.5e9 + 60 * np.arange(len(events))
     users = rng.permutation(len(ratings.users))[:3000].astype(str).tolist()

@@ -58,9 +58,9 @@ def load(url, paths, connections, folder):
 
 
 @contextmanager
-def server(store):
+def server(store, *flags):
     command = [sys.executable, "-m", "toprecs", "serve", "--data", store, "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+    with subprocess.Popen([*command, *flags], stderr=subprocess.PIPE) as process:
         try:
             url = next(entry["url"] for entry in map(json.loads, process.stderr) if "url" in entry)
             with httpx.Client(base_url=url, timeout=300, trust_env=False) as client:

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from toprecs.consumers.admin import Admin
+from toprecs.consumers.apart import answer_apart
 from toprecs.consumers.eraser import Eraser
 from toprecs.consumers.lookup import Lookup
 from toprecs.consumers.pipeline import Pipeline, Ranker
@@ -21,7 +23,7 @@ from toprecs.stream.blend import BLEND, Check
 from toprecs.stream.clock import Clock
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Blend, Describe, Event, Rules, Scale
-from toprecs.stream.logins import COUNTED_KINDS, Answer, Login
+from toprecs.stream.logins import COUNTED_KINDS, Answer, Login, decode_login
 from toprecs.stream.parse import convert_events
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import Floats, Ratings
@@ -134,6 +136,16 @@ class Engine:
 
     def is_costly(self, login: Login) -> bool:
         return self._pipeline.is_costly(login)
+
+    def answer_costly(self, login: Login | bytes) -> Answer:
+        """`answer`, but from a forked process where it would keep writes waiting.
+
+        A huge record is decoded there too, since that holds the GIL throughout.
+        """
+        if isinstance(login, bytes):
+            return answer_apart(lambda: self.answer(decode_login(login)))
+        answer = partial(self.answer, login)
+        return answer_apart(answer) if self._pipeline.is_long(self.resolved(login)) else answer()
 
     def records(self, login: Login) -> bytes | None:
         """`answer` with no objects made, where the pipeline can give that."""

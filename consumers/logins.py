@@ -15,13 +15,21 @@ from msgspec import Struct
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.metrics import Stats
 from toprecs.stream.errors import InvalidInput, ToprecsError
-from toprecs.stream.events import Fault, Id
+from toprecs.stream.events import MAX_RECORD_BYTES, Fault, Id
 from toprecs.stream.logins import Answer, Login, Refusal, decode_login
 from toprecs.stream.records import Record, Rejection, rejections
 from toprecs.stream.shards import OtherShard
 from toprecs.stream.values import UNDECODABLE
 
 log = logging.getLogger(__name__)
+
+_HUGE_BYTES = 2**19
+Asked = Login | bytes
+"""A login, or the JSON of one so huge that only `Engine.answer_costly` may decode it."""
+
+
+def asked_in(record: bytes) -> Asked:
+    return bytes(record) if _HUGE_BYTES < len(record) <= MAX_RECORD_BYTES else decode_login(record)
 
 
 class Reply(NamedTuple):
@@ -50,11 +58,14 @@ class QueryConsumer:
     login_ttl: float | None = None
 
     def handle(
-        self, records: Sequence[Record], defer: Callable[[Record], None] | None = None
+        self,
+        records: Sequence[Record],
+        defer: Callable[[Record], None] | None = None,
+        costly: bool = False,
     ) -> tuple[list[Reply], list[Rejection]]:
         """One reply for each record, in order, and a rejection for each that was at fault.
 
-        With `defer`, the costly logins go there instead.
+        With `defer`, the costly logins go there instead, to come back as `costly`.
         """
         logins = list(map(self._decode, records))
         if defer:
@@ -62,7 +73,7 @@ class QueryConsumer:
             for record in compress(records, map(not_, are_quick)):
                 defer(record)
             records, logins = list(compress(records, are_quick)), list(compress(logins, are_quick))
-        outcomes = self.answer_all(logins, max(map(_age, records), default=0.0))
+        outcomes = self.answer_all(logins, max(map(_age, records), default=0.0), costly)
         replies, rejected = [], []
         for record, outcome in zip(records, outcomes, strict=True):
             if isinstance(outcome, Answer):
@@ -75,37 +86,42 @@ class QueryConsumer:
         return replies, rejected
 
     def answer_all(
-        self, logins: Sequence[Login | ToprecsError], queued: float = 0.0
+        self, logins: Sequence[Asked | ToprecsError], queued: float = 0.0, costly: bool = False
     ) -> list[Answer | ToprecsError]:
         """Each login's answer or error, after one wait for ingest. Errors given pass through."""
         started = time.perf_counter()
         fresh = True
-        if self.wait_until_fresh and any(isinstance(login, Login) for login in logins):
+        if self.wait_until_fresh and not all(isinstance(each, ToprecsError) for each in logins):
             fresh = self.wait_until_fresh(queued)
         outcomes = [
-            self._answer(login, fresh) if isinstance(login, Login) else login for login in logins
+            login if isinstance(login, ToprecsError) else self._answer(login, fresh, costly)
+            for login in logins
         ]
         own = [outcome for outcome in outcomes if type(outcome) is not OtherShard]
         self.stats.replied(own, time.perf_counter() - started)
         return outcomes
 
-    def is_costly(self, login: Login | ToprecsError) -> bool:
+    def is_costly(self, login: Asked | ToprecsError) -> bool:
         """Whether it should be answered apart. If it cannot be answered, answering says why."""
-        with suppress(ToprecsError):
-            return isinstance(login, Login) and self.engine.is_costly(login)
-        return False
+        if isinstance(login, Login):
+            with suppress(ToprecsError):
+                return self.engine.is_costly(login)
+        return isinstance(login, bytes)
 
-    def _decode(self, record: Record) -> Login | ToprecsError:
+    def _decode(self, record: Record) -> Asked | ToprecsError:
         if self.login_ttl is not None and _age(record) > self.login_ttl:
             return ToprecsError("expired")
         try:
-            return decode_login(record.value)
+            return asked_in(record.value or b"")
         except InvalidInput as error:
             return error
 
-    def _answer(self, login: Login, fresh: bool) -> Answer | ToprecsError:
+    def _answer(self, login: Asked, fresh: bool, costly: bool) -> Answer | ToprecsError:
         try:
-            answer = self.engine.answer(login)
+            if costly or isinstance(login, bytes):
+                answer = self.engine.answer_costly(login)
+            else:
+                answer = self.engine.answer(login)
         except ToprecsError as error:
             return error
         except MemoryError:

@@ -10,6 +10,7 @@ from toprecs.consumers.given import including_given, unscored
 from toprecs.consumers.selection import Selection, Source
 from toprecs.ranking.registry import BUILT_IN, check_name
 from toprecs.state.state import State
+from toprecs.stream.blend import BLEND
 from toprecs.stream.logins import (
     COUNTED_KINDS,
     LIKED_WITH,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from toprecs.ranking.similar import Similar
 
 NEIGHBOURS, TRENDING, NEW, CONTENT, RELATED = "neighbours", "trending", "new", "content", "related"
-_MANY_ITEMS, _MANY_BYTES, _LONG_HISTORY = 500, 2**15, 2000
+_COSTLY, _LONG, _COSTLY_BYTES = 500, 2500, 2**15  # The first two count items.
 
 
 class Ranker(Protocol):
@@ -109,14 +110,20 @@ class Pipeline:
 
     def is_costly(self, login: Login) -> bool:
         """Whether it may take so long that others should not queue behind it."""
-        if len(login.profile or ()) + login.offset + (login.k or 0) > _MANY_ITEMS:
-            return True
-        if len(msgspec.json.encode(login)) > _MANY_BYTES:
-            return True
-        state = self._state
-        with state.reading():
-            account = state.users.get(state.dataset.owner(login.user or ""))
-            return state.history.size_of(account) > _LONG_HISTORY
+        return (
+            _items_in(login) > _COSTLY
+            or len(msgspec.json.encode(login)) > _COSTLY_BYTES
+            or self._history_of(login) > _COSTLY
+        )
+
+    def is_long(self, login: Login) -> bool:
+        """Whether it may take so long that writes should not wait for it."""
+        if login.kind == "rank" or login.kind in COUNTED_KINDS:
+            return False
+        with self._state.reading():
+            ranker = login.ranker or self._state.parameters.ranker or BLEND
+            is_blended = ranker == BLEND and self._state.dataset.blend
+        return _items_in(login) + (0 if is_blended else self._history_of(login)) > _LONG
 
     def records(self, login: Login) -> bytes | None:
         """A user's answer as `HIT` records, if it is a whole list of the neighbours' with no rule.
@@ -140,6 +147,13 @@ class Pipeline:
         from toprecs.ranking.similar import Similar
 
         return Similar(self._state, self._search)
+
+    def _history_of(self, login: Login) -> int:
+        """A stored item counts for a quarter, since ordinary users have thousands."""
+        state = self._state
+        with state.reading():
+            account = state.users.get(state.dataset.owner(login.user or ""))
+            return state.history.size_of(account) // 4
 
     def _ranking(self, query: Query, algorithm: str) -> tuple[Source, bool]:
         """The source of a login's list, and whether it is exact."""
@@ -213,3 +227,7 @@ class Pipeline:
                 reason = TASTE
             hits.append(Hit(names[item], score, because, source, title(item), reason))
         return hits
+
+
+def _items_in(login: Login) -> int:
+    return len(login.profile or ()) + login.offset + (login.k or 0)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from toprecs.consumers import mailbox
 from toprecs.consumers.engine import Engine
 from toprecs.consumers.ingest import IngestConsumer
-from toprecs.consumers.logins import QueryConsumer
+from toprecs.consumers.logins import Asked, QueryConsumer
 from toprecs.consumers.metrics import Stats
 from toprecs.consumers.retrain import Retrainer
 from toprecs.consumers.scoring import SHARE, Scorer
@@ -134,11 +134,11 @@ class Service:
         return outcome
 
     def answer_all(
-        self, logins: Sequence[Login], queued: float = 0.0
+        self, logins: Sequence[Asked], queued: float = 0.0, costly: bool = False
     ) -> list[Answer | ToprecsError]:
         """Each login's answer or error, after one such wait for all, less any seconds `queued`."""
         with self._ending_without_memory():
-            return self.queries.answer_all(logins, queued)
+            return self.queries.answer_all(logins, queued, costly)
 
     def relay(self, login: Login, other: OtherShard, history: bool = False) -> Future[Any]:
         """Another shard's answer, or its user's `history`. Cancel it after `relay_wait`."""

@@ -19,6 +19,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toprecs.consumers.admin import Status
+from toprecs.consumers.logins import Asked, asked_in
 from toprecs.consumers.metrics import Snapshot
 from toprecs.consumers.service import Service
 from toprecs.http import openapi
@@ -79,7 +80,7 @@ class Api:
         self._bodies = Bodies()
         # Apart, so that writes which wait for a disk or a broker hold up no login.
         self._logins = Batcher(self._answer_quick)
-        self._costly_logins = Batcher(self._answer_together)
+        self._costly_logins = Batcher(partial(self._answer_together, costly=True))
         self._write = Batcher(self._write_together)
         self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
         self.mapped = Mapped(service, self._bodies)
@@ -150,7 +151,7 @@ class Api:
         async with self._bodies.of(request) as body:
             if len(body) <= SMALL_BODY:
                 return reply(await self._answer(decode_login(body)))
-            return reply(await self._answer(await run_in_threadpool(decode_login, body)))
+            return reply(await self._answer(await run_in_threadpool(asked_in, body)))
 
     async def submit(self, request: Request) -> Response:
         """Write an event, or an array of them.
@@ -191,7 +192,7 @@ class Api:
         store = await self._observe(self._metrics.status)
         return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
 
-    async def _answer(self, login: Login) -> Answer:
+    async def _answer(self, login: Asked) -> Answer:
         job = login, time.monotonic()
         try:
             answer = await self._logins(job)
@@ -200,16 +201,18 @@ class Api:
             theirs: Answer = await relayed(self._service, login, other)
             return theirs
 
-    def _answer_quick(self, jobs: list[tuple[Login, float]]) -> list[Answer | ToprecsError | None]:
+    def _answer_quick(self, jobs: list[tuple[Asked, float]]) -> list[Answer | ToprecsError | None]:
         """None for a costly login, which would hold up all those behind it."""
         are_quick = [not self._service.queries.is_costly(login) for login, _ in jobs]
         quick = list(compress(jobs, are_quick))
         answers = iter(self._answer_together(quick) if quick else ())
         return [next(answers) if is_quick else None for is_quick in are_quick]
 
-    def _answer_together(self, jobs: list[tuple[Login, float]]) -> list[Answer | ToprecsError]:
+    def _answer_together(
+        self, jobs: list[tuple[Asked, float]], costly: bool = False
+    ) -> list[Answer | ToprecsError]:
         logins, arrivals = zip(*jobs, strict=True)
-        return self._service.answer_all(logins, time.monotonic() - arrivals[0])
+        return self._service.answer_all(logins, time.monotonic() - arrivals[0], costly)
 
     def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
         """One durable write for all the requests; a bad one costs only itself."""

@@ -102,7 +102,7 @@ class _Costly:
         self.waiting: deque[Future[Outcome]] = deque()
 
     def add(self, record: Record) -> None:
-        self.waiting.append(self._thread.submit(self._queries.handle, [record]))
+        self.waiting.append(self._thread.submit(self._queries.handle, [record], costly=True))
 
     def finished(self, *, wait: bool) -> Iterator[Outcome]:
         while self.waiting and (wait or self.waiting[0].done()):

@@ -22,7 +22,7 @@ NO_ROWS = Columns(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.
 _SMALL_BATCH = 2000  # rows, never worth a rebuild
 _OUTGROWN = 1.25  # times the head's capacity
 _ROWS_AT_A_TIME = 2**20
-_FIRST_TURN, _LONGEST_TURN = 32, 1024  # rows; one may cost a hundred times what the last did
+_FIRST_TURN, _LONGEST_TURN = 32, 256  # rows; one may cost a hundred times what the last did
 
 
 def joined(parts: list[Columns]) -> Columns:

@@ -134,7 +134,7 @@ def test_a_costly_login_is_overtaken_and_not_committed_before_its_reply(
     monkeypatch.setattr(Engine, "answer", answer_slowly)
     monkeypatch.setattr(KafkaConsumer, "commit_async", lambda _: commits.append(may_end.is_set()))
     start_service()
-    topics.log_in(id="costly", user="ann", k=10_000)
+    topics.log_in(id="costly", user="ann", k=1000)
     for _ in range(3):
         assert topics.ask(user="ann")["user"] == "ann"
         time.sleep(0.2)  # The time between commits.

@@ -3,10 +3,12 @@
 import http.client
 import json
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import msgspec
 import pytest
 from serving import JSON, items, until
 
@@ -14,6 +16,7 @@ from toprecs.consumers.engine import Engine
 from toprecs.http import batching, exchange, protocol
 from toprecs.stream.errors import InvalidInput, StoreError, ToprecsError
 from toprecs.stream.events import MAX_RECORD_BYTES
+from toprecs.stream.logins import convert_login
 
 
 def test_bodies_are_bounded(shared):
@@ -159,20 +162,31 @@ def test_a_port_in_use_is_named(shared, serving):
         serving(port=shared.base_url.port)
 
 
-@pytest.mark.parametrize("costly", [{"user": "ann", "k": 10_000}, {"profile": ["alien"] * 20_000}])
-def test_a_costly_login_holds_up_no_other(web, monkeypatch, costly):
-    engine, began, may_end = web.service.engine, threading.Event(), threading.Event()
-    answer = engine.answer
+@pytest.mark.parametrize("costly", [{"user": "ann", "k": 10_000}, {"profile": ["alien"] * 100_000}])
+def test_a_costly_login_holds_up_no_other_and_no_write(web, monkeypatch, tmp_path, costly):
+    engine, began, may_end = web.service.engine, tmp_path / "began", tmp_path / "may end"
+    answer, expected = engine.answer, web.service.answer(convert_login(costly))
 
     def answer_slowly(login):
-        if login.id == "costly":
-            began.set()
-            assert may_end.wait(60)
-        return answer(login)
+        with engine.lookup.at_one_moment():
+            if login.id == "costly":
+                began.touch()
+                until(may_end.exists, 60)
+            return answer(login)
 
     monkeypatch.setattr(engine, "answer", answer_slowly)
     with ThreadPoolExecutor(1) as client:
         slow = client.submit(apart, web, "POST", "/recommendations", json=costly | {"id": "costly"})
-        assert began.wait(60) and items(web.get("/users/ann/recommendations"))
-        may_end.set()
-        assert items(slow.result())
+        until(began.exists)
+        assert "aliens" in items(web.get("/users/ann/recommendations"))
+        if sys.platform == "linux":
+            web.post("/events", json={"type": "item", "item": "aliens", "hidden": True})
+            assert "aliens" not in items(web.get("/users/ann/recommendations"))
+        assert not slow.done()
+        may_end.touch()
+        assert slow.result().json()["items"] == msgspec.to_builtins(expected.items)
+
+
+def test_a_long_login_that_is_at_fault_is_told_why(shared):
+    response = shared.post("/recommendations", json={"profile": {"alien": 9}, "k": 10_000})
+    assert response.status_code == 400 and "alien" in response.json()["error"]
