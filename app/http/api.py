@@ -198,6 +198,8 @@ class Api:
             answer = await self._logins(job)
             return await self._costly_logins(job) if answer is None else answer
         except OtherShard as other:
+            if isinstance(login, bytes):
+                login = await run_in_threadpool(decode_login, login)
             theirs: Answer = await relayed(self._service, login, other)
             return theirs
 
