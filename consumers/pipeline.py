@@ -23,7 +23,7 @@ from toprecs.stream.logins import (
 )
 from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.scored import Scored
-from toprecs.topk.search import Row, Search
+from toprecs.topk.search import ALGORITHMS, Row, Search
 from toprecs.topk.workspace import HIT
 
 if TYPE_CHECKING:
@@ -160,7 +160,11 @@ class Pipeline:
         login = query.login
         if self._wants_alike(login):
             return partial(self._alike, algorithm), False
-        ranker = self._ranker_for(query) if login.item is None else None
+        # Naming a baseline algorithm asks for the neighbours, unless a ranker is named too.
+        is_baseline = algorithm != ALGORITHMS[0] and not (
+            login.ranker or login.kind not in (None, "recommend")
+        )
+        ranker = self._ranker_for(query) if login.item is None and not is_baseline else None
         is_exact = ranker is None or isinstance(ranker, Scored)
         return partial(self._ranked, ranker or Neighbours(self._search, algorithm)), is_exact
 

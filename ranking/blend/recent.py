@@ -13,7 +13,7 @@ from toprecs.state.kernels.jit import Array, Record, inline_step, step
 HORIZONS = (2**7, 2**9, 2**11, 2**13, 2**15, 2**17)
 LARGEST_BATCH = 2**16
 KEPT = 3 * HORIZONS[-1] // 2
-_STRAYS = 16
+_STRAYS = 512
 
 ENTRY = np.dtype([("time", np.float64), ("tie", np.int64), ("item", np.int32), ("level", np.int32)])
 EXTENT = np.dtype([("size", np.int64), ("trimmed", np.int64)])
@@ -41,11 +41,17 @@ def time_back(recent: Recent, events: int) -> float:
 
 @step
 def present(recent: Recent) -> float:
-    """The newest time, unless a few events lie far beyond all the others."""
-    if recent.extent[0].size == 0:
-        return 0.0
-    settled = time_back(recent, _STRAYS)
-    return min(time_back(recent, 1), 2 * settled - time_back(recent, HORIZONS[3]))
+    """The newest time; or the start of a long silence, while only a few events have followed it.
+
+    A silence is long if the thousands of events before it took less time.
+    """
+    strays = min(_STRAYS, recent.extent[0].size // 10)
+    long = time_back(recent, strays + 1) - time_back(recent, strays + HORIZONS[3])
+    if time_back(recent, 1) - time_back(recent, strays + 1) > long:
+        for later in range(strays, 0, -1):
+            if time_back(recent, later) - time_back(recent, later + 1) > long:
+                return time_back(recent, later + 1)
+    return time_back(recent, 1) if recent.extent[0].size else 0.0
 
 
 @inline_step

@@ -105,6 +105,20 @@ def test_the_next_login_reflects_an_event_a_hiding_and_a_forget(rec):
     assert rec.recommend("ann").items == rec.recommend("stranger").items
 
 
+def test_an_event_long_after_the_history_hardly_changes_the_lists(rec):
+    before = [rec.recommend(user)[0] for user in USERS]
+    rec.track("zed", "unheard of", "view")
+    after = [rec.recommend(user)[0] for user in USERS]
+    assert items(after) == items(before)
+    assert [hit.score for hit in after] == pytest.approx([hit.score for hit in before], abs=0.02)
+
+
+def test_a_baseline_algorithm_asks_for_the_neighbours(rec):
+    assert rec.recommend("u1", algorithm="naive-1") == rec.recommend("u1", ranker="neighbours")
+    with pytest.raises(InvalidInput, match="no algorithm"):
+        rec.recommend("u1", algorithm="best")
+
+
 def test_rated_and_disliked_items_never_return(rec):
     rec.rate("ann", "i50", 5)
     rec.track("ann", "i51", "dislike")

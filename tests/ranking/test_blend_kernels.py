@@ -118,7 +118,7 @@ def test_content_is_the_cosine_of_terms_weighted_by_rarity(rec):
     _, work, candidates = gathered(rec, ["i3", "i42"])
     assert "i47" in candidates
     for name, at in candidates.items():
-        logs = work.signals[[signals._CONTENT, signals._CONTENT + 2], at]
+        logs = work.signals[[signals._TAGS_LAST, signals._WORDS_LAST], at]
         parts = (2 ** np.floor(logs) * (1 + logs % 1) - 1) / 8
         norm = math.sqrt(squared(terms[name]) * squared(terms["i42"]))
         assert parts.sum() == pytest.approx(squared(terms[name] & terms["i42"]) / norm, abs=1e-4)
