@@ -26,7 +26,7 @@ from toprecs.consumers.service import Service
 from toprecs.stream.logins import Login
 
 PAGE = "pauses.md"
-EVENTS, BATCH, STREAMED = 20_000_000, 1000, 150_000
+EVENTS, BATCH = 20_000_000, 50_000
 JSON = {"Content-Type": "application/json"}
 
 
@@ -76,10 +76,9 @@ def spread(seconds):
 
 
 def growth(_):
-    """Each stage streams its first events, and loads the rest at once."""
     shorten_pauses()
     rows, users, rng = [], ["nobody"], np.random.default_rng(0)
-    [clicks] = clickstream(EVENTS, batch=EVENTS)
+    batches, done = clickstream(EVENTS, batch=BATCH), 0
     with Recommender(data=None) as rec, Service(rec.engine) as service:
         while not service.ready:
             time.sleep(0.1)
@@ -87,32 +86,19 @@ def growth(_):
         def log_in():
             service.answer(Login(user=users[rng.integers(len(users))], k=10))
 
-        ends = [0, *(EVENTS // 4**power for power in (3, 2, 1)), EVENTS - STREAMED, EVENTS]
-        for start, stop in itertools.pairwise(ends):
-            with meanwhile(log_in) as seconds:
-                for at in range(start, start + STREAMED, BATCH):
-                    rec.engine.load(batch := clicks.take(slice(at, at + BATCH)))
-                    users = batch.users
+        for stop in (EVENTS // 20, EVENTS // 4, EVENTS // 2, EVENTS):
+            start, began = done, time.perf_counter()
+            with meanwhile(log_in, 0.02) as seconds:
+                for batch in itertools.islice(batches, (stop - start) // BATCH):
+                    rec.engine.load(batch)
+                    users, done = batch.users, done + len(batch)
+                rate = (done - start) / (time.perf_counter() - began)
                 while not rec.engine.blend:
                     time.sleep(0.1)
-                if stop > start + STREAMED:
-                    rec.engine.load(in_place(clicks, slice(start + STREAMED, stop)))
-            rows.append([f"{start:,} to {stop:,}", *spread(seconds)])
+            rows.append([f"{start:,} to {done:,}", f"{rate:,.0f}", *spread(seconds)])
             print(rows[-1], flush=True)
-    write_table(PAGE, "growth", ["events", "logins", "median", "p99", "longest"], rows)
-
-
-def in_place(clicks, rows):
-    """The rows, without the long calls that `take` would make in the service's process."""
-    first, last = clicks.session.codes[rows][[0, -1]]
-    return replace(
-        clicks,
-        **{name: getattr(clicks, name)[rows] for name in ("user", "item", "rating", "time")},
-        action=clicks.action._replace(codes=clicks.action.codes[rows]),
-        session=clicks.session._replace(
-            names=clicks.session.names[first : last + 1], codes=clicks.session.codes[rows] - first
-        ),
-    )
+    header = ["events", "a second", "logins", "median", "p99", "longest"]
+    write_table(PAGE, "growth", header, rows)
 
 
 def epinions(folder):

@@ -152,7 +152,8 @@ class Dataset:
             numbers = np.intersect1d(numbers, history.facts_of(self.users.get(owner)))
         # In order of arrival, which decides between equal times.
         numbers = numbers[np.argsort(history.records(numbers)["arrived"], kind="stable")]
-        return chain(others, history.dated(numbers).events())
+        parts = np.array_split(numbers, len(numbers) // _SNAPSHOT_ROWS + 1)
+        return chain(others, *[history.dated(part).events() for part in parts])
 
     def others(self) -> list[Other]:
         parts = self.tombstones, self.catalogue, self.trust, self.merges

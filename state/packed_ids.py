@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64, uint64
 
+from toprecs.state.kernels.brief import brief_kernel
 from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, inline_step, kernel
@@ -16,6 +17,7 @@ _END = 0xFF  # follows each id, and is no part of UTF-8
 _GROUP = 4  # ids that share one of `starts`
 _BLOCK = 64  # ids whose slots are fetched together
 _AT_A_TIME = 2**18
+_WITH_THE_GIL = 2**15  # ids, which take a few milliseconds
 
 
 class _Packed(NamedTuple):
@@ -59,7 +61,11 @@ class PackedIds:
         return numbers
 
     def named(self, numbers: Array) -> list[str]:
-        return self._text(numbers).decode(errors="surrogateescape").split("\udcff")[:-1]
+        names: list[str] = []
+        for start in range(0, len(numbers), _WITH_THE_GIL):
+            text = self._text(numbers[start : start + _WITH_THE_GIL])
+            names += text.decode(errors="surrogateescape").split("\udcff")[:-1]
+        return names
 
     def hashes(self, start: int, stop: int) -> Array:
         """`hashes_of` the ids that have these numbers."""
@@ -107,7 +113,9 @@ class PackedIds:
 def hashes_of(ids: list[str]) -> Array:
     """An odd number for each id, the same on every instance."""
     hashes = np.empty(len(ids), np.int64)
-    _hash_each(_joined(ids), hashes)
+    for start in range(0, len(ids), _WITH_THE_GIL):
+        part = slice(start, start + _WITH_THE_GIL)
+        _hash_each(_joined(ids[part]), hashes[part])
     return hashes
 
 
@@ -153,7 +161,7 @@ def _slot_of(packed: _Packed, text: bytes, start: int, code: int) -> int:
     return slot
 
 
-@kernel
+@brief_kernel
 def _find(box: Box, text: bytes) -> int:
     packed = box.value
     code, _ = _hashed(text, 0, packed.seed)

@@ -1,7 +1,6 @@
 """Each item's terms, which are its tags and the words of its title, and each term's items."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,20 +43,15 @@ class Content:
         self._numbers: dict[str, int] = {}
         self._hold(Terms(np.zeros(0, DESCRIPTION), np.zeros(0, TERM), empty_rows(np.zeros(0, int))))
 
-    def describe(self, descriptions: Iterable[Description], item_hashes: Array) -> None:
+    def describe(self, descriptions: list[Description], item_hashes: Array) -> None:
         """Replace these items' terms."""
-        items, new = [], []
-        for item, tags, title in descriptions:
-            marked = [f"#{tag}" for tag in dict.fromkeys(tags)][:_MOST_TAGS]
-            terms = [*marked, *dict.fromkeys(_WORD.findall(title.casefold()))][:MOST_TERMS]
-            numbers = [self._numbers.setdefault(term, len(self._numbers)) for term in terms]
-            items.append(item)
-            new.append((len(marked), len(terms), numbers + [0] * (MOST_TERMS - len(terms))))
+        items = [item for item, _, _ in descriptions]
         if not items:
             return
+        new = np.fromiter((self._numbered(*each[1:]) for each in descriptions), DESCRIPTION)
         # In the order of hashes, a large batch only appends.
         order = np.argsort(item_hashes[items], kind="stable")
-        task = np.array(items)[order], np.array(new, DESCRIPTION)[order], item_hashes
+        task = np.array(items)[order], new[order], item_hashes
         self._cover(max(items) + 1)
         done = 0
         while (done := _describe(self.box, *task, done)) < len(items):
@@ -65,6 +59,12 @@ class Content:
             for term in task[1][done]["terms"]:
                 holders = with_room(holders, term)
             self._hold(self.arrays._replace(holders=holders))
+
+    def _numbered(self, tags: list[str], title: str) -> tuple[int, int, list[int]]:
+        marked = [f"#{tag}" for tag in dict.fromkeys(tags)][:_MOST_TAGS]
+        terms = [*marked, *dict.fromkeys(_WORD.findall(title.casefold()))][:MOST_TERMS]
+        numbers = [self._numbers.setdefault(term, len(self._numbers)) for term in terms]
+        return len(marked), len(terms), numbers + [0] * (MOST_TERMS - len(terms))
 
     def _cover(self, items: int) -> None:
         (of_item, terms, holders), count = self.arrays, len(self._numbers)

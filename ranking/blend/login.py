@@ -24,13 +24,14 @@ from toprecs.ranking.blend.reasons import (
 from toprecs.ranking.blend.signals import write_signals
 from toprecs.ranking.blend.walk import AFTER_MATCH, BEFORE_MATCH, OVERALL, walk
 from toprecs.ranking.blend.workspace import Workspace, place_in, ranking_key, slot_for
+from toprecs.state.kernels.brief import brief_kernel
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, Record, kernel, step
 from toprecs.state.kernels.rows import write_fact, write_link
 from toprecs.state.kernels.selection import partition, sort_descending
 
 
-@kernel
+@brief_kernel
 def begin(
     timeline: Box, space: Box, search: Box,
     user: int, visited: Array, levels: Array, times: Array, ratings: Array,
