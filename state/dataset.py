@@ -17,6 +17,7 @@ from toprecs.state.history.tombstones import Tombstones
 from toprecs.state.ids import SpelledIds
 from toprecs.state.index.build import Columns
 from toprecs.state.kernels.jit import Array
+from toprecs.state.lock import has_readers, turns
 from toprecs.state.packed_ids import PackedIds
 from toprecs.state.store.codec import Batch, Other, people_in
 from toprecs.state.store.log import Store
@@ -34,11 +35,12 @@ from toprecs.stream.events import (
     Unrate,
 )
 
-_SNAPSHOT_ROWS = 2**18  # Other threads may wait while one such batch is packed.
+_PART = 2048  # rows that the history surely takes within a turn
+_SNAPSHOT_ROWS = 2**17  # Other threads may wait while one such batch is packed.
 
 
 class Dataset:
-    """`apply` takes a stored batch, and returns the rows for the index."""
+    """`apply` takes a stored batch, and gives the rows for the index."""
 
     def __init__(
         self, users: PackedIds, items: SpelledIds, actions: Actions, scale: Scale, salt: bytes
@@ -58,16 +60,27 @@ class Dataset:
         others = len(self.tombstones) + self.merges.size + self.catalogue.size + self.trust.size
         return len(self.history) + others
 
-    def apply(self, batch: Batch, forgotten: list[str], horizon: float | None) -> Columns:
-        """`forgotten` names the ids whose tombstones have moved. Facts before `horizon` expire."""
-        if batch.others or forgotten:
-            merged = {event.visitor for event in batch.others if isinstance(event, Merge)}
-            self._note(batch.others)
-            for name in forgotten:
-                merged.update(self._forget(name))
-            self._follow_owners(self.merges.with_visitors(merged))
-        self._add(batch)
-        return self._resolve(horizon)
+    def apply(self, batch: Batch, forgotten: list[str], horizon: float | None) -> Iterator[Columns]:
+        """`forgotten` names the ids whose tombstones have moved. Facts before `horizon` expire.
+
+        It goes in parts if there are readers. Make memory fit to read before asking for the next.
+        """
+        for part, names in _parts(batch, forgotten):
+            if part.others or names:
+                merged = {event.visitor for event in part.others if isinstance(event, Merge)}
+                self._note(part.others)
+                for name in names:
+                    merged.update(self._forget(name))
+                self._follow_owners(self.merges.with_visitors(merged))
+            self._add(part)
+            if horizon is not None and not has_readers():
+                self._expire(self._expiry.before(horizon))
+            yield self.history.resolve()
+        if horizon is not None and has_readers():
+            expired = self._expiry.before(horizon)
+            for some in turns(len(expired), _PART):
+                self._expire(expired[some])
+                yield self.history.resolve()
 
     def read(self, store: Store, horizon: float | None) -> None:
         """`apply` for a whole log, whose later tombstones and merges bear on its earlier rows."""
@@ -194,11 +207,10 @@ class Dataset:
         self.oldest_expired = min(self.oldest_expired, oldest)
         return Batch(batch.ratings.take(times >= horizon), batch.arrived[times >= horizon])
 
-    def _resolve(self, horizon: float | None) -> Columns:
-        if horizon is not None and len(expired := self._expiry.before(horizon)):
-            self.oldest_expired = min(self.oldest_expired, self.history.times(expired).min())
-            self.history.remove(expired)
-        return self.history.resolve()
+    def _expire(self, numbers: Array) -> None:
+        if len(numbers):
+            self.oldest_expired = min(self.oldest_expired, self.history.times(numbers).min())
+            self.history.remove(numbers)
 
     def _sent_by(self, name: str) -> Array:
         sender = self.users.get(name)
@@ -236,6 +248,21 @@ class Dataset:
         for numbers, sender, owner in moves:
             self.history.move(numbers, owner)
             self._holders[sender] = owner
+
+
+def _parts(batch: Batch, forgotten: list[str]) -> Iterator[tuple[Batch, list[str]]]:
+    """A batch and its forgotten ids, in parts between which readers may come in."""
+    rows, others = batch.ratings, batch.others
+    if not has_readers() or len(rows) + 16 * (len(others) + len(forgotten)) <= _PART:
+        for _ in turns(1, 1):
+            yield batch, forgotten
+        return
+    for part in turns(len(others), _PART // 16):
+        yield Batch(others=others[part]), []
+    for part in turns(len(forgotten), 1):
+        yield Batch(), forgotten[part]
+    for part in turns(len(rows), _PART):
+        yield Batch(rows.take(part), batch.arrived[part]), []
 
 
 def _lateness(event: Blend) -> tuple[float, bytes]:

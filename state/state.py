@@ -20,10 +20,10 @@ from toprecs.state.ids import SpelledIds
 from toprecs.state.index.arrays import Rules as KernelRules
 from toprecs.state.index.build import Columns
 from toprecs.state.index.levels import LOVED
-from toprecs.state.index.live import Memory
+from toprecs.state.index.live import Memory, last_of
 from toprecs.state.intake import Arrival, admitted
 from toprecs.state.kernels.growth import give_back
-from toprecs.state.lock import SharedLock, aside, has_readers, is_held, release, turns
+from toprecs.state.lock import SharedLock, aside, has_readers, is_held, release
 from toprecs.state.packed_ids import PackedIds
 from toprecs.state.parameters import DAY, Parameters, size_in_bytes
 from toprecs.state.scales import check_scale, learned_from, weighing_scale
@@ -34,7 +34,6 @@ from toprecs.stream.errors import InvalidInput, StoreError
 from toprecs.stream.events import CLOCK_SKEW, DEFAULT_SCALE, Forgotten, Rules, Scale
 
 _FEWEST_DEPARTED = 20_000  # facts, for which building memory anew pays
-_PART = 2048  # rows that the history surely takes within a turn
 
 Listener = Callable[[Occurrences | None], None]
 """Told of changes as the history takes them; or None, when memory has been built anew."""
@@ -272,15 +271,15 @@ class State:
         if has_readers():
             self._reserve(batch)
         rows: list[Columns] = []
-        for part, names in _parts(batch, forgotten):
-            rows.append(self.dataset.apply(part, names, self.horizon))
+        for part in self.dataset.apply(batch, forgotten, self.horizon):
+            rows.append(part)
             if has_readers():
                 self.memory.cover_new_ids()
             if self.listeners:
                 changes = self.history.changes()
                 for listener in self.listeners:
                     listener(changes)
-        self.memory.apply(self.memory.last_of(rows))
+        self.memory.apply(last_of(rows))
         for follower in self.followers:
             follower.catch_up()
         self.history.compact_if_due()
@@ -430,21 +429,6 @@ class State:
         self.store.rewrite(snapshot, moment, self.writing)
         with self.writing():
             self._applied = self.store.meta.end
-
-
-def _parts(batch: Batch, forgotten: list[str]) -> Iterator[tuple[Batch, list[str]]]:
-    """A batch and its forgotten ids, in parts between which readers may come in."""
-    rows, others = batch.ratings, batch.others
-    if not has_readers() or len(rows) + 16 * (len(others) + len(forgotten)) <= _PART:
-        for _ in turns(1, 1):
-            yield batch, forgotten
-        return
-    for part in turns(len(others), _PART // 16):
-        yield Batch(others=others[part]), []
-    for part in turns(len(forgotten), 1):
-        yield Batch(), forgotten[part]
-    for part in turns(len(rows), _PART):
-        yield Batch(rows.take(part), batch.arrived[part]), []
 
 
 def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:

@@ -116,7 +116,9 @@ class Past:
     def __init__(self, snapshot: Snapshot, events: Array, start: int) -> None:
         self._events, self._in_timeline, self._in_index = events, start, start
         self._rows, self._superseded_at = _index_rows(events, snapshot.ratings)
-        users, items = snapshot.users, SpelledIds(snapshot.items)
+        users, items = snapshot.users, SpelledIds()
+        for at in range(0, len(snapshot.items), _ITEMS_AT_A_TIME):  # Each call holds the GIL.
+            items.number(snapshot.items[at : at + _ITEMS_AT_A_TIME])
         rows = self._final_rows(0, start)
         self._memory = Memory(snapshot.rules, snapshot.budget, users, items, lambda: rows)
         searched = _Searched(self._memory, items, Catalogue(items), snapshot.scale)

@@ -1,7 +1,7 @@
 """The index, kept in step with the ratings: row by row, or by a rebuild where that is cheaper."""
 
 from collections.abc import Callable, Iterator, Sized
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -32,6 +32,22 @@ def joined(parts: list[Columns]) -> Columns:
     return Columns(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def last_of(parts: list[Columns]) -> Columns:
+    """The last row for each pair, of parts that have no pair twice."""
+    if len(parts) == 1:
+        return parts[0]
+    with _aside_if_many(sum(len(part.user) for part in parts)):
+        rows = joined(parts)
+        pairs = rows.user.astype(np.int64) << 32 | rows.item
+        lasts = np.sort(len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1])
+        rows = Columns(*(column[lasts] for column in rows))
+    return rows
+
+
+def _aside_if_many(rows: int) -> AbstractContextManager[None]:
+    return aside() if rows > _SMALL_BATCH else nullcontext()
+
+
 class Memory:
     """Holds the index. `box` is the same for kernels; both are replaced when arrays grow."""
 
@@ -54,23 +70,13 @@ class Memory:
         self.cover_new_ids()
         # Neighbouring slots share cache lines.
         if len(rows.item) > 1:
-            with aside() if len(rows.item) > _SMALL_BATCH else nullcontext():
+            with _aside_if_many(len(rows.item)):
                 order = self.index.head.slots[rows.item].argsort(kind="stable")
                 rows = Columns(*(column[order] for column in rows))
         for part in turns(len(rows.item), _FIRST_TURN, _LONGEST_TURN):
             self._apply(rows, part.start, part.stop)
         if self._has_outgrown_head():
             self._choose_head()
-
-    def last_of(self, parts: list[Columns]) -> Columns:
-        """The last row for each pair, of parts that have no pair twice."""
-        if len(parts) == 1:
-            return parts[0]
-        with aside():
-            rows = joined(parts)
-            are_last = _are_last(rows.user, rows.item, len(self._users), len(self._items))
-            rows = Columns(*(column[are_last] for column in rows))
-        return rows
 
     def reserve(self, users: int, items: int) -> None:
         """Make room for so many ids."""

@@ -11,7 +11,7 @@ import pytest
 from interrupting import interrupted
 
 from toprecs import Recommender
-from toprecs.state import lock, state
+from toprecs.state import dataset, lock
 from toprecs.state.index import live
 from toprecs.stream.events import Forgotten
 
@@ -129,7 +129,7 @@ def test_logins_are_answered_while_the_index_is_rebuilt(monkeypatch):
 
 def test_a_write_in_parts_is_whole_or_absent_whichever_line_raises(monkeypatch, caplog):
     caplog.set_level("CRITICAL", "toprecs")
-    monkeypatch.setattr(state, "_PART", 16)
+    monkeypatch.setattr(dataset, "_PART", 16)
     monkeypatch.setattr(lock, "TURN", 1e-9)
     with Recommender(scale=(1, 5)) as rec, ThreadPoolExecutor(1) as other:
         rec.engine.warm_up()
