@@ -144,6 +144,8 @@ class Service:
         """Another shard's answer, or its user's `history`. Cancel it after `relay_wait`."""
         if not (self._kafka and self._kafka.relay):
             raise other
+        if self._kafka.freshness.outage:
+            raise ToprecsError(f"that user is in {other.shard}, and Kafka is out of reach")
         return self._kafka.relay.ask(login, other, history)
 
     @contextmanager

@@ -49,6 +49,8 @@ def status(settings: Settings, as_json: bool) -> None:
         "memory": f"{held.memory_bytes / 1e6:,.1f} MB",
         "topic": held.position.topic if held.position else "none",
     }
+    if held.position and held.position.shard:
+        rows["holds"] = str(held.position.shard)
     for position in [held.position, *held.position.sources] if held.position else []:
         name = "next offsets" + f" in {position.topic}" * (position is not held.position)
         rows[name] = ", ".join(f"{n}: {offset}" for n, offset in sorted(position.offsets.items()))

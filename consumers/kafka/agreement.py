@@ -27,7 +27,7 @@ class Agreement:
         self._allowed = True
         self._ratings: Topic | None = None
         self._replace_scale = settings.replace_scale
-        self._may_reshard = not gaps.stored(engine)
+        self._may_reshard = True
         self._waiting_since: float | None = None
 
     def check(self, cluster: Cluster, ratings: Topic) -> None:
@@ -84,7 +84,7 @@ class Agreement:
         return Position(topic.name, topic.id, offsets, starts=starts)
 
     def _check_shards(self, cluster: Cluster, ratings: Topic) -> None:
-        """An empty store may bring another number, once no instance with the old one is left."""
+        """An instance may start with another number, once none with the old one is left."""
         settings = self._settings
         name = about(ratings, "shards") + settings.group_id
         if (agreed := self._shared.values.get(name, 1)) != settings.shards:

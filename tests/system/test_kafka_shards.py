@@ -15,6 +15,7 @@ from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.metrics import Stats
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Rate
+from toprecs.stream.kafka.capture import capture
 from toprecs.stream.kafka.passing import KEY
 from toprecs.stream.kafka.settings import GapError, KafkaSettings
 from toprecs.stream.logins import Login
@@ -153,6 +154,10 @@ def test_any_instance_takes_any_request(topics, serving, monkeypatch):
     assert items(here.get(f"/users/{ann}/recommendations")) == []
     assert len(topics.read("recommendations")) == 1 and not topics.read("rejected")
 
+    recorded = list(capture(topics.settings, here.service.engine.rules))
+    counts = [sum(isinstance(entry, kind) for entry in recorded) for kind in (Rate, Login)]
+    assert counts == [4, 1]  # Each once, and no HTTP request.
+
     here.delete(f"/users/{ann}").raise_for_status()
     for web in (here, there):
         engine = web.service.engine
@@ -201,6 +206,7 @@ def test_another_number_of_shards_needs_empty_folders_and_fitting_topics(topics,
         half.engine.close()
     with pytest.raises(GapError, match=r"holds shard 0 of 2, .* shard 1 of 2"):
         start_service("half-0", kafka=shard(1, 2))
-    assert start_service("whole").engine.admin.status().ratings == 2
-    with pytest.raises(InvalidInput, match="--shards 1"):
-        start_service("half-1", kafka=shard(1, 2))
+    whole = start_service("whole")
+    assert whole.engine.admin.status().ratings == 2
+    whole.stop()
+    assert start_service("half-1", kafka=shard(1, 2)).engine.admin.status().ratings == 1
