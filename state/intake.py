@@ -18,11 +18,12 @@ from toprecs.stream.ratings import Floats, Ratings
 
 
 class Request(NamedTuple):
-    """A `forget` with its time. If it came undated, `earlier` holds the events before it."""
+    """A `forget` with its time, and the events of its batch that it drops from before it."""
 
     user: str
     time: float
-    earlier: Sequence[tuple[Event, float]] | None
+    is_dated: bool
+    earlier: Sequence[tuple[Event, float]]
 
 
 class Arrival(NamedTuple):
@@ -61,8 +62,12 @@ def _requests(events: Sequence[Event], arrivals: Sequence[float]) -> list[Reques
     for event, arrival in zip(events, arrivals, strict=True):
         if isinstance(event, Forget):
             time = arrival if event.time is None else min(event.time, arrival)
-            earlier = by_user.pop(event.user, []) if event.time is None else None
-            requests.append(Request(event.user, time, earlier))
+            earlier = by_user.get(event.user, [])
+            if event.time is None:
+                by_user.pop(event.user, None)
+            else:
+                earlier = [(one, at) for one, at in earlier if at <= time]
+            requests.append(Request(event.user, time, event.time is not None, earlier))
         elif isinstance(event, (Rate, Unrate, Trust, Merge)):
             by_user.setdefault(event.user, []).append((event, arrival))
     return requests
@@ -91,12 +96,12 @@ def admitted(arrival: Arrival, dataset: Dataset, salt: bytes) -> tuple[Batch, se
     moved |= tombstones.spread(
         [*moved, *(name for merge in new_merges for name in (merge.user, merge.visitor))], merges
     )
-    for user, time, earlier in requests:
+    for user, time, is_dated, earlier in requests:
         tombstones.forget(user, time, time)
         for name in {user, *tombstones.spread([user], merges)}:
-            stated = dataset.stated_times(name, None if earlier is not None else time)
+            stated = dataset.stated_times(name, time if is_dated else None)
             if name == user:
-                stated += [at if event.time is None else event.time for event, at in earlier or ()]
+                stated += [at if event.time is None else event.time for event, at in earlier]
             tombstones.forget(name, time, NEVER, (moment for moment in stated if moment > time))
             moved.add(name)
     batch.others = [event for event in batch.others if not isinstance(event, Forgotten)]

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from toprecs.stream.clock import RECORD_SKEW, Clock
-from toprecs.stream.events import CLOCK_SKEW, Event, Fault, Rules
+from toprecs.stream.events import CLOCK_SKEW, Event, Fault, Forget, Rules
 from toprecs.stream.kafka.passing import KEY, OPENING, Arrived, Outbox, Router
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.parse import decode_events
@@ -20,6 +20,7 @@ from toprecs.stream.sources.settings import SourceSettings
 if TYPE_CHECKING:
     from toprecs.stream.kafka.registry import Registry
 
+_BACKLOG_AGE = 60.0  # seconds
 _BAD_CLOCK = Fault(0, "the record's timestamp is more than a day ahead; check the sender's clock")
 
 Clocks = dict[tuple[str, int], float]
@@ -54,6 +55,14 @@ def registry_of(source: SourceSettings, settings: KafkaSettings) -> "Registry | 
     from toprecs.stream.kafka.registry import Registry
 
     return Registry(source, settings)
+
+
+def _date_forgets(events: list[Event], arrivals: list[float]) -> None:
+    """An undated `forget` drops all that was read before it. In a backlog, that may include later
+    events from other partitions, so there it goes by the broker's time."""
+    for event, arrival in zip(events, arrivals, strict=True):
+        if isinstance(event, Forget) and event.time is None:
+            event.time = arrival
 
 
 class RecordDecoder:
@@ -91,7 +100,7 @@ class RecordDecoder:
         for record in records:
             _, _, _, stamp, value, stamp_type, key, _ = record
             now = stamp / 1000 if stamp >= 0 else present
-            batch.size += len(value or b"")
+            batch.size += len(text := value or b"")
             if key == KEY and value and value.startswith(OPENING):
                 if router and not source:
                     batch.add(record, *router.unwrap(value, rules, now, self._clocks))
@@ -105,6 +114,8 @@ class RecordDecoder:
             if stamp < 0:  # It has no timestamp, and this machine's time would differ from others'.
                 now = max([clock.last, *(event.time or 0.0 for event in events)])
             arrivals = clock.arrivals(now, len(events))
+            if now < present - _BACKLOG_AGE and stamp_type != CREATE_TIME and b"forget" in text:
+                _date_forgets(events, arrivals)
             if router:
                 batch.add(record, *router.route(events, arrivals, record[:2], batch.outbox))
             else:

@@ -59,7 +59,7 @@ SPELLINGS = {
     "Windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "old Macintosh": PLAIN.replace("\n", "\r"),
     "UTF-16": PLAIN.replace(",", "\t").encode("utf-16"),
-    "gzip": gzip.compress(PLAIN.encode()),
+    "gzip": gzip.compress(PLAIN.encode(), mtime=0),
     "bzip2": bz2.compress(PLAIN.encode()),
     "xz": lzma.compress(PLAIN.encode()),
     "title": "Ratings, by month\nExported 2024-01-01\n\n" + PLAIN,

@@ -94,7 +94,7 @@ def test_each_line_keeps_its_own_encoding(read, head, line):
         ("\n \n", {}, "is empty"),
         (b"PK\3\4\0\0", {}, "save it as CSV"),
         (bytes(range(256)) * 4, {}, "not text"),
-        (gzip.compress(PLAIN.encode())[:-9], {}, "cannot read"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-9], {}, "cannot read"),
         (SPELLINGS["Parquet"][:-9], {}, "as Parquet"),
         (PLAIN, {"rating": "user", "time": "user", "x": "item"}, "'x' is no role"),
         (iter(["ann,A,4"]), {}, "all dicts or all tuples"),

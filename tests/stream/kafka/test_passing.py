@@ -143,3 +143,14 @@ def test_what_cannot_be_passed_on_or_opened_is_rejected(engine):
     batch = replica.step(9)
     assert [bad.offset for bad in batch.rejected] == [0, 1, 2]
     assert not batch.events and not batch.outbox
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_without_shards_a_backlog_keeps_what_follows_a_forget_in_another_partition(engine, order):
+    log, whole = Log(), engine("whole")
+    log.append(1, {"user": "ann", "item": "before"})
+    log.append(0, {"type": "forget", "user": "ann"})
+    log.append(1, {"user": "ann", "item": "after"})
+    for partition in order:
+        IngestConsumer(whole, Stats()).handle(log.partitions[partition])
+    assert [event.item for event in whole.lookup.profile("ann")] == ["after"]
