@@ -49,7 +49,7 @@ def _outputs(space: Box, weights: Array) -> tuple[Array, Array]:
     work = space.value
     size = work.run[0].candidates
     score(work, weights)
-    items = np.empty(size, np.int32)
+    items, outputs = np.empty(size, np.int32), np.empty(size, work.scores.dtype)
     for at in range(size):
-        items[at] = work.slots[work.candidates[at]].item
-    return items, work.scores[:size]
+        items[at], outputs[at] = work.slots[work.candidates[at]].item, work.scores[at]
+    return items, outputs

@@ -1,5 +1,6 @@
 """The decorators that compile kernels, and where compiled code is kept."""
 
+import gc
 import hashlib
 import os
 import re
@@ -15,6 +16,7 @@ from numba.core import caching, event
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from toprecs.state.kernels.compiler import KernelCompiler, StepCompiler
 from toprecs.stream.progress import progress
 
 Array = NDArray[Any]
@@ -23,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CACHE = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("toprecs"))
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
+_KERNEL = {"nogil": True, "forceinline": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _STEP = {
     "_nrt": False,
     "no_cpython_wrapper": True,
@@ -36,7 +39,10 @@ def _is_ours(compilation: Any) -> bool:
 
 
 class _Compiling(event.Listener):  # type: ignore[misc]
-    """Shows that a first run is compiling, and not stuck."""
+    """Shows that a first run is compiling, and not stuck.
+
+    It also rests the garbage collector, which would go through numba's objects again and again.
+    """
 
     def __init__(self) -> None:
         self._depth = 0
@@ -45,6 +51,8 @@ class _Compiling(event.Listener):  # type: ignore[misc]
         if _is_ours(started):
             if not self._depth:
                 self._bar = progress("compiling, on the first run only", unit="kernels")
+                self._was_collecting = gc.isenabled()
+                gc.disable()
             self._depth += 1
             self._bar.update()
 
@@ -53,6 +61,8 @@ class _Compiling(event.Listener):  # type: ignore[misc]
             self._depth -= 1
             if not self._depth:
                 self._bar.close()
+                if self._was_collecting:
+                    gc.enable()
 
 
 event.register("numba:compile", _Compiling())
@@ -104,7 +114,7 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        dispatcher = numba.njit(pipeline_class=KernelCompiler, **_KERNEL, **options)(function)
         with suppress(RuntimeError):  # Nowhere to write: compile at every start.
             dispatcher._cache = _Cache(function)
         return cast(Function, dispatcher)
@@ -122,8 +132,11 @@ def fast_kernel(function: Function) -> Function:
     return _compiler(fastmath=_REORDER)(function)
 
 
-def _step(function: Function, **options: Any) -> Function:
-    dispatcher = numba.njit(**_STEP, **options)(function)
+def _step(function: Function, *, fastmath: Any = False, forceinline: bool = False) -> Function:
+    # An option that is left out is inherited from whichever caller comes first.
+    dispatcher = numba.njit(
+        pipeline_class=StepCompiler, fastmath=fastmath, forceinline=forceinline, **_STEP
+    )(function)
     # Left alone, numba compiles a step again for every constant that it is called with.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda types, named: template(
@@ -133,8 +146,8 @@ def _step(function: Function, **options: Any) -> Function:
 
 
 def step(function: Function) -> Function:
-    """A part of kernels. It cannot allocate, so it counts no references; Python never calls it."""
-    return _step(function, fastmath=False)
+    """A part of kernels. It cannot allocate or define functions, and Python never calls it."""
+    return _step(function)
 
 
 def fast_step(function: Function) -> Function:
@@ -144,4 +157,4 @@ def fast_step(function: Function) -> Function:
 
 def inline_step(function: Function) -> Function:
     """A step for inner loops, where passing arrays to a call would cost more than the work."""
-    return _step(function, fastmath=False, forceinline=True)
+    return _step(function, forceinline=True)
