@@ -1,14 +1,15 @@
-"""The demo's two stories, on generated films and on the user's own file, and their stage."""
+"""The demo's stage, and its stories on generated films and on the user's own file."""
 
 import random
 import threading
 import time
 import webbrowser
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import count, cycle, islice
-from typing import Protocol
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import urlencode
 
 import click
 import msgspec
@@ -23,7 +24,7 @@ from toprecs.settings import Settings
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Forget, Rate
 from toprecs.stream.files.sources import Source, batched
-from toprecs.stream.logins import Answer, Login, Refusal
+from toprecs.stream.logins import Answer, Hit, Login, Refusal
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import Ratings
 
@@ -39,7 +40,8 @@ class Stage:
     def __init__(self, playback: Playback, user: str, pause: float) -> None:
         self._playback, self._engine = playback, playback.service.engine
         self._user, self._pause = user, pause
-        self._shown: list[str] | None = None
+        self._shown: dict[str | None, list[str]] = {}  # by shelf
+        self._next_at = time.monotonic() + pause
 
     def load(self, ratings: Ratings) -> None:
         """Take in the start of a long history the quick way."""
@@ -48,35 +50,44 @@ class Stage:
 
     def stream(self, events: Iterable[Event], total: int | None) -> None:
         """Take in the history, and say what it came to."""
-        self._engine.warm_up()
         with progress("streaming", total) as bar:
             for batch in batched(events, 50_000):
                 self._playback.tell(batch)
                 bar.update(len(batch))
         held = self._engine.admin.status()
+        size = counted(held.actions or held.ratings, "action" if held.actions else "rating")
         say(
-            f"A temporary store now holds {counted(held.ratings, 'rating')} "
+            f"A temporary store now holds {size} "
             f"by {counted(held.users, 'user')} of {counted(held.items, 'item')}."
         )
         for remark in self._engine.admin.advice():
             note(f"Note: {remark}.")
 
-    def step(self, caption: str, events: Iterable[Event] = ()) -> Answer:
-        """Apply the events, log the user in, and show the answer."""
-        time.sleep(self._pause)
+    def train(self) -> None:
+        """Train the blend, and show its check."""
+        check = self._engine.train_blend().new
+        say(
+            "The blend learns from them. Its NDCG@10 on unseen events is "
+            f"{check.trained:.2f}; the neighbours' is {check.neighbours:.2f}."
+        )
+
+    def step(self, caption: str, events: Iterable[Event] = (), **options: Any) -> Answer:
+        """Apply the events, log the user in with the options, and show the answer."""
         self._playback.tell(list(events))
-        answer = self._playback.ask(Login(user=self._user, k=K))
+        answer = self._playback.ask(Login(user=self._user, k=K, **options))
         if isinstance(answer, Refusal):
             raise InvalidInput(answer.error)
+        time.sleep(max(self._next_at - time.monotonic(), 0))  # Compiling counts as a pause.
+        shown = self._shown.get(answer.shelf)
         say()
         say(caption, bold=True)
         rows = [
             (
                 f"{rank + 1}.",
-                self._movement(hit.item, rank),
+                _movement(shown, hit.item, rank),
                 self.name(hit.item),
                 self._genre(hit.item),
-                f"because of {self.name(hit.because[0])}" if hit.because else hit.source,
+                self._reason(hit),
             )
             for rank, hit in enumerate(answer)
         ]
@@ -84,7 +95,8 @@ class Stage:
             click.secho(f"  {line}", fg="green" if row[1] == "new" else None)
         if not rows:
             say("  No item is left to recommend.")
-        self._shown = [hit.item for hit in answer]
+        self._shown[answer.shelf] = [hit.item for hit in answer]
+        self._next_at = time.monotonic() + self._pause
         return answer
 
     def name(self, item: str | int) -> str:
@@ -97,24 +109,35 @@ class Stage:
         described = self._engine.lookup.item(item)
         return described.tags[0][:16] if described and described.tags else ""
 
-    def _movement(self, item: str, rank: int) -> str:
-        if self._shown is None or item not in self._shown:
-            return "" if self._shown is None else "new"
-        risen = self._shown.index(item) - rank
-        return f"{risen:+}" if risen else ""
+    def _reason(self, hit: Hit) -> str:
+        return " ".join([hit.reason or hit.source, *map(self.name, hit.because[:1])])
 
 
-class Story(Protocol):
+def _movement(shown: list[str] | None, item: str, rank: int) -> str:
+    if shown is None or item not in shown:
+        return "" if shown is None else "new"
+    risen = shown.index(item) - rank
+    return f"{risen:+}" if risen else ""
+
+
+class Story(ABC):
     """What happens to one user, and how the stream goes on afterwards."""
 
     user: str
+    shelf: str | None = None
+    """The one that the dashboard opens on."""
 
+    def settings(self, given: Settings) -> Settings:
+        return given
+
+    @abstractmethod
     def tell(self, stage: Stage) -> None: ...
 
-    def sequel(self) -> Iterator[Rate]: ...
+    @abstractmethod
+    def sequel(self, playback: Playback) -> Iterator[Rate]: ...
 
 
-class FilmStory:
+class FilmStory(Story):
     """Ann arrives, likes science fiction, turns to westerns, and meets a new release."""
 
     user = "ann"
@@ -152,11 +175,11 @@ class FilmStory:
         say()
         say("Nothing was retrained: each list was exact for every rating before its login.")
 
-    def sequel(self) -> Iterator[Rate]:
+    def sequel(self, playback: Playback) -> Iterator[Rate]:
         return iter(lambda: self._sample.rating(time.time()), None)
 
 
-class FileStory:
+class FileStory(Story):
     """One user's ratings are held back, and then given a few at a time."""
 
     def __init__(self, source: Source, user: str | None) -> None:
@@ -202,7 +225,7 @@ class FileStory:
         if rest := len(own) - len(singly):
             stage.step(f"The rest of their history arrives: {counted(rest, 'rating')}.", own)
 
-    def sequel(self) -> Iterator[Rate]:
+    def sequel(self, playback: Playback) -> Iterator[Rate]:
         """The file's ratings over again, as if they were given now."""
         rates = (entry for entry in self._source if isinstance(entry, Rate))
         for rate in cycle(islice((rate for rate in rates if rate.user != self.user), 10**6)):
@@ -220,7 +243,8 @@ def serve(playback: Playback, story: Story, settings: Settings, browser: bool) -
     feeder = threading.Thread(target=_feed, args=(playback, story, stopping))
 
     def begin(url: str) -> None:
-        address = f"{url}#user={quote(story.user, safe='')}"
+        view = {"user": story.user} | ({"shelf": story.shelf} if story.shelf else {})
+        address = f"{url}#{urlencode(view)}"
         feeder.start()
         say()
         say(f"The stream goes on at {address} until Ctrl-C.", bold=True)
@@ -236,7 +260,7 @@ def serve(playback: Playback, story: Story, settings: Settings, browser: bool) -
 
 
 def _feed(playback: Playback, story: Story, stopping: threading.Event) -> None:
-    service, ratings, draw = playback.service, story.sequel(), random.Random(0)
+    service, ratings, draw = playback.service, story.sequel(playback), random.Random(0)
     for tick in count():
         batch = list(islice(ratings, draw.randint(RATINGS_A_TICK // 2, RATINGS_A_TICK)))
         service.ingest.handle(records("ratings", batch))
