@@ -9,32 +9,32 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from toprecs.consumers.admin import Status
 from toprecs.consumers.engine import Engine
 from toprecs.settings import checked_settings, given_settings
 from toprecs.stream.blend import BLEND, Check, Untrainable
+from toprecs.stream.display import Readable, html_table
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Scale
 from toprecs.stream.logins import Answer, convert_login
+from toprecs.stream.options import Id, Ids, ListOptions, LoginOptions, Profile, spelled_out
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from toprecs.consumers.report import Result
+    from toprecs.consumers.report import Report
     from toprecs.stream.files.rows import BadRow
 
-Id = str | int
-Ids = Iterable[Id] | Id
 Moment = Any  # Unix seconds or milliseconds, ISO 8601 text, or a datetime
 Folder = str | os.PathLike[str]
 
 _log = logging.getLogger("toprecs")
 
 
-@dataclass(frozen=True)
-class LoadReport:
+@dataclass(frozen=True, repr=False)
+class LoadReport(Readable):
     """What `load` took. `bad_rows` holds the first thousand of each file's."""
 
     events: int
@@ -67,6 +67,8 @@ class Recommender:
     ) -> None:
         """Open or create the store in `folder`, or in the `data` setting's; else a temporary one.
 
+        Any setting is a keyword, such as `scale=(1, 5)`, `actions` or `shelves`, and `config`
+        names a TOML file of them. `read_only` opens a snapshot beside the folder's writer.
         `data=None` asks for a temporary one whatever a file or a variable says.
         """
         is_temporary = "data" in settings and settings["data"] is None
@@ -87,6 +89,18 @@ class Recommender:
             engine.erases_at_close = not is_temporary  # Removing the folder erases everything.
             self._release = weakref.finalize(self, resources.pop_all().close)
 
+    def __repr__(self) -> str:
+        held = "closed"
+        if self._release.alive:
+            status = self.engine.admin.status_within(0.5)
+            held = status.summary() if status else "busy"
+        return f"<Recommender in {str(self.engine.folder)!r}: {held}>"
+
+    def _repr_html_(self) -> str | None:
+        status = self.engine.admin.status_within(0.5) if self._release.alive else None
+        caption = f"Recommender in {self.engine.folder}"
+        return html_table(status.rows(), (), caption) if status else None
+
     def __enter__(self) -> Self:
         return self
 
@@ -94,6 +108,7 @@ class Recommender:
         self.close()
 
     def close(self) -> None:
+        """Finish any erasure, and free the folder. A temporary store is removed."""
         self._release()
 
     def load(
@@ -205,63 +220,110 @@ class Recommender:
         given = {"title": title, "tags": tags, "hidden": hidden, "fields": fields}
         self.apply([{"type": "item", "item": item, "time": time, "expires": expires} | given])
 
+    @spelled_out
     def recommend(
         self,
         user: Id | None = None,
         k: int | None = None,
         *,
         algorithm: str = "two-phase",
-        **options: Any,
+        **options: Unpack[LoginOptions],
     ) -> Answer:
         """The top k for a user, or for a visitor's `profile`: {item: rating}, or clicks in order.
 
-        The other options are `include`, `exclude`, `tags`, `without_tags`, `where`, `at_most`,
-        `boost`, `new_slots`, `fill`, `offset`, `repeats` and `ranker`.
+        `include`, `exclude`, `tags`, `without_tags` and `where` filter the items, as in
+        `where={"stock": {"min": 1}}`. `at_most={"brand": 2}`, `boost` and `new_slots` shape the
+        list, and `offset` pages through it. With `repeats`, the user's own items may return.
         A `shelf` of the settings supplies options of its own; else `k` is 10.
         """
-        options["user"], options["k"] = user, k
-        return self.engine.answer(convert_login(options), algorithm)
+        return self.engine.answer(convert_login({"user": user, "k": k, **options}), algorithm)
 
-    def similar(self, item: Id, k: int | None = None, **options: Any) -> Answer:
-        """The k items most similar to one, with the filters of `recommend`."""
-        return self.recommend(None, k, item=item, **options)
+    @spelled_out
+    def similar(
+        self,
+        item: Id,
+        k: int | None = None,
+        *,
+        algorithm: str = "two-phase",
+        **options: Unpack[ListOptions],
+    ) -> Answer:
+        """The k items most similar to one, with the options of `recommend`."""
+        return self.recommend(None, k, item=item, algorithm=algorithm, **options)
 
-    def together(self, items: Ids, k: int | None = None, **options: Any) -> Answer:
-        """What is bought in the same session as these items, with the filters of `recommend`."""
-        return self.recommend(k=k, kind="together", items=items, **options)
+    @spelled_out
+    def together(
+        self,
+        items: Ids,
+        k: int | None = None,
+        *,
+        user: Id | None = None,
+        action: str | None = None,
+        **options: Unpack[ListOptions],
+    ) -> Answer:
+        """What is bought in the same session as these items, with the options of `recommend`.
 
-    def again(self, user: Id, k: int | None = None, **options: Any) -> Answer:
-        """The user's own items that are most likely due."""
-        return self.recommend(user, k, kind="again", **options)
+        A `user`'s own items are left out. An `action` is counted in place of purchases.
+        """
+        return self.recommend(user, k, kind="together", items=items, action=action, **options)
 
+    @spelled_out
+    def again(
+        self,
+        user: Id,
+        k: int | None = None,
+        *,
+        action: str | None = None,
+        **options: Unpack[ListOptions],
+    ) -> Answer:
+        """The user's own items that are most likely due, by their purchases or another `action`."""
+        return self.recommend(user, k, kind="again", action=action, **options)
+
+    @spelled_out
     def popular(
         self,
         action: str | None = None,
         days: float | None = None,
         k: int | None = None,
-        **options: Any,
+        *,
+        user: Id | None = None,
+        **options: Unpack[ListOptions],
     ) -> Answer:
-        """The items with the most events of an `action` in the last `days`.
+        """The items with the most events of an `action` in the last `days`, less a `user`'s own.
 
         By default those are 30 days of purchases, or of all events in a store that has none.
         """
-        return self.recommend(k=k, kind="popular", action=action, days=days, **options)
+        return self.recommend(user, k, kind="popular", action=action, days=days, **options)
 
-    def rank(self, user: Id | None, items: Ids, k: int | None = None, **options: Any) -> Answer:
-        """Every one of the items, ordered for a user. Unknown ones come last, as given."""
-        return self.recommend(user, k, kind="rank", items=items, **options)
+    @spelled_out
+    def rank(
+        self,
+        user: Id | None,
+        items: Ids,
+        k: int | None = None,
+        *,
+        profile: Profile | None = None,
+        **options: Unpack[ListOptions],
+    ) -> Answer:
+        """Every one of the items, ordered for a user or a `profile`. Unknown ones come last."""
+        return self.recommend(user, k, kind="rank", items=items, profile=profile, **options)
 
     @overload
-    def recommend_all(self, k: int | None = ..., *, to: Folder, **options: Any) -> int: ...
+    def recommend_all(
+        self, k: int | None = ..., *, to: Folder, cores: int | None = ...,
+        **options: Unpack[LoginOptions],
+    ) -> int: ...  # fmt: skip
     @overload
-    def recommend_all(self, k: int | None = ..., **options: Any) -> "pa.Table": ...
+    def recommend_all(
+        self, k: int | None = ..., *, cores: int | None = ..., **options: Unpack[LoginOptions]
+    ) -> "pa.Table": ...
+    @spelled_out
     def recommend_all(
         self,
         k: int | None = None,
         *,
         to: Folder | None = None,
         cores: int | None = None,
-        **options: Any,
+        **options: Unpack[LoginOptions],
     ) -> "pa.Table | int":
         """Every user's list, with the options of `recommend`, as an Arrow table of hits.
 
@@ -272,7 +334,7 @@ class Recommender:
         from toprecs.consumers.everyone import every_list
         from toprecs.stream.files.writing import write_file
 
-        with closing(every_list(self.engine, options | {"k": k}, cores)) as batches:
+        with closing(every_list(self.engine, {"k": k, **options}, cores)) as batches:
             return pa.Table.from_batches(batches) if to is None else write_file(batches, Path(to))
 
     def predict(self, user: Id, item: Id, *, ranker: str | None = None) -> float:
@@ -299,7 +361,7 @@ class Recommender:
             _log.warning("%s", reason)
             return None
 
-    def report(self, shelf: str | None = None, *, days: float | None = None) -> "list[Result]":
+    def report(self, shelf: str | None = None, *, days: float | None = None) -> "Report":
         """Each variant's click and purchase rates, with 95% intervals, from events that cite it."""
         return self.engine.report(shelf, days)
 
@@ -308,6 +370,7 @@ class Recommender:
         return self.engine.admin.export()
 
     def status(self) -> Status:
+        """What the store holds, and the check of the blend's latest training."""
         return self.engine.admin.status()
 
     def verify(self) -> None:

@@ -16,13 +16,14 @@ from toprecs.state.store.log import Position
 from toprecs.state.store.person import PersonalStore
 from toprecs.state.verify import verify
 from toprecs.stream.blend import Check
+from toprecs.stream.display import Readable
 from toprecs.stream.events import Event, Scale
 
 if TYPE_CHECKING:
     from toprecs.ranking.serving import Rankers
 
 
-class Status(Struct):
+class Status(Readable, Struct):
     """What a store holds.
 
     `ratings` counts the pairs of a user and an item that have a rating or an action that stands,
@@ -48,6 +49,10 @@ class Status(Struct):
     format: int
     unerased_seconds: float
     blend: Check | None = None
+
+    def summary(self) -> str:
+        counts = f"ratings={self.ratings:_}, actions={self.actions:_}"
+        return f"users={self.users:_}, items={self.items:_}, {counts}"
 
 
 def export_person(folder: Path, parameters: Parameters, user: str) -> tuple[Iterator[Event], Scale]:

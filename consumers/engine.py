@@ -31,7 +31,7 @@ from toprecs.topk.query import Query
 from toprecs.topk.search import Search
 
 if TYPE_CHECKING:
-    from toprecs.consumers.report import Result
+    from toprecs.consumers.report import Report
     from toprecs.ranking.serving import Rankers
     from toprecs.stream.files.sources import Source
 
@@ -156,7 +156,7 @@ class Engine:
         with self._state.reading():
             return login if login.shelf is None else self.shelves.resolve(login)[0]
 
-    def report(self, shelf: str | None = None, days: float | None = None) -> "list[Result]":
+    def report(self, shelf: str | None = None, days: float | None = None) -> "Report":
         from toprecs.consumers.report import report  # SciPy is slow to import.
 
         return report(self._state, self.shelves.by_name, shelf, days)

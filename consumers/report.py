@@ -13,6 +13,7 @@ from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import DAY
 from toprecs.state.state import State
 from toprecs.stream.actions import PURCHASE
+from toprecs.stream.display import html_table, one_a_line
 from toprecs.stream.errors import InvalidInput, advice
 from toprecs.stream.logins import frame_row
 from toprecs.stream.shelves import Shelf
@@ -49,9 +50,52 @@ class Result(Struct):
     purchase_change: Estimate | None = None
 
 
+class Report(list[Result]):
+    """A result for each variant."""
+
+    COUNTS = "users", "impressions", "clicks", "purchases"
+    HEADERS = "shelf", "variant", *COUNTS, "click rate (95%)", "purchase rate (95%)"
+
+    def rows(self) -> list[list[str]]:
+        """The cells under `HEADERS`."""
+        return [
+            [
+                result.shelf,
+                result.variant or "-",
+                *(f"{getattr(result, count):,}" for count in self.COUNTS),
+                *map(_rate_text, (result.click_rate, result.purchase_rate)),
+            ]
+            for result in self
+        ]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"<{shelf!r}, {variant!r}: "
+            + "; ".join(map(" ".join, zip(self.HEADERS[2:], cells, strict=True)))
+            + ">"
+            for shelf, variant, *cells in self.rows()
+        ]
+        return one_a_line("Report([", lines, "])")
+
+    def _repr_html_(self) -> str:
+        rows = [
+            [*row, *map(_change_text, (result.click_change, result.purchase_change))]
+            for row, result in zip(self.rows(), self, strict=True)
+        ]
+        return html_table(rows, (*self.HEADERS, "click change", "purchase change"), "Report")
+
+
+def _rate_text(rate: Estimate | None) -> str:
+    return f"{rate.value:.2%} ({rate.low:.2%} to {rate.high:.2%})" if rate else "-"
+
+
+def _change_text(change: Estimate | None) -> str:
+    return f"{100 * change.low:+.2f} to {100 * change.high:+.2f} points" if change else "-"
+
+
 def report(
     state: State, shelves: Mapping[str, Shelf], shelf: str | None, days: float | None
-) -> list[Result]:
+) -> Report:
     """Every variant that the settings name or an event cites, over the last `days` of events."""
     if days is not None and not days > 0:
         raise InvalidInput(f"`days` must be above 0, not {days}")
@@ -72,7 +116,7 @@ def report(
         hint = advice(shelf, list(shares)) if shares else "no setting or event names one"
         raise InvalidInput(f"there is no shelf {shelf!r}; {hint}")
     names = shares if shelf is None else [shelf]
-    return [result for name in names for result in _results(name, shares[name], cited)]
+    return Report(result for name in names for result in _results(name, shares[name], cited))
 
 
 def _copied(state: State) -> tuple[Array, list[Citation]]:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from toprecs.stream.display import Readable
 from toprecs.stream.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -39,6 +40,9 @@ class Comparison(Struct, forbid_unknown_fields=True):
     previous: Share | None
     adopted: Adopted
 
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
     def __str__(self) -> str:
         previous = "" if self.previous is None else f", the previous blend {self.previous:.3f}"
         outcome = {
@@ -52,7 +56,7 @@ class Comparison(Struct, forbid_unknown_fields=True):
         )
 
 
-class Check(Struct, forbid_unknown_fields=True):
+class Check(Readable, Struct, forbid_unknown_fields=True):
     """The latest training: how many events the store held, and how each kind of login fared."""
 
     events: Count

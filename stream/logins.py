@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar, overload
 import msgspec
 from msgspec import Meta, Struct
 
+from toprecs.stream.display import html_table, one_a_line
 from toprecs.stream.errors import InvalidInput, advice, closest
 from toprecs.stream.events import MAX_RECORD_BYTES, Id, Tags, Text
 from toprecs.stream.fields import Boosts, Caps, Where
@@ -139,6 +140,14 @@ class Hit(Struct, omit_defaults=True, gc=False):
     title: str | None = None
     reason: str | None = None
 
+    def __repr__(self) -> str:
+        title = "" if self.title is None else f", title={self.title!r}"
+        why = f"reason={self.reason!r}, because={self.because!r}, source={self.source!r}"
+        return f"Hit(item={self.item!r}{title}, score={_rounded(self.score)}, {why})"
+
+    def _repr_html_(self) -> str:
+        return _hits_as_html([self], "Hit")
+
 
 class Answer(Struct, omit_defaults=True):
     """A sequence of hits, best first; as JSON, the object of the `recommendations` topic."""
@@ -150,6 +159,17 @@ class Answer(Struct, omit_defaults=True):
     fresh: bool = msgspec.field(default_factory=lambda: True)  # So that JSON never omits it.
     shelf: str | None = None
     variant: str | None = None
+
+    def __repr__(self) -> str:
+        return one_a_line(f"Answer({self._about()}, items=[", [*map(repr, self.items)], "])")
+
+    def _repr_html_(self) -> str:
+        return _hits_as_html(self.items, f"Answer: {self._about()}")
+
+    def _about(self) -> str:
+        named = {name: getattr(self, name) for name in ("id", "user", "shelf", "variant", "source")}
+        about = [f"{name}={value!r}" for name, value in named.items() if value is not None]
+        return ", ".join(about if self.fresh else [*about, "fresh=False"])
 
     def __len__(self) -> int:
         return len(self.items)
@@ -172,6 +192,15 @@ class Answer(Struct, omit_defaults=True):
 
 
 Sequence.register(Answer)
+
+
+def _rounded(score: float) -> str:
+    return f"{score:.4g}" if abs(score) < 1000 else f"{score:.0f}"
+
+
+def _hits_as_html(hits: list[Hit], caption: str) -> str:
+    rows = [(h.item, h.title, _rounded(h.score), h.reason, h.because, h.source) for h in hits]
+    return html_table(rows, ("item", "title", "score", "reason", "because", "source"), caption)
 
 
 class Refusal(Struct):

@@ -10,10 +10,7 @@ from toprecs.output import counted, note, say, say_json, table
 from toprecs.settings import Settings
 
 if TYPE_CHECKING:
-    from toprecs.consumers.intervals import Estimate
     from toprecs.consumers.report import Result
-
-_COUNTS = ["users", "impressions", "clicks", "purchases"]
 
 
 @command("data")
@@ -28,23 +25,9 @@ def report(settings: Settings, shelf: str | None, days: float | None, as_json: b
         return say_json(results)
     if not results:
         return note("No event cites a shelf. Send impressions and clicks with their `shelf`.")
-    rows = [
-        [
-            result.shelf,
-            result.variant or "-",
-            *(f"{getattr(result, count):,}" for count in _COUNTS),
-            *map(_rate, (result.click_rate, result.purchase_rate)),
-        ]
-        for result in results
-    ]
-    headers = ["shelf", "variant", *_COUNTS, "click rate (95%)", "purchase rate (95%)"]
-    click.echo(table(rows, headers, " ".join(_COUNTS)))
+    click.echo(table(results.rows(), results.HEADERS, " ".join(results.COUNTS)))
     for result in results:
         _remark(result)
-
-
-def _rate(rate: "Estimate | None") -> str:
-    return f"{rate.value:.2%} ({rate.low:.2%} to {rate.high:.2%})" if rate else "-"
 
 
 def _remark(result: "Result") -> None:

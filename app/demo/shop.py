@@ -108,7 +108,9 @@ class ShopStory(Story):
                 shelf="cart",
                 items=[tent],
             )
-        stage.step("He buys the tent, and his home shelf follows.", does("purchase", tent), shelf="home")
+        stage.step(
+            "He buys the tent, and his home shelf follows.", does("purchase", tent), shelf="home"
+        )
 
     def sequel(self, playback: Playback) -> Iterator[Rate]:
         """Each visit starts at the home shelf, and cites it, so that its variants get a report."""
