@@ -12,6 +12,7 @@ from toprecs.ranking.blend.network import score
 from toprecs.ranking.blend.profile import LIGHTEST, read_profile
 from toprecs.ranking.blend.reasons import (
     BESIDE,
+    CARTED,
     CONTENT,
     DISTANT,
     GIVEN,
@@ -112,6 +113,8 @@ def _explain(work: Workspace, slot: int, hit: Record) -> None:
         source = DISTANT
     elif source == WALK and work.credits[slot, BEFORE_MATCH] > work.credits[slot, AFTER_MATCH]:
         source = BESIDE
+        if verb >= CARTED:  # What people only looked at was not "bought with" anything.
+            verb = min(verb, work.owned[work.slot_of[hit.first]].verb)
     hit.reason = source * len(VERBS) + verb
 
 
