@@ -8,7 +8,7 @@ import sys
 
 PARTS = (
     "peers actions algorithms scale features rules lists shelves erasure kafka serving "
-    "pauses rankers rating_models mfcc shards"
+    "first_run pauses rankers rating_models mfcc shards"
 )
 
 for part in PARTS.split():
