@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from itertools import chain
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from toprecs.state.catalogue import Catalogue, TrustGraph
 from toprecs.state.history.facts import RATING, REMOVED
-from toprecs.state.history.history import NO_FACTS, History
+from toprecs.state.history.history import NO_FACTS, History, Numbers
 from toprecs.state.history.merges import Merges
 from toprecs.state.history.retention import Expiry
 from toprecs.state.history.tombstones import Tombstones
@@ -34,8 +35,10 @@ from toprecs.stream.events import (
     Trust,
     Unrate,
 )
+from toprecs.stream.ratings import Ratings
 
 _PART = 2048  # rows that the history surely takes within a turn
+_READ_ROWS = 2**16
 _SNAPSHOT_ROWS = 2**17  # Other threads may wait while one such batch is packed.
 
 
@@ -72,7 +75,8 @@ class Dataset:
                 for name in names:
                     merged.update(self._forget(name))
                 self._follow_owners(self.merges.with_visitors(merged))
-            self._add(part)
+            if len(part.ratings):
+                self.history.add(part.ratings, part.arrived, self._number(part.ratings))
             if horizon is not None and not has_readers():
                 self._expire(self._expiry.before(horizon))
             yield self.history.resolve()
@@ -88,10 +92,14 @@ class Dataset:
         self._note(event for event in others if isinstance(event, Forgotten))
         self._note(self.tombstones.without_forgotten(Batch(others=others)).others)
         self.history.reserve(store.meta.rows - len(others))
-        for stored in store.batches():
-            batch = self.tombstones.without_forgotten(Batch(stored.ratings, stored.arrived))
-            self._add(batch if horizon is None else self._unexpired(batch, horizon))
-            self.history.resolve()
+        with ThreadPoolExecutor(1) as pool:  # It takes one part while the next is read.
+            taking = None
+            for part in self._stored(store, horizon):
+                if taking:
+                    taking.result()
+                taking = pool.submit(self._take, part)
+            if taking:
+                taking.result()
         self.history.compact_if_due()
 
     def owner(self, user: str) -> str:
@@ -188,16 +196,34 @@ class Dataset:
             else:
                 self.blend = max(event, self.blend or event, key=_lateness)
 
-    def _add(self, batch: Batch) -> None:
-        if len(rows := batch.ratings):
-            senders = owners = self.users.number(rows.users)
-            if self.merges.size:
-                owners = self.users.number(list(map(self.merges.owner, rows.users)))
-                merged = owners != senders
-                self._holders.update(
-                    zip(senders[merged].tolist(), owners[merged].tolist(), strict=True)
-                )
-            self.history.add(rows, batch.arrived, senders, owners)
+    def _number(self, rows: Ratings) -> Numbers:
+        senders = owners = self.users.number(rows.users)
+        if self.merges.size:
+            owners = self.users.number(list(map(self.merges.owner, rows.users)))
+            merged = owners != senders
+            self._holders.update(
+                zip(senders[merged].tolist(), owners[merged].tolist(), strict=True)
+            )
+        sessions = self.history.sessions.number(rows.session.names) if rows.session else NO_FACTS
+        return Numbers(senders, owners, self.items.number(rows.items), sessions)
+
+    def _stored(self, store: Store, horizon: float | None) -> Iterator[list[tuple[Batch, Numbers]]]:
+        """The log's rows that still count, with small batches gathered."""
+        part, size = [], 0
+        for stored in store.batches():
+            batch = self.tombstones.without_forgotten(Batch(stored.ratings, stored.arrived))
+            if len(batch := batch if horizon is None else self._unexpired(batch, horizon)):
+                part.append((batch, self._number(batch.ratings)))
+            if (size := size + len(batch)) >= _READ_ROWS:
+                yield part
+                part, size = [], 0
+        if part:
+            yield part
+
+    def _take(self, part: list[tuple[Batch, Numbers]]) -> None:
+        for batch, numbers in part:
+            self.history.add(batch.ratings, batch.arrived, numbers)
+        self.history.resolve()
 
     def _unexpired(self, batch: Batch, horizon: float) -> Batch:
         """So that ids with nothing left get no number."""

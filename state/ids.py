@@ -7,6 +7,7 @@ import numpy as np
 
 from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.jit import Array, step
+from toprecs.state.packed_ids import PackedIds
 
 
 class Spellings(NamedTuple):
@@ -49,7 +50,15 @@ class SpelledIds(Ids):
 
     def __init__(self, names: Sequence[str] = ()) -> None:
         self.spellings = Spellings(np.zeros(0, np.uint8), np.zeros(1, np.int64))
-        super().__init__(names)
+        self._packed = PackedIds()  # Unlike a large dict, it finds many ids at once quickly.
+        super().__init__()
+        self.number(list(names))
+
+    def number(self, ids: list[str]) -> Array:
+        numbers = self._packed.number(ids)
+        if len(self._packed) > len(self):
+            self._add(self._packed.named(np.arange(len(self), len(self._packed))))
+        return numbers
 
     def _add(self, new: list[str]) -> None:
         encoded = [name.encode() for name in new]

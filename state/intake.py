@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from itertools import compress
 from operator import not_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -35,11 +35,11 @@ class Arrival(NamedTuple):
 
 def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
     """An undated event takes the time of its arrival. So does one that is ahead of it."""
+    if set(map(type, events)) <= {Rate, Unrate}:
+        return Arrival(dated_rows(Ratings.of(cast(Any, events)), np.array(arrivals, float)))
     is_row = [type(event) is Rate or type(event) is Unrate for event in events]
     rows: list[Any] = list(compress(events, is_row))
     batch = dated_rows(Ratings.of(rows), np.fromiter(compress(arrivals, is_row), float, len(rows)))
-    if len(rows) == len(events):
-        return Arrival(batch)
     merges: dict[tuple[str, str], float] = {}
     rest: list[Any] = list(compress(zip(events, arrivals, strict=True), map(not_, is_row)))
     forgets = any(type(event) is Forget for event, _ in rest)

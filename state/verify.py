@@ -16,7 +16,7 @@ from toprecs.stream.errors import StoreError
 from toprecs.stream.progress import progress
 
 _ITEM_SUMS = ("norm", "likers", "liking", "square_sum", "rating_sum", "heat")
-_TOTALS = ("ratings", "rating_sum", "liking_squares", "heat", "unit")
+_TOTALS = ("ratings", "pairs", "rating_sum", "liking_squares", "heat", "unit")
 
 
 def verify(live: State) -> None:

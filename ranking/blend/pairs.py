@@ -4,6 +4,8 @@ import numpy as np
 from numba import int64, uint64
 
 from toprecs.state.kernels.jit import Array, inline_step, kernel
+from toprecs.state.kernels.slots import home_of as slot_for
+from toprecs.state.kernels.slots import next_slot
 
 PAIR = np.dtype(
     [
@@ -22,7 +24,7 @@ def key_of(user: int, item: int) -> int:
 
 @inline_step
 def home_of(pairs: Array, key: int) -> int:
-    return int(int64((uint64(key) * uint64(0x9E3779B97F4A7C15)) >> uint64(30)) & len(pairs) - 1)
+    return slot_for(pairs, int64(uint64(key) * uint64(0x9E3779B97F4A7C15)))
 
 
 @inline_step
@@ -30,7 +32,7 @@ def place_of(pairs: Array, key: int) -> int:
     """Where the key is, or else the free place where it belongs."""
     place = home_of(pairs, key)
     while pairs[place].key != key and pairs[place].key != 0:
-        place = (place + 1) & (len(pairs) - 1)
+        place = next_slot(pairs, place)
     return place
 
 
@@ -47,5 +49,5 @@ def _copy(old: Array, new: Array) -> int:
 def with_places(pairs: Array, more: int) -> tuple[Array, int]:
     """A table with room for so many more, without the emptied pairs; and how many it holds."""
     wanted = np.count_nonzero(pairs["events"] | pairs["verdicts"]) + more
-    larger = np.zeros(1 << int(1.6 * wanted + 1024).bit_length(), PAIR)
+    larger = np.zeros(2 * int(wanted) + 1024, PAIR)
     return larger, _copy(pairs, larger)

@@ -108,7 +108,7 @@ class Timeline:
         newest, hashes = np.zeros(0, EVENT), (arrays.user_hashes, arrays.item_hashes)
         for part in parts():
             _append(self.box, part)
-            newest = _newest(newest, _newest(newest[:0], part[part["level"] > 0], *hashes), *hashes)
+            newest = _newest(newest, part, *hashes)
         _finish(self.box)
         newest = sorted_events(newest, *hashes)
         for start in range(0, len(newest), LARGEST_BATCH):
@@ -190,9 +190,14 @@ def _with_ids(arrays: Arrays, users: int, items: int) -> Arrays:
 
 def _newest(events: Array, more: Array, *hashes: Array) -> Array:
     """All that `Recent` keeps of these, and perhaps some more."""
-    events = np.concatenate([events, more])
-    if len(events) > KEPT:
-        events = events[events["time"] >= np.partition(events["time"], -KEPT)[-KEPT]]
+    are_liked = more["level"] > 0
+    times = np.concatenate([events["time"], more["time"][are_liked]])
+    least = np.partition(times, -KEPT)[-KEPT] if len(times) > KEPT else -np.inf
+    parts = (
+        events.compress(events["time"] >= least),
+        more.compress(are_liked & (more["time"] >= least)),
+    )
+    events = np.concatenate(parts)
     return sorted_events(events, *hashes)[-KEPT:] if len(events) > 2 * KEPT else events
 
 

@@ -62,6 +62,15 @@ class Occurrences(NamedTuple):
     sign: Array
 
 
+class Numbers(NamedTuple):
+    """Those of a batch's ids. `senders` and `owners` are its users, before and after merges."""
+
+    senders: Array
+    owners: Array
+    items: Array
+    sessions: Array
+
+
 class History:
     """Facts are added and removed, and then `resolve` gives the index its rows.
 
@@ -89,11 +98,11 @@ class History:
     def facts(self) -> Array:
         return self.table.facts[: self.counts["facts"]]
 
-    def add(self, rows: Ratings, arrived: Array, senders: Array, owners: Array) -> None:
-        """Add dated rows. `senders` and `owners` number `rows.users`, before and after merges."""
-        count, item = len(rows), self._items.number(rows.items)[rows.item]
+    def add(self, rows: Ratings, arrived: Array, numbers: Numbers) -> None:
+        """Add dated rows."""
+        (senders, owners, items, sessions), count = numbers, len(rows)
         action = self._numbered_actions(rows.action) if rows.action else NO_FACTS
-        session = _numbered(self.sessions, rows.session, -1) if rows.session else NO_FACTS
+        session = _by_row(sessions, rows.session, -1) if rows.session else NO_FACTS
         cited = self.citations.number(rows.shelf, rows.variant) if rows.shelf else NO_FACTS
         quantity = rows.rating[:0] if rows.quantity is None else rows.quantity
         # A read-only or strided column would have the kernels compiled a second time.
@@ -108,7 +117,8 @@ class History:
         self.reserve(count + int(with_both))
         write_rows(
             self.box, order,
-            senders[rows.user], owners[rows.user], item, rating, liked_levels(rating, self._scale),
+            senders[rows.user], owners[rows.user], items[rows.item], rating,
+            liked_levels(rating, self._scale),
             time, arrived, action, session, quantity, cited,
         )  # fmt: skip
 
@@ -270,7 +280,7 @@ class History:
         return sum(array.nbytes for array in arrays) + 4 * len(self.facts) + ids
 
     def warm_up(self) -> None:
-        self.add(Ratings.of([]), np.zeros(0), NO_FACTS, NO_FACTS)
+        self.add(Ratings.of([]), np.zeros(0), Numbers(*[NO_FACTS] * 4))
         self._append(self.records(NO_FACTS))
         self.resolve()
         self.changes()
@@ -315,7 +325,8 @@ class History:
         if len(self.actions) + len(labels.names) > _MOST_ACTIONS // 2:  # Spellings are endless.
             names = [name if name in self.actions.index else bare(name) for name in labels.names]
             labels = labels._replace(names=names)
-        numbers, known = _numbered(self.actions, labels, PLAIN_CLICK), self.table.meanings
+        numbers = _by_row(self.actions.number(labels.names), labels, PLAIN_CLICK)
+        known = self.table.meanings
         if len(self.actions) > _MOST_ACTIONS:
             raise StoreError(f"one store holds at most {_MOST_ACTIONS // 2:,} different actions")
         if new := list(map(self._meaning, self.actions.names[len(known) :])):
@@ -380,9 +391,9 @@ def _empty_table(meanings: Array) -> Table:
     )  # fmt: skip
 
 
-def _numbered(ids: Ids | PackedIds, labels: Labels, none: int) -> Array:
-    numbers: Array = np.append(ids.number(labels.names), np.int32(none))[labels.codes]
-    return numbers
+def _by_row(numbers: Array, labels: Labels, none: int) -> Array:
+    column: Array = np.append(numbers, np.int32(none))[labels.codes]
+    return column
 
 
 def _labels(ids: PackedIds, numbers: Array) -> Labels:

@@ -47,6 +47,7 @@ TOTALS = np.dtype(
     [
         ("items", np.int64),
         ("ratings", np.int64),
+        ("pairs", np.int64),  # of ratings by one user
         ("rating_sum", np.int64),
         ("liked_items", np.int64),  # items with likers
         ("newest", np.float64),  # the time of the newest rating

@@ -48,6 +48,9 @@ from toprecs.stream.progress import progress
 LIST_DEPTH, _LEAST_DEPTH, _SLOTS_PER_ENTRY = 512, 192, 20
 _LEAST_DESERVED = 1024  # slots
 _CELLS_PER_RATING = 64  # Keeps the table in proportion to the data, however large the budget.
+# Where profiles are short, walks are cheap, and a table beyond this size is nearly all zeros. It
+# still pays if it spares the catalogue a tail.
+_ALWAYS_DESERVED, _PAIRS_PER_CELL, _FEW_ITEMS = 8192, 16, 16_000
 MOST_SQUARES = 2**31 - 2**28
 """No pair's sum exceeds both items' `square_sum`, so a head of items under this fits 32 bits."""
 _AHEAD, _FEW = 16, 32  # rows
@@ -63,11 +66,13 @@ class Columns(NamedTuple):
     time: Array
 
 
-def head_capacity(rules: Rules, budget: int, items: int, ratings: int) -> int:
-    """How many slots the budget allows and the data deserves."""
+def head_capacity(rules: Rules, budget: int, items: int, ratings: int, pairs: int) -> int:
+    """How many slots the budget allows and the data deserves. `pairs` are within profiles."""
     per_pair, per_slot = 4 + 4 * MOMENTS * rules.pearson, 12 * LIST_DEPTH
     affordable = (math.sqrt(per_slot**2 + 4 * per_pair * budget) - per_slot) / (2 * per_pair)
     deserved = max(math.sqrt(_CELLS_PER_RATING * ratings), _LEAST_DESERVED)
+    if items > _FEW_ITEMS and not rules.pearson:
+        deserved = min(deserved, max(math.sqrt(pairs / _PAIRS_PER_CELL), _ALWAYS_DESERVED))
     with_room_to_grow = items * 1.1 + 64
     return int(min(affordable, deserved, with_room_to_grow))
 
@@ -95,7 +100,10 @@ def build_rows(rules: Rules, columns: Columns, users: int, items: int) -> tuple[
 def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budget: int) -> Index:
     """Everything that follows from profiles and raters."""
     items, lengths = len(raters.spans), raters.spans["length"]
-    planned = head_capacity(rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()))
+    pairs = _count_pairs(profiles)
+    planned = head_capacity(
+        rules, budget, int(np.count_nonzero(lengths)), int(lengths.sum()), pairs
+    )
     capacity = planned
     if not rules.pearson and lengths.max(initial=0) >= MOST_SQUARES // LOVED**2:
         squares = _square_sums(raters)
@@ -115,7 +123,7 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
     )
     records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
     totals["items"], totals["planned"], totals["most_squares"] = items, planned, MOST_SQUARES
-    scratch = scratch_for(rules, items)
+    totals["pairs"], scratch = pairs, scratch_for(rules, items)
     exceeding, times = np.zeros(len(EDGES)), np.zeros(TIMES)
     warmths = np.zeros((items, EPOCHS), np.int64)
     parts = records, warmths, totals, exceeding, times, head, scratch
@@ -224,6 +232,14 @@ def _fill_raters(profiles: Rows, raters: Rows) -> None:
             span, level = raters.spans[profiles.links[cell].id], level_at(profiles, cell)
             write_link(raters, span.start + span.length, user, level, liking_at(profiles, cell))
             span.length += 1
+
+
+@kernel
+def _count_pairs(profiles: Rows) -> int:
+    pairs = 0
+    for span in profiles.spans:
+        pairs += span.length * (span.length - 1) // 2
+    return pairs
 
 
 @kernel

@@ -17,6 +17,7 @@ from toprecs.state.kernels.rows import cells_of, find, liking_at
 
 EPOCH = 4  # half-lives
 EPOCHS = 8  # that an item keeps; older likes are below the precision of its heat
+_COLD = 24  # epochs, after which no heat can be told from none when 1 is added
 _FRACTION_BITS = 27  # A like adds at most 12 × 2^(27 + 4), so 63 bits hold 350 million of them.
 
 # A few accounts could make any item rise. So a *thin* one, with little liking, gains nothing.
@@ -143,7 +144,8 @@ def heat_of(item: Record, epoch: int, unit: float) -> float:
 @inline_step
 def trend_of(rules: Rules, totals: Record, item: Record, unit: float, ratio: float) -> float:
     """The trend factor: how much hotter the item is than its liking would suggest."""
-    rise = (heat_of(item, totals.epoch, unit) + 1) / (ratio * (item.liking / LOVED) + 1)
+    heat = heat_of(item, totals.epoch, unit) if totals.epoch - item.epoch < _COLD else 0.0
+    rise = (heat + 1) / (ratio * (item.liking / LOVED) + 1)
     if item.liking <= totals.thin_liking:
         rise = min(rise, 1.0)
     return math.sqrt(rise) if rules.trend == 0.5 else float(rise**rules.trend)

@@ -237,7 +237,8 @@ class Memory:
         capacity, totals = len(self.index.head.members), self.totals
         if totals["members"] < capacity:
             return False
-        wanted = head_capacity(self._rules, self._budget, totals["liked_items"], totals["ratings"])
+        sizes = totals["liked_items"], totals["ratings"], totals["pairs"]
+        wanted = head_capacity(self._rules, self._budget, *sizes)
         return bool(wanted > _OUTGROWN * totals["planned"])
 
 

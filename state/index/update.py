@@ -29,6 +29,7 @@ ERASED = -math.inf
 """As a rating: the user has none of this item."""
 RATING_UNIT = 2.0**30  # the whole scale, in fixed point
 _PREFETCHED_LINKS = 256  # of a profile, at most
+_PREFETCHED_PARTS = 16
 
 
 @kernel
@@ -49,6 +50,11 @@ def apply_rows(
         prefetch(profiles.times, soon.start + soon.length)
         for offset in range(0, min(soon.length, _PREFETCHED_LINKS), LINKS_PER_LINE):
             prefetch(profiles.links, soon.start + offset)
+        row_soon = index.raters.spans[items[min(row + 1, last)]]
+        for part in range(1, _PREFETCHED_PARTS + 1):  # where a search of its raters begins
+            prefetch(
+                index.raters.links, row_soon.start + row_soon.length * part // _PREFETCHED_PARTS - 1
+            )
         _put(index, user, item, ratings[row], times[row])
         totals.is_overfull |= (
             index.head.slots[item] != TAIL and index.items[item].square_sum >= totals.most_squares
@@ -72,6 +78,7 @@ def _put(index: Index, user: int, number: int, rating: float, time: float) -> No
         close_cell(profiles, user, old_cell)
 
     # 2. The pairs between the item and the rest of the profile.
+    totals.pairs += profile.length * (int64(rating != ERASED) - int64(old_cell >= 0))
     level, liking = level_of(rules, rating), 0
     if level != old_level:
         change_pairs(index, user, number, old_level, level)

@@ -17,7 +17,7 @@ _CLASSES = 120  # each size up to 8, and then four to an octave
 def lay_out(lengths: Array) -> tuple[Array, Array, int]:
     """The `spans` and `free` of empty rows with room for these lengths, and how many cells."""
     spans, free = np.zeros(len(lengths), SPAN), np.zeros(_CLASSES, np.int64)
-    spans["capacity"] = capacities = lengths + lengths // 16
+    spans["capacity"] = capacities = lengths + lengths // 32
     free[0] = capacities.sum()
     cells = _addressable(int(free[0]))
     spans["start"][1:] = np.cumsum(capacities[:-1], dtype=np.int32)
