@@ -183,12 +183,12 @@ def measure_clicks(folder, events):
         )
         users = list({event["user"]: None for event in events})[:2000]
         logins = [processor_time(rec.recommend, user) for user in users]
+        sizes = opened - empty, resident_memory(), peak_memory()
         for user in users[:3]:
             exact = rec.recommend(user, ranker="neighbours")
             if exact != rec.recommend(user, ranker="neighbours", algorithm="naive-1"):
                 raise SystemExit(f"two-phase and Naive-1 disagree for {user}")
         print(f"{rec.engine.blend.check}; trained in {trained - start - opening:.0f} s", flush=True)
-        sizes = opened - empty, resident_memory(), peak_memory()
         return *sizes, opening, event / len(events), np.median(logins), rec.status().head_items
 
 

@@ -17,6 +17,7 @@ from toprecs.ranking.models.item_model import ItemModel
 from toprecs.ranking.registry import MODELS, NO_RANKER, check_name, model_type
 from toprecs.ranking.served import Served, ServedHead
 from toprecs.state.index.live import joined
+from toprecs.state.kernels.growth import give_back
 from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
@@ -158,7 +159,10 @@ class Rankers:
             from toprecs.ranking.blend.past import Snapshot
             from toprecs.ranking.blend.training import train
 
-            return train(Snapshot(state), in_use)
+            try:
+                return train(Snapshot(state), in_use)
+            finally:
+                give_back()
 
     def prepare_blend(self, coming: Blend | None = None) -> None:
         """Spare the first blended login the building of its timeline."""

@@ -8,13 +8,13 @@ import numpy as np
 from numba import int64, uint64
 
 from toprecs.state.kernels.brief import brief_kernel
-from toprecs.state.kernels.growth import grown
+from toprecs.state.kernels.growth import grown, zeros
 from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, inline_step, kernel
 from toprecs.state.kernels.slots import entry_for, home_of, mask_for, next_slot, number_in
 
 _END = 0xFF  # follows each id, and is no part of UTF-8
-_GROUP = 4  # ids that share one of `starts`
+_GROUP = 8  # ids that share one of `starts`
 _BLOCK = 64  # ids whose slots are fetched together
 _AT_A_TIME = 2**18
 _WITH_THE_GIL = 2**15  # ids, which take a few milliseconds
@@ -69,7 +69,7 @@ class PackedIds:
 
     def hashes(self, start: int, stop: int) -> Array:
         """`hashes_of` the ids that have these numbers."""
-        hashes = np.empty(stop - start, np.int64)
+        hashes = zeros(stop - start, np.int64)
         for at in range(start, stop, _AT_A_TIME):
             part = hashes[at - start :][:_AT_A_TIME]
             _hash_each(self._text(np.arange(at, at + len(part))), part)

@@ -1,6 +1,7 @@
 """The store as it was at earlier times, so that training sees only what a login would have."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -55,7 +56,7 @@ def _fill(
 
 
 class Snapshot:
-    """A copy of all that training reads: the newest events, their users, and every item.
+    """A copy of all that training reads: the newest events, their ids, and every described item.
 
     It is taken in parts, between which writes go on. `size` counts the older events too.
     """
@@ -63,6 +64,7 @@ class Snapshot:
     def __init__(self, state: State) -> None:
         with state.same_numbers():
             self._copy(state)
+        self._drop_unused_items()
 
     def _copy(self, state: State) -> None:
         self.events, self.size = _newest_events(state)
@@ -79,6 +81,14 @@ class Snapshot:
             with state.reading():
                 described = state.catalogue.descriptions(items)
                 self.descriptions += [each for each in described if each[1] or each[2]]
+
+    def _drop_unused_items(self) -> None:
+        is_used = np.zeros(len(self.items), np.bool_)
+        is_used[self.events["item"]] = is_used[[each[0] for each in self.descriptions]] = True
+        numbers = np.cumsum(is_used) - 1
+        self.events["item"] = numbers[self.events["item"]]
+        self.items = list(compress(self.items, is_used.tolist()))
+        self.descriptions = [(int(numbers[n]), tags, title) for n, tags, title in self.descriptions]
 
 
 def _newest_events(state: State) -> tuple[Array, int]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toprecs.state.kernels.growth import zeros
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
 
 HORIZONS = (2**7, 2**9, 2**11, 2**13, 2**15, 2**17)
@@ -30,7 +31,7 @@ class Recent(NamedTuple):
 
 def no_recent(items: int) -> Recent:
     entries, spare = (np.zeros(KEPT + 2 * LARGEST_BATCH, ENTRY) for _ in range(2))
-    return Recent(entries, spare, np.zeros(1, EXTENT), np.zeros((items, len(HORIZONS)), np.int32))
+    return Recent(entries, spare, np.zeros(1, EXTENT), zeros((items, len(HORIZONS)), np.int32))
 
 
 @inline_step

@@ -28,7 +28,7 @@ from toprecs.ranking.blend.recent import (
     merge,
     no_recent,
 )
-from toprecs.state.kernels.growth import grown
+from toprecs.state.kernels.growth import give_back, grown, zeros
 from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, Record, inline_step, kernel, step
 from toprecs.state.lock import aside
@@ -58,7 +58,7 @@ ITEM = np.dtype(
     ]
 )
 _AHEAD = 8
-_LONG = 64  # A user with more events has them counted in `pairs`.
+_LONG = 128  # A user with more events has them counted in `pairs`.
 
 
 class Arrays(NamedTuple):
@@ -99,12 +99,15 @@ class Timeline:
             by_item=empty_rows(by_item),
             user_hashes=self._user_hashes(0, user_count),
             item_hashes=hashes_of(items[:item_count]),
-            items=np.zeros(item_count, ITEM),
+            items=zeros(item_count, ITEM),
             pairs=with_places(np.zeros(0, PAIR), int(verdicts + by_user[by_user > _LONG].sum()))[0],
             pair_count=np.zeros(1, np.int64),
             recent=no_recent(item_count),
         )
         self._hold(arrays)
+        liked = int(by_item.sum())
+        del by_user, by_item
+        give_back()  # Memory is at its fullest once the rows are written.
         newest, hashes = np.zeros(0, EVENT), (arrays.user_hashes, arrays.item_hashes)
         for part in parts():
             _append(self.box, part)
@@ -113,7 +116,7 @@ class Timeline:
         newest = sorted_events(newest, *hashes)
         for start in range(0, len(newest), LARGEST_BATCH):
             _note_recent(self.box, newest[start : start + LARGEST_BATCH])
-        arrays.recent.extent["trimmed"] |= len(newest) < by_item.sum()
+        arrays.recent.extent["trimmed"] |= len(newest) < liked
 
     @property
     def is_spent(self) -> bool:

@@ -43,7 +43,7 @@ from toprecs.stream.ratings import CLICK, UNRATED, Labels, Ratings
 
 NO_FACTS = np.zeros(0, np.int32)
 _WORTH_SORTING = 1000
-_AT_A_TIME = 2**20  # facts
+_AT_A_TIME = 2**19  # facts
 _MOST_ACTIONS = 2**15  # as many as a fact can number
 
 
@@ -166,7 +166,7 @@ class History:
         return self._occurrences(start + np.flatnonzero(self.facts["flags"][start:stop] & REPORTED))
 
     def occurrences_in_parts(self) -> Iterator[Occurrences]:
-        """The same, a million at a time."""
+        """The same, in parts."""
         return map(self._occurrences, self._flagged(REPORTED))
 
     def standing_events(self) -> int:
@@ -230,7 +230,7 @@ class History:
         return times
 
     def kept(self) -> Iterator[Array]:
-        """The numbers of the facts, in order of arrival and a million at a time."""
+        """The numbers of the facts, in order of arrival and in parts."""
         return self._flagged(GONE, is_set=False)
 
     def named(self, numbers: Array) -> tuple[Ratings, Array]:
@@ -293,7 +293,7 @@ class History:
         write_records(self.box, records)
 
     def _flagged(self, flag: int, *, is_set: bool = True) -> Iterator[Array]:
-        """The numbers of the facts that have a flag or lack it, a million at a time."""
+        """The numbers of the facts that have a flag or lack it, in parts."""
         flags = self.facts["flags"]
         for start in range(0, len(flags), _AT_A_TIME):
             are_set = flags[start : start + _AT_A_TIME] & flag > 0
@@ -369,7 +369,7 @@ class History:
             table = table._replace(accounts=grown(table.accounts, users))
         if 5 * pairs > 4 * len(table.slots) or size > table.mask:
             # Room for a whole log is asked for at once, and then less is spare.
-            slots = np.zeros(int(pairs * (1.8 if self._linked else 1.4)) + 16, np.uint32)
+            slots = np.zeros(int(pairs * (1.8 if self._linked else 1.3)) + 16, np.uint32)
             table = table._replace(slots=slots, mask=mask_for(2 * size))
             rehash(boxed(table), self._linked)
         return table

@@ -30,6 +30,7 @@ from toprecs.state.index.similarity import MOMENTS, clear_row, walk_row
 from toprecs.state.index.table import head_levels, mirror, sum_pairs
 from toprecs.state.index.update import ERASED, tally
 from toprecs.state.index.upkeep import correlation_norm, measure
+from toprecs.state.kernels.growth import zeros
 from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, kernel, step
 from toprecs.state.kernels.rows import (
@@ -121,11 +122,11 @@ def build_index(rules: Rules, profiles: Rows, raters: Rows, ids: Spellings, budg
         head_lists=empty_lists(capacity, depth, np.int32),
         tail_lists=empty_lists(capacity, depth, np.int64),
     )
-    records, totals = np.zeros(items, ITEM), np.zeros(1, TOTALS)
+    records, totals = zeros(items, ITEM), np.zeros(1, TOTALS)
     totals["items"], totals["planned"], totals["most_squares"] = items, planned, MOST_SQUARES
     totals["pairs"], scratch = pairs, scratch_for(rules, items)
     exceeding, times = np.zeros(len(EDGES)), np.zeros(TIMES)
-    warmths = np.zeros((items, EPOCHS), np.int64)
+    warmths = zeros((items, EPOCHS), np.int64)
     parts = records, warmths, totals, exceeding, times, head, scratch
     index = Index(rules, profiles, raters, *parts, ids)
     box = boxed(index)

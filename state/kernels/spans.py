@@ -8,6 +8,7 @@ chain of the free blocks of size class n, which runs through their first cells' 
 import numpy as np
 from numba import int64
 
+from toprecs.state.kernels.growth import zeros
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
 
 SPAN = np.dtype([("start", np.int32), ("length", np.int32), ("capacity", np.int32)])
@@ -16,7 +17,7 @@ _CLASSES = 120  # each size up to 8, and then four to an octave
 
 def lay_out(lengths: Array) -> tuple[Array, Array, int]:
     """The `spans` and `free` of empty rows with room for these lengths, and how many cells."""
-    spans, free = np.zeros(len(lengths), SPAN), np.zeros(_CLASSES, np.int64)
+    spans, free = zeros(len(lengths), SPAN), np.zeros(_CLASSES, np.int64)
     spans["capacity"] = capacities = lengths + lengths // 32
     free[0] = capacities.sum()
     cells = _addressable(int(free[0]))
