@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from threading import RLock
+from threading import RLock, local
 from typing import Any, Protocol
 from weakref import WeakSet
 
@@ -447,7 +447,7 @@ def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:
 
 # A forked child gets a copy of memory, so no other thread may be halfway through changing it.
 _states: WeakSet[State] = WeakSet()
-_held_for_fork = ExitStack()
+_forking = local()
 
 
 def _before_fork() -> None:
@@ -455,12 +455,15 @@ def _before_fork() -> None:
         for state in list(_states):
             for lock in (state._rewrite_lock, state._write_lock, state.lock):
                 held.enter_context(lock)
-        _held_for_fork.push(held.pop_all())
+        _forking.held = held.pop_all()
+
+
+def _after_fork() -> None:
+    if held := vars(_forking).pop("held", None):
+        held.close()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=_held_for_fork.close,
-        after_in_child=_held_for_fork.close,
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )

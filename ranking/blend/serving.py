@@ -35,7 +35,7 @@ class Blender:
 
     def __init__(self, state: State, search: Search, timeline: LiveTimeline) -> None:
         self._state, self._search, self._timeline = state, search, timeline
-        self._threads = threading.local()
+        self._threads: tuple[object, threading.local] = None, threading.local()
         self._event: Blend | None = None
         self._weights: list[Array | None] = [None, None]
         self._crawlers: dict[int, tuple[object, Visit, list[Array]]] = {}
@@ -108,18 +108,19 @@ class Blender:
 
     def _live(self) -> Sources:
         """This thread's."""
-        timeline, content = self._timeline.get(), content_of(self._state)
-        sources: Sources | None = getattr(self._threads, "sources", None)
+        live, (made_for, threads) = (self._timeline.get(), content_of(self._state)), self._threads
+        if live != made_for:  # All start afresh, so that no idle thread keeps the old ones alive.
+            self._threads = live, (threads := threading.local())
+        sources: Sources | None = getattr(threads, "sources", None)
         if sources is None:
             ratings = self._state.history.ratings_by_level
-            self._threads.sources = sources = Sources(timeline, content, self._search, ratings)
-        sources.timeline, sources.content = timeline, content
+            threads.sources = sources = Sources(*live, self._search, ratings)
         sources.probes = can_probe(self._state.memory)
         return sources
 
     def _follow(self, changes: Occurrences | None) -> None:
-        if changes is None or self._timeline.built is None:  # No idle thread may keep the old one.
-            self._threads, self._crawlers = threading.local(), {}
+        if changes is None or self._timeline.built is None:
+            self._threads, self._crawlers = (None, threading.local()), {}
 
     def _as_visitor(self, query: Query, visit: Visit) -> tuple[Visit, Allowed]:
         """A crawler is not in the timeline. Its long profile is read once for each change."""
