@@ -62,7 +62,7 @@ def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
 
 def _is_grouped(ids: Array) -> bool:
     """Whether each id's events end before the next one's begin."""
-    return bool(np.count_nonzero(ids[1:] != ids[:-1]) < 1.01 * len(np.unique(ids)))
+    return bool(np.count_nonzero(ids[1:] != ids[:-1]) < 1.01 * np.count_nonzero(np.bincount(ids)))
 
 
 def _sample(events: Array, users: int) -> tuple[Array, Array]:

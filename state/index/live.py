@@ -12,6 +12,7 @@ from toprecs.state.index.build import Columns, build_index, build_rows, head_cap
 from toprecs.state.index.histogram import Distribution
 from toprecs.state.index.trending import Trending
 from toprecs.state.index.update import ERASED, apply_rows
+from toprecs.state.index.upkeep import has_drifted, sweep
 from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array, kernel
@@ -22,6 +23,7 @@ NO_ROWS = Columns(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0), np.
 _SMALL_BATCH = 2000  # rows, never worth a rebuild
 _OUTGROWN = 1.25  # times the head's capacity
 _ROWS_AT_A_TIME = 2**20
+_MOST_SWEPT = 2048  # items in a turn
 _FIRST_TURN, _LONGEST_TURN = 32, 256  # rows; one may cost a hundred times what the last did
 
 
@@ -75,6 +77,9 @@ class Memory:
                 rows = Columns(*(column[order] for column in rows))
         for part in turns(len(rows.item), _FIRST_TURN, _LONGEST_TURN):
             self._apply(rows, part.start, part.stop)
+            if has_drifted(self.box):
+                for items in turns(len(self._items), _LONGEST_TURN, _MOST_SWEPT):
+                    sweep(self.box, items.start, items.stop)
         if self._has_outgrown_head():
             self._choose_head()
 
@@ -126,6 +131,7 @@ class Memory:
     def warm_up(self) -> None:
         """Compile the update, and the build of a head, which an empty store has not needed yet."""
         self.apply(NO_ROWS)
+        sweep(self.box, 0, len(self._items))
         self._rows(0, 0, 0)
         _are_last(NO_ROWS.user, NO_ROWS.item, 0, 0)
         first = np.zeros(1, np.int32)

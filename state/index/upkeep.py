@@ -14,10 +14,12 @@ from toprecs.state.index.head import (
     set_corrections,
     tail_norm,
 )
-from toprecs.state.index.heat import refresh_heat, trend_of
+from toprecs.state.index.heat import EPOCH, refresh_heat, trend_of
 from toprecs.state.index.lists import is_drained
 from toprecs.state.index.similarity import clear_row, walk_row
-from toprecs.state.kernels.jit import Array, Record, inline_step, step
+from toprecs.state.kernels.brief import brief_kernel
+from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.jit import Array, Record, inline_step, kernel, step
 
 MAX_TAIL_CORRECTION = 1.1
 """No tail item's norm and stored trend exceed its frozen norm by more. The probe relies on it."""
@@ -33,23 +35,58 @@ _TYPICAL_CORRELATION = 0.2  # in frozen norms
 
 @step
 def refresh_items(index: Index, changed: Array) -> None:
-    """Review the changed items; or *sweep* over all, once their stored trend has drifted."""
+    """Review the changed items; or *sweep* over all, if their trend may have jumped."""
     totals = index.totals[0]
-    jumped = refresh_heat(index)
+    epoch, silences, thin = totals.epoch, totals.silences, totals.thin_liking
+    if refresh_heat(index):
+        if abs(totals.epoch - epoch) > 1 or (silences, thin) != (
+            totals.silences,
+            totals.thin_liking,
+        ):
+            _sweep(index, 0, totals.items)
+            return
+        totals.swept_unit = math.ldexp(totals.swept_unit, EPOCH * (epoch - totals.epoch))
+    hotter, rarer = _changes_since_sweep(index)
+    totals.drift = (max(hotter, 1.0) * max(rarer, 1.0)) ** index.rules.trend
+    for number in changed:
+        _review(index, int64(number))
 
-    # A trend factor is a power of (heat / unit + 1) / (ratio × liking + 1). Since the sweep, the
-    # top has grown by at most `hotter`. The bottom has shrunk by at most `rarer`, its change for
-    # the greatest liking possible. Capping a thin item's factor only lessens a rise.
-    most_liking = len(index.profiles.spans)
-    hotter = totals.swept_unit / totals.unit
+
+@inline_step
+def _changes_since_sweep(index: Index) -> tuple[float, float]:
+    """A trend factor is a power of (heat / unit + 1) / (ratio × liking + 1).
+
+    The top has grown by at most the first. The bottom has shrunk by at most the second, its change
+    for the greatest liking possible. Capping a thin item's factor only lessens a rise.
+    """
+    totals, most_liking = index.totals[0], len(index.profiles.spans)
     rarer = (totals.swept_ratio * most_liking + 1) / (totals.ratio * most_liking + 1)
-    drifted = max(hotter, 1 / hotter) * max(rarer, 1 / rarer) > _MAX_DRIFT
-    sweep = jumped or (drifted and index.rules.trend > 0)
-    if sweep:
+    return totals.swept_unit / totals.unit, rarer
+
+
+@brief_kernel
+def has_drifted(box: Box) -> bool:
+    """Whether a sweep would pay. Answers are exact without it."""
+    hotter, rarer = _changes_since_sweep(box.value)
+    most = _MAX_DRIFT if box.value.rules.trend > 0 else 2.0**EPOCH
+    return bool(max(hotter, 1 / hotter) * max(rarer, 1 / rarer) > most)
+
+
+@kernel
+def sweep(box: Box, start: int, stop: int) -> None:
+    """Review these items. Logins may come between the parts of a sweep, but no event."""
+    _sweep(box.value, start, stop)
+
+
+@step
+def _sweep(index: Index, start: int, stop: int) -> None:
+    totals = index.totals[0]
+    if start == 0:
         totals.swept_unit, totals.swept_ratio, totals.weakest = totals.unit, totals.ratio, 0
-    totals.drift = 1.0 if sweep else (max(hotter, 1.0) * max(rarer, 1.0)) ** index.rules.trend
-    for at in range(totals.items if sweep else len(changed)):
-        _review(index, int64(at if sweep else changed[at]))
+    for number in range(start, stop):
+        _review(index, number)
+    if stop == totals.items:
+        totals.drift = 1.0
 
 
 @inline_step

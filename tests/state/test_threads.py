@@ -14,6 +14,7 @@ from toprecs import Recommender
 from toprecs.state import dataset, lock
 from toprecs.state.index import live
 from toprecs.stream.events import Forgotten
+from toprecs.stream.logins import Login
 
 WAIT = 200  # seconds; long enough to compile
 
@@ -125,6 +126,30 @@ def test_logins_are_answered_while_the_index_is_rebuilt(monkeypatch):
         monkeypatch.setattr(live, "build_index", build_slowly)
         rec.apply({"user": f"u{n}", "item": item} for n in range(20_000) for item in "xz")
         assert meanwhile == ["y"] and first() == "z"
+
+
+def test_answers_are_exact_halfway_through_a_sweep(monkeypatch):
+    rng, sweep, halves = random.Random(0), live.sweep, []
+    with Recommender(memory="1MB", half_life=0.01) as rec, ThreadPoolExecutor(1) as other:
+
+        def are_exact():
+            logins = (Login(user=f"u{user}") for user in range(10))
+            answer = rec.engine.answer
+            return all(answer(each).items == answer(each, "naive-1").items for each in logins)
+
+        def sweep_in_halves(box, start, stop):
+            sweep(box, start, (start + stop) // 2)
+            with lock.aside():
+                halves.append(other.submit(are_exact).result(WAIT))
+            sweep(box, (start + stop) // 2, stop)
+
+        assert other.submit(are_exact).result(WAIT)
+        monkeypatch.setattr(live, "sweep", sweep_in_halves)
+        for time in range(1000, 13_000, 300):  # Over several epochs of heat.
+            pairs = ((rng.randrange(60), int(400 * rng.random() ** 2)) for _ in range(60))
+            rec.apply({"user": f"u{user}", "item": item, "time": time} for user, item in pairs)
+        assert len(halves) > 30 and all(halves)
+        rec.verify()
 
 
 def test_a_write_in_parts_is_whole_or_absent_whichever_line_raises(monkeypatch, caplog):
