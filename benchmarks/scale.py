@@ -1,6 +1,6 @@
 """Large, sparse and lopsided data, each in a process of its own so that its peak memory shows.
 
-Usage: python -m benchmarks.scale DATASETS [--only SECTION ...] [--millions 1 10 100]
+Usage: python -m benchmarks.scale DATASETS [--only SECTION ...] [--millions 1 100]
 """
 
 import multiprocessing
@@ -225,4 +225,4 @@ def turnover(*_):
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, [shapes, clickstreams, turnover], millions=["1", "10", "100"])
+    run_sections(__doc__, [shapes, clickstreams, turnover], millions=["1", "100"])
