@@ -20,9 +20,7 @@ class Clock:
     def arrivals(self, reading: float, count: int) -> list[float]:
         """The times of `count` events that arrive together."""
         first = self.last + TICK if 0 <= self.last - reading <= self._patience else reading
-        times = [first] if count else []
-        while len(times) < count:
-            times.append(first + TICK * len(times))
+        times = [first] if count == 1 else [first + TICK * place for place in range(count)]
         if times:
             self.last = times[-1]
         return times

@@ -1,8 +1,10 @@
 """Delimited text, parsed by Arrow. What Arrow would misread is first spelt as strict CSV."""
 
 import re
-from collections.abc import Iterator
-from functools import cache
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
 from itertools import chain, pairwise
 
 import numpy as np
@@ -17,10 +19,25 @@ from toprecs.stream.files.layout import QUOTED, Layout, Recognise, find_layout
 from toprecs.stream.files.rows import BadRow, Batch, numbered
 
 _PADDING = " \xa0"
+_AT_ONCE = 2  # blocks
+_NARROW = 4  # columns; a file with no more has few that go unread
 
 
 def read_delimited(source: str, blocks: Iterator[Block], recognise: Recognise) -> Iterator[Batch]:
     """The rows of a file whose first block is not blank."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:  # Arrow works without the GIL.
+        parsing: deque[Future[Batch]] = deque()
+        for parse in _parsings(source, blocks, recognise):
+            parsing.append(pool.submit(parse))
+            if len(parsing) > _AT_ONCE:
+                yield parsing.popleft().result()
+        while parsing:
+            yield parsing.popleft().result()
+
+
+def _parsings(
+    source: str, blocks: Iterator[Block], recognise: Recognise
+) -> Iterator[Callable[[], Batch]]:
     first = next(blocks)
     layout = find_layout(source, first, recognise)
     *above, text = first.text.split(b"\n", max(layout.header_line + 1 - first.line, 0))
@@ -34,7 +51,7 @@ def read_delimited(source: str, blocks: Iterator[Block], recognise: Recognise) -
             text, held, unclosed = _strict(text.decode(), layout, following is not None)
         reason = "a quote is opened and not closed"
         bad_rows = [BadRow(source, line + above, None, reason) for above in unclosed]
-        yield _parsed(source, Block(text, line), layout, bad_rows, trim=not mend)
+        yield partial(_parsed, source, Block(text, line), layout, bad_rows, trim=not mend)
         line += count_lines(text)
 
 
@@ -128,4 +145,6 @@ def _parsed(source: str, block: Block, layout: Layout, bad_rows: list[BadRow], t
             skipped = skipped | matching(rows, rf"^\x{{feff}}?{repeated}$")
         table, lines = table.filter(~skipped), lines[~skipped]
         column.cache_clear()
+    for index in range(len(names) if len(names) <= _NARROW else 0):
+        column(index)
     return Batch(source, layout.names, column, lines, bad_rows=bad_rows)
