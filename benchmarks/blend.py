@@ -34,7 +34,7 @@ from benchmarks.report import write_table
 from benchmarks.timing import duration, latencies, stream, timed, times
 
 PAGE = "blend.md"
-SASREC_SETS, SASREC_EPOCHS = os.environ.get("SASREC_SETS", "beauty").split(), 10
+SASREC_SETS, SASREC_EPOCHS = os.environ.get("SASREC_SETS", "beauty").split(), 5
 
 
 def sasrec(task, epochs):
@@ -133,6 +133,7 @@ def speed(folder):
         with task.loaded() as rec:
             training = timed(rec.train)
             logins.append([*login_row(name, rec, task.tests, peer), duration(training)])
+            print(logins[-1], flush=True)
             if name == "epinions":
                 tests = [task.tests[0]._replace(user="heavy")] * 3000
                 logins.append([*login_row("its user with 50,000 events", rec, tests, peer), ""])
