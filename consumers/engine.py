@@ -134,8 +134,8 @@ class Engine:
         answer.user, answer.shelf, answer.variant = login.user, login.shelf, variant
         return answer
 
-    def is_costly(self, login: Login) -> bool:
-        return self._pipeline.is_costly(login)
+    def are_costly(self, logins: list[Login]) -> list[bool]:
+        return self._pipeline.are_costly(logins)
 
     def answer_costly(self, login: Login | bytes) -> Answer:
         """`answer`, but from a forked process where it would keep writes waiting.

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Any
 
-_SWITCH_SECONDS = 0.0005  # A login wins the GIL several times, and by default waits 5 ms for each.
+_SWITCH_SECONDS = 0.002  # A login wins the GIL several times, and by default waits 5 ms for each.
 _SLOW_COLLECTION = 0.01  # seconds
 
 _began = 0.0

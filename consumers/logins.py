@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
@@ -69,7 +69,7 @@ class QueryConsumer:
         """
         logins = list(map(self._decode, records))
         if defer:
-            are_quick = [not self.is_costly(login) for login in logins]
+            are_quick = list(map(not_, self.are_costly(logins)))
             for record in compress(records, map(not_, are_quick)):
                 defer(record)
             records, logins = list(compress(records, are_quick)), list(compress(logins, are_quick))
@@ -101,12 +101,15 @@ class QueryConsumer:
         self.stats.replied(own, time.perf_counter() - started)
         return outcomes
 
-    def is_costly(self, login: Asked | ToprecsError) -> bool:
-        """Whether it should be answered apart. If it cannot be answered, answering says why."""
-        if isinstance(login, Login):
-            with suppress(ToprecsError):
-                return self.engine.is_costly(login)
-        return isinstance(login, bytes)
+    def are_costly(self, logins: Sequence[Asked | ToprecsError]) -> list[bool]:
+        """Whether each should be answered apart. If one cannot be answered, answering says why."""
+        found: Iterator[bool] = iter(())
+        with suppress(ToprecsError):
+            found = iter(self.engine.are_costly([one for one in logins if isinstance(one, Login)]))
+        return [
+            next(found, False) if isinstance(one, Login) else isinstance(one, bytes)
+            for one in logins
+        ]
 
     def _decode(self, record: Record) -> Asked | ToprecsError:
         if self.login_ttl is not None and _age(record) > self.login_ttl:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 NEIGHBOURS, TRENDING, NEW, CONTENT, RELATED = "neighbours", "trending", "new", "content", "related"
 _COSTLY, _LONG, _COSTLY_BYTES = 500, 2500, 2**15  # The first two count items.
+_ORDINARY_ITEMS = 4096  # Until some user has more, nobody's history makes a login costly.
 
 
 class Ranker(Protocol):
@@ -108,13 +109,16 @@ class Pipeline:
         empty = login.kind if login.kind in COUNTED_KINDS else TRENDING
         return Answer(login.id, login.user, hits, hits[0].source if hits else str(empty))
 
-    def is_costly(self, login: Login) -> bool:
-        """Whether it may take so long that others should not queue behind it."""
-        return (
+    def are_costly(self, logins: list[Login]) -> list[bool]:
+        """Whether each may take so long that others should not queue behind it."""
+        with self._state.reading():
+            any_long = self._state.history.table.sizes[_ORDINARY_ITEMS.bit_length() :].any()
+        return [
             _items_in(login) > _COSTLY
             or len(msgspec.json.encode(login)) > _COSTLY_BYTES
-            or self._history_of(login) > _COSTLY
-        )
+            or bool(any_long and self._history_of(login) > _COSTLY)
+            for login in logins
+        ]
 
     def is_long(self, login: Login) -> bool:
         """Whether it may take so long that writes should not wait for it."""

@@ -91,7 +91,7 @@ class Scorer:
         engine, user = self._engine, event.user
         if engine.lookup.elsewhere(user):
             return
-        if engine.is_costly(Login(user=user)) or not engine.lookup.is_discovery(event):
+        if engine.are_costly([Login(user=user)])[0] or not engine.lookup.is_discovery(event):
             return
         answers = (engine.answer(Login(user=user, k=K, ranker=each)) for each in (None, NO_RANKER))
         lists = [[hit.item for hit in answer] for answer in answers]

@@ -205,7 +205,8 @@ class Api:
 
     def _answer_quick(self, jobs: list[tuple[Asked, float]]) -> list[Answer | ToprecsError | None]:
         """None for a costly login, which would hold up all those behind it."""
-        are_quick = [not self._service.queries.is_costly(login) for login, _ in jobs]
+        are_costly = self._service.queries.are_costly([login for login, _ in jobs])
+        are_quick = [not is_costly for is_costly in are_costly]
         quick = list(compress(jobs, are_quick))
         answers = iter(self._answer_together(quick) if quick else ())
         return [next(answers) if is_quick else None for is_quick in are_quick]
