@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.blend DATASETS [quality] [speed]
 
 RECTOOLS_PYTHON names a Python that has `rectools[torch]`; without it SASRec is left out.
+SASREC_SETS names the sets on which its quality is measured too, which takes hours for each.
 """
 
 import json
@@ -34,7 +35,7 @@ from benchmarks.report import write_table
 from benchmarks.timing import duration, latencies, stream, timed, times
 
 PAGE = "blend.md"
-SASREC_SETS, SASREC_EPOCHS = os.environ.get("SASREC_SETS", "beauty").split(), 5
+SASREC_SETS, SASREC_EPOCHS = os.environ.get("SASREC_SETS", "").split(), 50
 
 
 def sasrec(task, epochs):
@@ -96,7 +97,8 @@ def quality(folder):
             cell = figure(name, task.tests, list(our_lists(replace(task, items=None)))[1], False)
             rows.append([f"{name}, by ids alone", "no", cell, "", "", "", ""])
     header = ["set", "repeats", "blend", "neighbours", "session k-NN", "ALS", "SASRec"]
-    write_table(PAGE, "quality", header, rows)
+    width = len(header) - (not SASREC_SETS)
+    write_table(PAGE, "quality", header[:width], [row[:width] for row in rows])
 
 
 def epinions(folder):
@@ -132,6 +134,8 @@ def speed(folder):
         task = epinions(folder) if name == "epinions" else task_named(folder, name)
         with task.loaded() as rec:
             training = timed(rec.train)
+            if len(rest := task.events[task.tests[0].known :]):
+                rec.load(rest)  # Else many of the users would still be strangers.
             logins.append([*login_row(name, rec, task.tests, peer), duration(training)])
             print(logins[-1], flush=True)
             if name == "epinions":
