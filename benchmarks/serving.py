@@ -130,7 +130,7 @@ def main(datasets):
         store = Path(folder) / "store"
         with Recommender(store, scale=scale) as recommender:
             recommender.engine.load(ratings.take(rows[STREAMED:]))
-        with server(store) as client:
+        with server(store, "--ranker", "neighbours") as client:
             table = list(measure(client, logins, bodies, Path(folder)))
     header = ["request", "connections", "ratings/s arriving", "requests/s", "of constant"]
     report.write_table("http.md", "serving", [*header, "p50, ms", "p99, ms"], table)
