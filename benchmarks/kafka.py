@@ -83,6 +83,14 @@ def poll_only(settings, count, open_consumer):
         return clocks() - started
 
 
+def bare_loops(broker, settings, count):
+    consumers = {
+        "bare loop, default options": lambda: KafkaConsumer(bootstrap_servers=broker.servers),
+        "bare loop, toprecs' options": lambda: clients.consumer(settings, "bare"),
+    }
+    return {name: poll_only(settings, count, one) for name, one in consumers.items()}
+
+
 def ingest(settings, count, scale):
     from toprecs import Recommender
     from toprecs.consumers.service import Service
@@ -103,15 +111,12 @@ def ingest_table(broker, events, scale):
     singly, packed, count = topics(broker, "singly."), topics(broker, "packed."), len(events)
     fill_singly(singly, events)
     fill_packed(packed, events)
-    defaults = poll_only(singly, count, lambda: KafkaConsumer(bootstrap_servers=broker.servers))
-    tuned = poll_only(singly, count, lambda: clients.consumer(singly, "bare"))
-    seconds = {
-        "bare loop, default options": defaults,
-        "bare loop, toprecs' options": tuned,
+    bare = bare_loops(broker, singly, count)
+    ours = {
         "**toprecs**, one event a record": ingest(singly, count, scale),
         "**toprecs**, packed as `replay --kafka` packs them": ingest(packed, count, scale),
     }
-    write_shares("ingest", "events a second", count, seconds, np.minimum(defaults, tuned))
+    write_shares("ingest", "events a second", count, bare, ours)
 
 
 def as_call(number, event):
@@ -136,21 +141,17 @@ def source_table(broker, events, scale):
             sender.send(clicks.ratings, *as_call(number, event))
         sender.flush()
     source = SourceSettings(topic=clicks.ratings, format="segment")
-    ours = msgspec.structs.replace(topics(broker, "source."), sources=(source,))
-    defaults = poll_only(clicks, count, lambda: KafkaConsumer(bootstrap_servers=broker.servers))
-    tuned = poll_only(clicks, count, lambda: clients.consumer(clicks, "bare"))
-    seconds = {
-        "bare loop, default options": defaults,
-        "bare loop, toprecs' options": tuned,
-        "**toprecs**, a JSON source": ingest(ours, count, scale),
-    }
-    write_shares("source", "records a second", count, seconds, np.minimum(defaults, tuned))
+    following = msgspec.structs.replace(topics(broker, "source."), sources=(source,))
+    bare = bare_loops(broker, clicks, count)
+    ours = {"**toprecs**, a JSON source": ingest(following, count, scale)}
+    write_shares("source", "records a second", count, bare, ours)
 
 
-def write_shares(table, unit, count, seconds, bare):
+def write_shares(table, unit, count, bare, ours):
+    fastest = np.minimum(*bare.values())
     rows = [
-        [name, f"{count / taken[0]:,.0f}", *(f"{share:.0%}" for share in bare / taken)]
-        for name, taken in seconds.items()
+        [name, f"{count / taken[0]:,.0f}", *(f"{share:.0%}" for share in fastest / taken)]
+        for name, taken in (bare | ours).items()
     ]
     write_table(PAGE, table, ["reader", unit, "share", "share by processor time"], rows)
 

@@ -69,9 +69,10 @@ class QueryConsumer:
         """
         logins = list(map(self._decode, records))
         if defer:
-            are_quick = list(map(not_, self.are_costly(logins)))
-            for record in compress(records, map(not_, are_quick)):
+            are_costly = self.are_costly(logins)
+            for record in compress(records, are_costly):
                 defer(record)
+            are_quick = list(map(not_, are_costly))
             records, logins = list(compress(records, are_quick)), list(compress(logins, are_quick))
         outcomes = self.answer_all(logins, max(map(_age, records), default=0.0), costly)
         replies, rejected = [], []

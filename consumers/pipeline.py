@@ -165,9 +165,8 @@ class Pipeline:
         if self._wants_alike(login):
             return partial(self._alike, algorithm), False
         # Naming a baseline algorithm asks for the neighbours, unless a ranker is named too.
-        is_baseline = algorithm != ALGORITHMS[0] and not (
-            login.ranker or login.kind not in (None, "recommend")
-        )
+        is_plain = not login.ranker and login.kind in (None, "recommend")
+        is_baseline = is_plain and algorithm != ALGORITHMS[0]
         ranker = self._ranker_for(query) if login.item is None and not is_baseline else None
         is_exact = ranker is None or isinstance(ranker, Scored)
         return partial(self._ranked, ranker or Neighbours(self._search, algorithm)), is_exact
