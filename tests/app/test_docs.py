@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from toprecs.stream import clock
+
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -26,10 +28,13 @@ def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.parametrize("tick", [clock.TICK, 0.005])
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
-def test_examples_run_in_order(page, tmp_path, monkeypatch):
+def test_examples_run_in_order(page, tick, tmp_path, monkeypatch):
+    """The longer tick makes later events hotter, which fails an example that rests on a tie."""
+    monkeypatch.setattr(clock, "TICK", tick)
     monkeypatch.chdir(tmp_path)
     printed = defaultdict(list)
 
