@@ -188,18 +188,15 @@ def _read(
     """The source and its rows, each under its user's id. The engines get all the rest."""
     engine = engines[0]
     given = None if isinstance(data, Ratings) else data
+    scale, actions = engine.parameters.scale, engine.rules.actions
     source = Source(
-        given, engine.parameters.scale, columns, actions=engine.rules.actions, mapping=mapping
+        given, scale, columns, actions=actions, mapping=mapping, items=items, trust=trust
     )
-    if items is not None:
-        source.add_items(items)
-    if trust is not None:
-        source.add_trust(trust)
     ratings: Ratings = data if isinstance(data, Ratings) else source.ratings
     others: list[Event] = [*source.catalogue]
     if source.recording:  # Only what it leaves in a store: nothing that was unrated or forgotten.
-        actions = engine.parameters.actions
-        with Recommender(scale=source.scale, actions=actions, memory=0, **_SCRATCH) as rec:
+        weights = engine.parameters.actions
+        with Recommender(scale=source.scale, actions=weights, memory=0, **_SCRATCH) as rec:
             rec.engine.load_source(source)
             others = list(rec.export())
         ratings = Ratings.of([event for event in others if isinstance(event, Rate)])

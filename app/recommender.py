@@ -5,25 +5,23 @@ import os
 import shutil
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self
 
 from toprecs.consumers.admin import Status
 from toprecs.consumers.engine import Engine
+from toprecs.lists import Lists
 from toprecs.settings import checked_settings, given_settings
 from toprecs.stream.blend import BLEND, Check, Untrainable
 from toprecs.stream.display import Readable, html_table
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Scale
-from toprecs.stream.logins import Answer, convert_login
-from toprecs.stream.options import Id, Ids, ListOptions, LoginOptions, Profile, spelled_out
+from toprecs.stream.options import Id
 
 if TYPE_CHECKING:
-    import pyarrow as pa
-
     from toprecs.consumers.report import Report
     from toprecs.stream.files.rows import BadRow
 
@@ -47,7 +45,7 @@ class LoadReport(Readable):
     skipped: int = 0
 
 
-class Recommender:
+class Recommender(Lists):
     """A store of ratings and actions that answers with fresh top-k lists. Threads may share it.
 
     >>> with Recommender(scale=(1, 5)) as rec:
@@ -71,13 +69,13 @@ class Recommender:
         names a TOML file of them. `read_only` opens a snapshot beside the folder's writer.
         `data=None` asks for a temporary one whatever a file or a variable says.
         """
-        is_temporary = "data" in settings and settings["data"] is None
-        given = given_settings(
-            {name: value for name, value in settings.items() if name != "data" or not is_temporary},
-            Path(config) if config else None,
-        )
+        config = Path(config) if config else None
+        no_folder = "data" in settings and settings["data"] is None
+        if no_folder:
+            del settings["data"]
+        given = given_settings(settings, config)
         self.settings = checked_settings(given)
-        if folder is None and "data" in given and not is_temporary:
+        if folder is None and "data" in given and not no_folder:
             folder = self.settings.data
         with ExitStack() as resources:
             is_temporary = folder is None
@@ -130,12 +128,10 @@ class Recommender:
 
         engine = self._writable()
         decoder = decoder_of(mapping, self.settings.kafka.sources) if mapping else None
-        scale = engine.scale if engine.scale_is_set else None
-        read = Source(source, scale, columns, actions=engine.rules.actions, mapping=decoder)
-        if items is not None:
-            read.add_items(items)
-        if trust is not None:
-            read.add_trust(trust)
+        scale, actions = engine.scale if engine.scale_is_set else None, engine.rules.actions
+        read = Source(
+            source, scale, columns, actions=actions, mapping=decoder, items=items, trust=trust
+        )
         if read.total == 0 and read.bad_count:
             raise InvalidInput(f"no row could be taken; the first fault is {read.bad_rows[0]}")
         taken, advice = engine.load_source(read), engine.admin.advice()
@@ -220,131 +216,6 @@ class Recommender:
         given = {"title": title, "tags": tags, "hidden": hidden, "fields": fields}
         self.apply([{"type": "item", "item": item, "time": time, "expires": expires} | given])
 
-    @spelled_out
-    def recommend(
-        self,
-        user: Id | None = None,
-        k: int | None = None,
-        *,
-        algorithm: str = "two-phase",
-        **options: Unpack[LoginOptions],
-    ) -> Answer:
-        """The top k for a user, or for a visitor's `profile`: {item: rating}, or clicks in order.
-
-        `include`, `exclude`, `tags`, `without_tags` and `where` filter the items, as in
-        `where={"stock": {"min": 1}}`. `at_most={"brand": 2}`, `boost` and `new_slots` shape the
-        list, and `offset` pages through it. With `repeats`, the user's own items may return.
-        A `shelf` of the settings supplies options of its own; else `k` is 10.
-        """
-        return self.engine.answer(convert_login({"user": user, "k": k, **options}), algorithm)
-
-    @spelled_out
-    def similar(
-        self,
-        item: Id,
-        k: int | None = None,
-        *,
-        algorithm: str = "two-phase",
-        **options: Unpack[ListOptions],
-    ) -> Answer:
-        """The k items most similar to one, with the options of `recommend`."""
-        return self.recommend(None, k, item=item, algorithm=algorithm, **options)
-
-    @spelled_out
-    def together(
-        self,
-        items: Ids,
-        k: int | None = None,
-        *,
-        user: Id | None = None,
-        action: str | None = None,
-        **options: Unpack[ListOptions],
-    ) -> Answer:
-        """What is bought in the same session as these items, with the options of `recommend`.
-
-        A `user`'s own items are left out. An `action` is counted in place of purchases.
-        """
-        return self.recommend(user, k, kind="together", items=items, action=action, **options)
-
-    @spelled_out
-    def again(
-        self,
-        user: Id,
-        k: int | None = None,
-        *,
-        action: str | None = None,
-        **options: Unpack[ListOptions],
-    ) -> Answer:
-        """The user's own items that are most likely due, by their purchases or another `action`."""
-        return self.recommend(user, k, kind="again", action=action, **options)
-
-    @spelled_out
-    def popular(
-        self,
-        action: str | None = None,
-        days: float | None = None,
-        k: int | None = None,
-        *,
-        user: Id | None = None,
-        **options: Unpack[ListOptions],
-    ) -> Answer:
-        """The items with the most events of an `action` in the last `days`, less a `user`'s own.
-
-        By default those are 30 days of purchases, or of all events in a store that has none.
-        """
-        return self.recommend(user, k, kind="popular", action=action, days=days, **options)
-
-    @spelled_out
-    def rank(
-        self,
-        user: Id | None,
-        items: Ids,
-        k: int | None = None,
-        *,
-        profile: Profile | None = None,
-        **options: Unpack[ListOptions],
-    ) -> Answer:
-        """Every one of the items, ordered for a user or a `profile`. Unknown ones come last."""
-        return self.recommend(user, k, kind="rank", items=items, profile=profile, **options)
-
-    @overload
-    def recommend_all(
-        self, k: int | None = ..., *, to: Folder, cores: int | None = ...,
-        **options: Unpack[LoginOptions],
-    ) -> int: ...  # fmt: skip
-    @overload
-    def recommend_all(
-        self, k: int | None = ..., *, cores: int | None = ..., **options: Unpack[LoginOptions]
-    ) -> "pa.Table": ...
-    @spelled_out
-    def recommend_all(
-        self,
-        k: int | None = None,
-        *,
-        to: Folder | None = None,
-        cores: int | None = None,
-        **options: Unpack[LoginOptions],
-    ) -> "pa.Table | int":
-        """Every user's list, with the options of `recommend`, as an Arrow table of hits.
-
-        With `to`, a .parquet or .csv file, it streams the rows there and returns their number.
-        """
-        import pyarrow as pa
-
-        from toprecs.consumers.everyone import every_list
-        from toprecs.stream.files.writing import write_file
-
-        with closing(every_list(self.engine, {"k": k, **options}, cores)) as batches:
-            return pa.Table.from_batches(batches) if to is None else write_file(batches, Path(to))
-
-    def predict(self, user: Id, item: Id, *, ranker: str | None = None) -> float:
-        """The rating that the user would give the item, on the scale."""
-        return self.engine.predict(*_pair(user, item), ranker)
-
-    def distribution(self, user: Id, item: Id) -> dict[float, float]:
-        """The chance of each rating, from the trained `ordrec` ranker."""
-        return self.engine.rating_distribution(*_pair(user, item))
-
     def train(self, ranker: str = BLEND, **options: Any) -> Check | None:
         """Train the blend, or the named ranker, on the events so far, and keep it in the store.
 
@@ -398,10 +269,6 @@ class Recommender:
 def _remove(folder: Folder, creator: int) -> None:
     if os.getpid() == creator:  # A forked child leaves it to its parent.
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _pair(user: Id, item: Id) -> tuple[str, str]:
-    return str(convert_login({"user": user}).user), str(convert_login({"item": item}).item)
 
 
 def _log_report(report: LoadReport) -> None:

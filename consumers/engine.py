@@ -11,6 +11,7 @@ import numpy as np
 
 from toprecs.consumers.admin import Admin
 from toprecs.consumers.apart import answer_apart
+from toprecs.consumers.costs import Costs
 from toprecs.consumers.eraser import Eraser
 from toprecs.consumers.lookup import Lookup
 from toprecs.consumers.pipeline import Pipeline, Ranker
@@ -19,6 +20,7 @@ from toprecs.state.intake import Arrival, dated, dated_rows
 from toprecs.state.parameters import Parameters
 from toprecs.state.state import State
 from toprecs.state.store.log import Position, Store
+from toprecs.stream.batching import batched
 from toprecs.stream.blend import BLEND, Check
 from toprecs.stream.clock import Clock
 from toprecs.stream.errors import StoreError
@@ -56,6 +58,7 @@ class Engine:
             self._eraser = Eraser(self.admin, parameters.erase_within)
             self.lookup = Lookup(self._state, self._search)
             self.shelves = Shelves(self._state)
+            self.costs = Costs(self._state)
             if parameters.ranker:
                 self.rankers  # noqa: B018  An unknown one is refused now, not at the first login.
             if not read_only:
@@ -107,8 +110,6 @@ class Engine:
 
     def load_source(self, source: "Source") -> int:
         """Take all that a file or table holds, besides logins, and count it."""
-        from toprecs.stream.files.sources import batched
-
         self._state.let_go()
         with self._state.writing():
             before = self._state.events
@@ -134,9 +135,6 @@ class Engine:
         answer.user, answer.shelf, answer.variant = login.user, login.shelf, variant
         return answer
 
-    def are_costly(self, logins: list[Login]) -> list[bool]:
-        return self._pipeline.are_costly(logins)
-
     def answer_costly(self, login: Login | bytes) -> Answer:
         """`answer`, but from a forked process where it would keep writes waiting.
 
@@ -145,11 +143,7 @@ class Engine:
         if isinstance(login, bytes):
             return answer_apart(lambda: self.answer(decode_login(login)))
         answer = partial(self.answer, login)
-        return answer_apart(answer) if self._pipeline.is_long(self.resolved(login)) else answer()
-
-    def records(self, login: Login) -> bytes | None:
-        """`answer` with no objects made, where the pipeline can give that."""
-        return self._pipeline.records(login)
+        return answer_apart(answer) if self.costs.is_long(self.resolved(login)) else answer()
 
     def resolved(self, login: Login) -> Login:
         """The login that a shelf stands for now, or the login itself if it names none."""
@@ -169,7 +163,8 @@ class Engine:
             raise other
         with self._state.reading():
             query = self._search.query(Login(user=user))
-            if (learned := self._learned(ranker, False)) and learned.name != BLEND:
+            learned = self.rankers.choose(ranker, False) if self._may_be_learned(ranker) else None
+            if learned and learned.name != BLEND:
                 return self.rankers.predict_each(learned.name, query, items)
             return np.array([self._search.predict(query, item) for item in items])
 
@@ -278,11 +273,10 @@ class Engine:
         self._eraser.watch()
 
     def _ranker_for(self, query: Query) -> Ranker | None:
-        login = query.login
-        is_learned = login.ranker or self.parameters.ranker or self._state.dataset.blend
-        return self.rankers.ranker_for(query) if is_learned or login.kind in COUNTED_KINDS else None
-
-    def _learned(self, asked: str | None, repeats: bool) -> Ranker | None:
-        if asked or self.parameters.ranker or self._state.dataset.blend:
-            return self.rankers.choose(asked, repeats)
+        if self._may_be_learned(query.login.ranker) or query.login.kind in COUNTED_KINDS:
+            return self.rankers.ranker_for(query)
         return None
+
+    def _may_be_learned(self, asked: str | None) -> bool:
+        """If not, the neighbours answer, and no ranker need be imported."""
+        return bool(asked or self.parameters.ranker or self._state.dataset.blend)

@@ -6,27 +6,21 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import filterfalse
-from operator import attrgetter
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from toprecs.consumers.engine import Engine
-from toprecs.consumers.pipeline import NEIGHBOURS
-from toprecs.state.kernels.jit import Array
 from toprecs.stream.errors import InvalidInput, ToprecsError
-from toprecs.stream.logins import LIKED_WITH, TASTE, Hit, Login, convert_login
-from toprecs.topk.workspace import HIT
+from toprecs.stream.logins import Login, convert_login
 
-SCHEMA = pa.schema(
+_HIT = pa.struct(  # in the order of `Hit`'s fields
     {
-        "user": pa.string(),
-        "rank": pa.int32(),
         "item": pa.string(),
         "score": pa.float64(),
         "because": pa.list_(pa.string()),
@@ -35,7 +29,7 @@ SCHEMA = pa.schema(
         "reason": pa.string(),
     }
 )
-_HITS = SCHEMA.remove(0).remove(0)
+SCHEMA = pa.schema([("user", pa.string()), ("rank", pa.int32()), *_HIT])
 _VARIANT = pa.field("variant", pa.string())
 _ROWS = 4096  # in a batch
 _PIPE_BYTES = 2**20  # so that a worker need not wait for its turn to be read
@@ -70,53 +64,30 @@ def every_list(
         yield from _in_turn(pipes, len(jobs)) if pipes else (job() for job in jobs)
 
 
-def _lists(engine: Engine, login: Login, users: list[str]) -> pa.RecordBatch:
-    logins = [replace(login, user=user) for user in users]
-    records = list(map(engine.records, logins))
-    are_whole = np.array([each is not None for each in records])
-    answers = [engine.answer(logins[at]) for at in np.flatnonzero(~are_whole).tolist()]
-    lengths = np.full(len(users), login.k or 0)
-    lengths[~are_whole] = [len(answer.items) for answer in answers]
-    owners = np.repeat(np.arange(len(users)), lengths)
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A batch's hits are all freed at its end. Collecting meanwhile would add half to its cost."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
-    hits = _of_hits([hit for answer in answers for hit in answer.items])
-    if are_whole.any():
-        whole = _of_records(engine, np.frombuffer(b"".join(filter(None, records)), HIT))
-        hits = _in_order(whole, hits, are_whole[owners]) if len(hits) else whole
+
+@_without_collections()
+def _lists(engine: Engine, login: Login, users: list[str]) -> pa.RecordBatch:
+    answers = [engine.answer(replace(login, user=user)) for user in users]
+    hits = pa.array([astuple(hit) for answer in answers for hit in answer.items], _HIT)
+    lengths = np.array([len(answer.items) for answer in answers])
+    owners = np.repeat(np.arange(len(users)), lengths)
     ranks = np.arange(len(hits)) - (lengths.cumsum() - lengths)[owners] + login.offset + 1
-    columns = [pa.array(users, pa.string()).take(owners), ranks, *hits.columns]
+    columns = [pa.array(users, pa.string()).take(owners), ranks, *hits.flatten()]
     if login.shelf is None:
         return pa.record_batch(columns, SCHEMA)
     variants = pa.array([answer.variant for answer in answers], pa.string()).take(owners)
     return pa.record_batch([*columns, variants], SCHEMA.append(_VARIANT))
-
-
-def _of_hits(hits: list[Hit]) -> pa.RecordBatch:
-    return pa.record_batch([list(map(attrgetter(name), hits)) for name in _HITS.names], _HITS)
-
-
-def _of_records(engine: Engine, records: Array) -> pa.RecordBatch:
-    """The columns of the hits that the pipeline would make of these."""
-    because = np.column_stack([records[place] for place in ("first", "second", "third")])
-    named, places = np.concatenate([records["item"], because[because >= 0]]), len(records)
-    encoded = pa.array(named).dictionary_encode()
-    names, titles = engine.lookup.named(encoded.dictionary.to_numpy().tolist())
-    texts = pa.array(names, pa.string()).take(encoded.indices)
-    starts = np.append(0, np.cumsum(because >= 0)[2::3]).astype(np.int32)
-    columns = [
-        texts[:places],
-        records["score"],
-        pa.ListArray.from_arrays(starts, texts[places:]),
-        pa.repeat(pa.scalar(NEIGHBOURS, pa.string()), places),
-        pa.array(titles, pa.string()).take(encoded.indices[:places]),
-        pa.array([TASTE, LIKED_WITH], pa.string()).take((records["first"] >= 0).view(np.int8)),
-    ]
-    return pa.record_batch(columns, _HITS)
-
-
-def _in_order(one: pa.RecordBatch, other: pa.RecordBatch, from_one: Array) -> pa.RecordBatch:
-    places = np.where(from_one, from_one.cumsum(), len(one) + (~from_one).cumsum()) - 1
-    return pa.concat_batches([one, other]).take(places)
 
 
 def _worker_count(cores: int | None, jobs: int) -> int:
@@ -140,12 +111,10 @@ def _fork(jobs: Sequence[Job], schema: pa.Schema, cleanup: ExitStack) -> IO[byte
         warnings.simplefilter("ignore", DeprecationWarning)  # The state's locks allow for threads.
         if not (worker := os.fork()):
             try:
-                gc.disable()  # Until a batch's hits are gone, since they would keep it busy.
                 reader.close()  # So that it ends if its parent does.
                 with pa.ipc.new_stream(writer, schema) as stream:
                     for job in jobs:
                         stream.write_batch(job())
-                        gc.collect(0)
                         writer.flush()
             except Exception as error:
                 if not isinstance(error, BrokenPipeError):

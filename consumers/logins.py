@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
@@ -104,9 +104,9 @@ class QueryConsumer:
 
     def are_costly(self, logins: Sequence[Asked | ToprecsError]) -> list[bool]:
         """Whether each should be answered apart. If one cannot be answered, answering says why."""
-        found: Iterator[bool] = iter(())
+        decoded, found = [one for one in logins if isinstance(one, Login)], iter(list[bool]())
         with suppress(ToprecsError):
-            found = iter(self.engine.are_costly([one for one in logins if isinstance(one, Login)]))
+            found = iter(self.engine.costs.are_costly(decoded))
         return [
             next(found, False) if isinstance(one, Login) else isinstance(one, bytes)
             for one in logins

@@ -103,12 +103,6 @@ class Lookup:
         """How many items the store has met."""
         return len(self._state.items)
 
-    def named(self, items: list[int]) -> tuple[list[str], list[str | None]]:
-        """The ids and the titles of numbered items."""
-        with self._state.reading():
-            names, titles = self._state.items.names, self._state.catalogue.titles
-            return list(map(names.__getitem__, items)), list(map(titles.get, items))
-
     def users(self) -> list[str]:
         """Those with an event that counts, in order of id."""
         state = self._state

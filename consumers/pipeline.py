@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Protocol
 
-import msgspec
-
 from toprecs.consumers.given import including_given, unscored
 from toprecs.consumers.selection import Selection, Source
 from toprecs.ranking.registry import BUILT_IN, check_name
 from toprecs.state.state import State
-from toprecs.stream.blend import BLEND
 from toprecs.stream.logins import (
     COUNTED_KINDS,
     LIKED_WITH,
@@ -24,14 +21,11 @@ from toprecs.stream.logins import (
 from toprecs.topk.query import NO_ITEMS, Query
 from toprecs.topk.scored import Scored
 from toprecs.topk.search import ALGORITHMS, Row, Search
-from toprecs.topk.workspace import HIT
 
 if TYPE_CHECKING:
     from toprecs.ranking.similar import Similar
 
 NEIGHBOURS, TRENDING, NEW, CONTENT, RELATED = "neighbours", "trending", "new", "content", "related"
-_COSTLY, _LONG, _COSTLY_BYTES = 500, 2500, 2**15  # The first two count items.
-_ORDINARY_ITEMS = 4096  # Until some user has more, nobody's history makes a login costly.
 
 
 class Ranker(Protocol):
@@ -109,55 +103,12 @@ class Pipeline:
         empty = login.kind if login.kind in COUNTED_KINDS else TRENDING
         return Answer(login.id, login.user, hits, hits[0].source if hits else str(empty))
 
-    def are_costly(self, logins: list[Login]) -> list[bool]:
-        """Whether each may take so long that others should not queue behind it."""
-        with self._state.reading():
-            any_long = self._state.history.table.sizes[_ORDINARY_ITEMS.bit_length() :].any()
-        return [
-            _items_in(login) > _COSTLY
-            or len(msgspec.json.encode(login)) > _COSTLY_BYTES
-            or bool(any_long and self._history_of(login) > _COSTLY)
-            for login in logins
-        ]
-
-    def is_long(self, login: Login) -> bool:
-        """Whether it may take so long that writes should not wait for it."""
-        if login.kind == "rank" or login.kind in COUNTED_KINDS:
-            return False
-        with self._state.reading():
-            ranker = login.ranker or self._state.parameters.ranker or BLEND
-            is_blended = ranker == BLEND and self._state.dataset.blend
-        return _items_in(login) + (0 if is_blended else self._history_of(login)) > _LONG
-
-    def records(self, login: Login) -> bytes | None:
-        """A user's answer as `HIT` records, if it is a whole list of the neighbours' with no rule.
-
-        Making hits, and then columns of them, would add half to the cost of such a list.
-        """
-        has_rules = login.at_most or login.boost or login.new_slots or login.shelf
-        if has_rules or login.kind not in (None, "recommend"):
-            return None
-        with self._state.reading():
-            query = self._search.query(login)
-            if self._ranker_for(query):
-                return None
-            records = self._search.top_records(query, login.offset + login.k, "two-phase")
-            records = records[login.offset * HIT.itemsize :]
-            return bytes(records) if len(records) == login.k * HIT.itemsize else None
-
     @cached_property
     def similar(self) -> "Similar":
         """Made on first use, so that other logins never import it."""
         from toprecs.ranking.similar import Similar
 
         return Similar(self._state, self._search)
-
-    def _history_of(self, login: Login) -> int:
-        """A stored item counts for a quarter, since ordinary users have thousands."""
-        state = self._state
-        with state.reading():
-            account = state.users.get(state.dataset.owner(login.user or ""))
-            return state.history.size_of(account) // 4
 
     def _ranking(self, query: Query, algorithm: str) -> tuple[Source, bool]:
         """The source of a login's list, and whether it is exact."""
@@ -234,7 +185,3 @@ class Pipeline:
                 reason = TASTE
             hits.append(Hit(names[item], score, because, source, title(item), reason))
         return hits
-
-
-def _items_in(login: Login) -> int:
-    return len(login.profile or ()) + login.offset + (login.k or 0)

@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from toprecs.consumers.service import Service
+from toprecs.stream.batching import batched
 from toprecs.stream.blend import BLEND, Untrainable
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files.recording import Entry
-from toprecs.stream.files.sources import batched
 from toprecs.stream.logins import Answer, Login, Refusal
 from toprecs.stream.records import Record
 

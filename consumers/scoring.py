@@ -75,9 +75,8 @@ class Scorer:
             tries = min(len(events), _TRIES) if self._credit > 0 else 0
             for place in random.sample(range(len(events)), tries):
                 if self._credit > 0 and isinstance(event := events[place], Rate):
-                    with (
-                        self._engine.lookup.at_one_moment()
-                    ):  # The batch would wait for this anyway.
+                    # A wait for the lock is not charged, since the batch would wait anyway.
+                    with self._engine.lookup.at_one_moment():
                         started = time.perf_counter()
                         self._score(event)
                         self._credit -= time.perf_counter() - started
@@ -91,7 +90,7 @@ class Scorer:
         engine, user = self._engine, event.user
         if engine.lookup.elsewhere(user):
             return
-        if engine.are_costly([Login(user=user)])[0] or not engine.lookup.is_discovery(event):
+        if engine.costs.are_costly([Login(user=user)])[0] or not engine.lookup.is_discovery(event):
             return
         answers = (engine.answer(Login(user=user, k=K, ranker=each)) for each in (None, NO_RANKER))
         lists = [[hit.item for hit in answer] for answer in answers]

@@ -43,6 +43,8 @@ class Labels(NamedTuple):
         else:
             used = np.zeros(len(self.names) + 1, np.bool_)
             used[codes] = True
+            if used[:-1].all():
+                return Labels(self.names, codes)
             renumbered = np.cumsum(used, dtype=np.int32) - np.int32(1)
             renumbered[-1] = -1
             kept, codes = np.flatnonzero(used[:-1]), renumbered[codes]

@@ -103,13 +103,9 @@ class Search:
 
     def top_rows(self, query: Query, count: int, algorithm: str) -> Iterable[Row]:
         """`top`, without the cost of arrays."""
-        return _unpack_rows(self.top_records(query, count, algorithm))
-
-    def top_records(self, query: Query, count: int, algorithm: str) -> memoryview:
-        """`top`, as the bytes of `HIT` records."""
         space = self._space()
         size = self._search(space, query, count, algorithm, BY_COST)
-        return space.hit_bytes[: size * HIT.itemsize]
+        return _unpack_rows(space.hit_bytes[: size * HIT.itemsize])
 
     def top_for_visitor(self, allowed: Allowed, excluded: Array, count: int) -> int:
         """`top` for kernels, which write the workspace's visitor and read so many of its hits."""

@@ -48,7 +48,6 @@ def init(settings: Settings, output: str, force: bool, **given: Any) -> int:
     if output != "-" and Path(output).exists() and not force:
         raise InvalidInput(f"{output} exists; add --force to replace it, or choose an --output")
     actions = Actions(settings.actions)
-    given |= {"items": None, "trust": None}
     source = read_source(given, settings, settings.scale, AnyActions(settings.actions))
     found = survey(source, actions)
     status = report_left_out(source)

@@ -83,14 +83,18 @@ def read_source(
     from toprecs.stream.sources.decoder import decoder_of
 
     mapping = decoder_of(given["mapping"], settings.kafka.sources) if given["mapping"] else None
-    files = given["file"] or None
     source = Source(
-        files, scale, given["columns"], actions=actions, mapping=mapping, replaying=replaying
+        given["file"] or None,
+        scale,
+        given["columns"],
+        actions=actions,
+        mapping=mapping,
+        items=given.get("items") or None,
+        item_columns=given.get("item_columns"),
+        trust=given.get("trust"),
+        trust_columns=given.get("trust_columns"),
+        replaying=replaying,
     )
-    if given["items"]:
-        source.add_items(given["items"], given["item_columns"])
-    if given["trust"]:
-        source.add_trust(given["trust"], given["trust_columns"])
     for line in source.notes:
         note(sentence(line))
     if source.scale_inferred:

@@ -10,6 +10,7 @@ from toprecs.cli.folder import from_service, reading, require_store, writing
 from toprecs.cli.options import ENGINE, command, json_option
 from toprecs.output import counted, note, say, say_json, say_json_lines, sentence, table
 from toprecs.settings import Settings
+from toprecs.stream.batching import batched
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -74,7 +75,6 @@ def _size(path: Path) -> int:
 def export(settings: Settings, user: str | None) -> None:
     """Print the store as JSON Lines, which `load` and `replay` take."""
     from toprecs.stream.files.recording import encode_lines
-    from toprecs.stream.files.sources import batched
     from toprecs.stream.progress import progress
 
     if user is None:

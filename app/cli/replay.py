@@ -13,6 +13,7 @@ from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.output import FAILED, counted, note, report_bad_rows, say, say_json
 from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
+from toprecs.stream.batching import batched, paced
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import DEFAULT_SCALE
 from toprecs.stream.logins import Login
@@ -52,7 +53,6 @@ def _send(
     settings: Settings, given: dict[str, Any], rate: float | None, speed: float | None
 ) -> int:
     from toprecs.cli.kafka import send, service_rules
-    from toprecs.stream.files.sources import batched, paced
 
     source, tally = read_source(given, settings, *service_rules(settings)), Counter[str]()
     batches = paced(source, rate=rate, speed=speed) if rate or speed else batched(source, 200_000)
@@ -67,7 +67,6 @@ def _send(
 
 
 def _answer(settings: Settings, given: dict[str, Any], expect: Path | None) -> int:
-    from toprecs.stream.files.sources import batched
     from toprecs.testing import differences, read_saved, scratch_playback
 
     saved = read_saved(expect) if expect else []

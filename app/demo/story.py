@@ -21,9 +21,10 @@ from toprecs.demo import sample
 from toprecs.output import counted, note, say, table
 from toprecs.ranking.evaluation.metrics import lowest_relevant
 from toprecs.settings import Settings
+from toprecs.stream.batching import batched
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Forget, Rate
-from toprecs.stream.files.sources import Source, batched
+from toprecs.stream.files.sources import Source
 from toprecs.stream.logins import Answer, Hit, Login, Refusal
 from toprecs.stream.progress import progress
 from toprecs.stream.ratings import Ratings

@@ -11,25 +11,12 @@ from xopen import xopen
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import MAX_RECORD_BYTES
+from toprecs.stream.files.rows import Report
 
 BLOCK_BYTES = 2**22
 MAX_WHOLE_BYTES = 2**28
-_ENCODINGS = ("utf-8", "utf-16", "utf-32", "cp1252", "cp932", "gb18030", "cp949")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp932", "gb18030", "cp949")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_NOT_TEXT = {
-    b"PK\3\4": "a zip archive or a workbook; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
-    b"SQLite format 3": "a database; export a table as CSV",
-    b"PAR1": "a Parquet file that is compressed or piped; give the plain file",
-}
-
-
-def _as_windows(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("toprecs.cp1252", _as_windows)
 
 
 class Block(NamedTuple):
@@ -37,8 +24,6 @@ class Block(NamedTuple):
 
     text: bytes
     line: int
-    guessed: str | None = None
-    """The file's encoding, if it is not Unicode and nobody named it."""
 
     def json_lines(self) -> Iterator[tuple[int, bytes]]:
         """The lines that are not blank, with their numbers."""
@@ -46,19 +31,19 @@ class Block(NamedTuple):
         return ((number, line) for number, line in lines if line)
 
 
-def blocks(path: Path, encoding: str | None = None) -> Iterator[Block]:
-    """The file, a little at a time."""
-    line, guessed = 1, None
+def blocks(
+    path: Path, encoding: str | None = None, report: Report | None = None
+) -> Iterator[Block]:
+    """The file, a little at a time. With no `encoding`, the first block that needs one decides."""
+    line = 1
     for text in _pieces(path):
-        if line == 1 and b"\0" in text and not text.startswith(_UTF16_MARKS) and not encoding:
-            _refuse_binary(path, text)
-        if encoding or not text.isascii():
-            guessed = None if encoding else guessed or _other_than_utf8(text)
-            text = _recoded(path, text, encoding, guessed)
+        if encoding or not text.isascii() or b"\0" in text:
+            encoding = encoding or _encoding_of(path, text, report or Report())
+            text = _as_utf8(path, Block(text, line), encoding)
         if b"\r" in text:
             text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         text += b"\n" * (not text.endswith(b"\n"))
-        yield Block(text, line, None if guessed in ("utf-16", "utf-32") else guessed)
+        yield Block(text, line)
         line += count_lines(text)
 
 
@@ -66,33 +51,32 @@ def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _other_than_utf8(raw: bytes) -> str | None:
+def _encoding_of(path: Path, raw: bytes, report: Report) -> str:
     import chardet
 
-    raw = raw.removeprefix(codecs.BOM_UTF8)
     found = chardet.detect(
         raw, max_bytes=len(raw), include_encodings=_ENCODINGS, compat_names=False
     )
-    return None if found["encoding"] == "utf-8" else found["encoding"]
-
-
-def _recoded(path: Path, raw: bytes, named: str | None, guessed: str | None) -> bytes:
-    # Western files are often part UTF-8, and one stray byte must not change every other id.
-    western = not named and guessed in (None, "cp1252")
-    how = ("utf-8", "toprecs.cp1252") if western else (named or guessed or "", "strict")
-    try:
-        return raw.decode(*how).encode().removeprefix(codecs.BOM_UTF8)
-    except (UnicodeError, LookupError):
+    if not (encoding := found["encoding"]):
         raise InvalidInput(
-            f"{path} is not text in {how[0]!r}; name its `encoding` in `columns`, as in"
-            " encoding=cp1251"
+            f"{path} is not text, but {found['mime_type']}; unpack it, or save it as CSV,"
+            " JSON Lines or plain Parquet"
+        )
+    if not encoding.startswith("utf"):
+        advice = "if that is wrong, save it as UTF-8 or name its `encoding` in `columns`"
+        report.note([f"{path} is not all UTF-8, so all of it was read as {encoding}; {advice}"])
+    return encoding
+
+
+def _as_utf8(path: Path, raw: Block, encoding: str) -> bytes:
+    try:
+        return raw.text.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+    except (UnicodeError, LookupError) as error:
+        line = raw.line + raw.text.count(b"\n", 0, getattr(error, "start", 0))
+        raise InvalidInput(
+            f"{path}, line {line}: the text is not {encoding!r}; save the file as UTF-8, or name"
+            " its `encoding` in `columns`, as in encoding=cp1251"
         ) from None
-
-
-def _refuse_binary(path: Path, raw: bytes) -> None:
-    what = next((what for magic, what in _NOT_TEXT.items() if raw.startswith(magic)), None)
-    if what or raw.count(b"\0", 0, 4096) > max(2, min(len(raw), 4096) // 300):
-        raise InvalidInput(f"{path} is {what or 'not text; save it as CSV, JSON Lines or Parquet'}")
 
 
 def _pieces(path: Path) -> Iterator[bytes]:

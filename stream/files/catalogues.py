@@ -40,6 +40,8 @@ _NAMES_TAGS = re.compile(
     r"|(item|product|user|hash)?tag(s|list|names?|ids?)?$|(labels|class|producttype)$)"
 ).match
 _NAMES_A_KIND = re.compile(r"category(?!id)|producttype").search  # It is a field as well as a tag.
+_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum):?").fullmatch
+_NO_TITLE = re.compile(r"([\d.,]+( \w+s)?)?").fullmatch  # but nothing, or a count as in "12 items"
 _FIELD = "field "
 _NO_TAG = ("", "(no genres listed)")
 _HIDDEN = {**FLAGS, "1": True, "0": False, "": None}
@@ -134,6 +136,9 @@ def _item_rows(table: Table) -> Iterator[Describe]:
         table.report.note([f"columns of {table.source} not read: {listed(list(table.unread))}"])
     ids = table.ids("item")
     titles = table.each("title", lambda text: bare(text).strip(), object)
+    if len(titles) > 1 and _TOTAL(table.text("item", -1)) and _NO_TITLE(titles[-1]):
+        table.good[-1] = False
+        table.report.note([f"the last row of {table.source} is a total, and was left out"])
     too_long = np.array([len(title) > MAX_TITLE_LENGTH for title in titles], np.bool_)
     table.refuse("title", too_long, f"a title has at most {MAX_TITLE_LENGTH} characters")
     hidden = table.each("hidden", lambda text: _HIDDEN.get(bare(text).strip().lower(), -1), object)

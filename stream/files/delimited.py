@@ -45,14 +45,19 @@ def _parsings(
     for block, following in pairwise(chain([Block(text, line)], blocks, [None])):
         assert block
         text, held, unclosed = held + layout.dialect.unified(block.text), b"", list[int]()
-        codes = np.frombuffer(text, np.uint8)
-        trailing = (codes[:-1] == ord(layout.dialect.mark)) & (codes[1:] == ord("\n"))
-        if mend := layout.dialect.quotes and (b'"' in text or trailing.any()):
+        if mend := layout.dialect.quotes and (b'"' in text or _has_trailing(text, layout)):
             text, held, unclosed = _strict(text.decode(), layout, following is not None)
         reason = "a quote is opened and not closed"
         bad_rows = [BadRow(source, line + above, None, reason) for above in unclosed]
         yield partial(_parsed, source, Block(text, line), layout, bad_rows, trim=not mend)
         line += count_lines(text)
+
+
+def _has_trailing(text: bytes, layout: Layout) -> bool:
+    """Whether a line ends in a separator. This is several times as fast as `in`."""
+    pair = np.frombuffer(f"{layout.dialect.mark}\n".encode(), np.uint16)
+    halves = (text, memoryview(text)[1:])
+    return any(pair in np.frombuffer(half, np.uint16, len(half) // 2) for half in halves)
 
 
 def _strict(text: str, layout: Layout, more: bool) -> tuple[bytes, bytes, list[int]]:

@@ -1,4 +1,4 @@
-"""Files of other programs' nested records, read by the mapping of a source."""
+"""A file as a topic's records, and their events by the mapping of a source."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from toprecs.stream.events import Event, Rate, Rules
-from toprecs.stream.files.rows import BadRow
+from toprecs.stream.files.rows import BadRow, Report
 from toprecs.stream.files.tables import array_elements, format_of, parquet_batches
 from toprecs.stream.records import Record
 from toprecs.stream.sources.decoder import SourceDecoder
@@ -16,12 +16,12 @@ from toprecs.stream.values import plain
 _encode = msgspec.json.Encoder(enc_hook=plain, decimal_format="number").encode
 
 
-def records_in(path: Path) -> Iterator[Record]:
+def records_in(path: Path, report: Report | None = None) -> Iterator[Record]:
     """A file's lines, the elements of its JSON array, or its Parquet rows as JSON.
 
     The offset of each is its line, from 1, or its row, from 0. Its topic says which.
     """
-    name, text = format_of(path)
+    name, text = format_of(path, None, report)
     numbered: Iterable[tuple[int, bytes]]
     if name == "parquet":
         batches = parquet_batches(path, 2**12)
@@ -36,11 +36,11 @@ def records_in(path: Path) -> Iterator[Record]:
 
 
 def read_nested(
-    path: Path, decoder: SourceDecoder, rules: Rules
+    path: Path, records: Iterable[Record], decoder: SourceDecoder, rules: Rules
 ) -> Iterator[Event | BadRow | None]:
     """The events of a file's records, its bad records, and None for each that is skipped."""
     now = time.time()
-    for record in records_in(path):
+    for record in records:
         events, faults = decoder.decode(record, rules, now)
         for event in events:
             if event.time is None and isinstance(event, Rate):

@@ -95,14 +95,17 @@ class RatingColumns(Columns):
 
     def by_place(self, batch: Batch, taken: Roles, free: list[int]) -> Roles:
         numeric = [index for index in free if _share(batch, index, is_number) >= 0.5]
-        stars = len(free) > 4 and all(_could_be_ratings(batch, index) for index in free[1:])
+        # A matrix has small numbers in all but its first column, and a table of flags has many.
+        small = sum(_could_be_ratings(batch, index) for index in free[1:])
+        stars = len(free) > 4 and small >= min(len(free) - 1, 12)
         ids = [index for index in numeric if not _could_be_ratings(batch, index)]
         ids = [index for index in ids if _share(batch, index, _is_time) <= 0.5]
         if not self.given and (stars or (len(free) > 3 and set(free[2:]) <= set(ids))):
             raise InvalidInput(
                 f"{batch.source} has {len(batch.names)} columns of numbers and no header. If it is"
                 f" a matrix or lists a user's items, {ONE_ROW_EACH}, or give a SciPy sparse matrix;"
-                " else name them with `columns`, as in user=0,item=1,rating=2"
+                " if it describes items, give it as `items`; else name the columns with `columns`,"
+                " as in user=0,item=1,rating=2"
             )
         if not taken and len(free) > 3 and _counts_rows(batch, free[0]):
             third, fourth = (_could_be_ratings(batch, index) for index in free[2:4])

@@ -5,21 +5,21 @@ A line holds what a record of the `ratings` topic may hold, or a login with `"ty
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
 from toprecs.stream.events import Describe, Event, Rate, Rules, Time, Trust
-from toprecs.stream.files.blocks import blocks
+from toprecs.stream.files.nested import records_in
 from toprecs.stream.files.rows import BadRow
 from toprecs.stream.files.tables import format_of
 from toprecs.stream.logins import Login, decode_login
 from toprecs.stream.names import keys_by_role
 from toprecs.stream.parse import all_or_none, decode_events, seconds
+from toprecs.stream.records import Record
 from toprecs.stream.values import UNCONVERTIBLE, UNDECODABLE, decode_json, elements, undecodable
 
 ANY_SCALE = (-1e300, 1e300)
@@ -49,17 +49,22 @@ def recorded(login: Login, sent: float) -> RecordedLogin:
 
 
 def is_recording(path: Path, *, expected: bool = False) -> bool:
-    """Whether a file is JSON Lines with typed events or logins, rather than only a table's rows.
+    """Whether a file is JSON with typed events or logins, rather than only a table's rows.
 
-    Where a recording is `expected`, any JSON Lines are one.
+    Where a recording is `expected`, any JSON is one.
     """
     name, text = ("pipe", iter(())) if path.is_fifo() else format_of(path)
-    if name == "array":  # Plain rows in one array are a table, whose columns may be named.
-        first, *more = (line for _, line in islice(next(text).json_lines(), 2))
-        return bool(more or expected or _MAY_BE_NO_ROW(first)) and _is_no_row(first)
-    some = (block for block in text if b"\n[" in block.text or _MAY_BE_NO_ROW(block.text))
-    lines = (line for block in some for _, line in block.json_lines())
-    return name == "lines" and (expected or any(map(_is_no_row, lines)))
+    if name not in ("lines", "array") or expected:
+        return name in ("lines", "array")
+    # Searching the text is far quicker than decoding it.
+    some = (b for b in text if _MAY_BE_NO_ROW(b.text) or (name == "lines" and _has_arrays(b.text)))
+    if name == "array":
+        return any(some) and any(_is_no_row(record.value or b"") for record in records_in(path))
+    return any(_is_no_row(line) for block in some for _, line in block.json_lines())
+
+
+def _has_arrays(lines: bytes) -> bool:
+    return lines.startswith(b"[") or b"\n[" in lines
 
 
 def _is_no_row(line: bytes) -> bool:
@@ -68,7 +73,7 @@ def _is_no_row(line: bytes) -> bool:
     except UNDECODABLE:
         return False
     if isinstance(fields, list):  # A topic's record of several events.
-        return any(isinstance(one, dict) and {"user", "item"} <= one.keys() for one in fields)
+        return any(isinstance(one, dict) for one in fields)
     if not isinstance(fields, dict):
         return False
     # A row that has lost its item is a bad row, so only a key such as `k` shows a login.
@@ -85,7 +90,9 @@ def _is_login(fields: dict[str, Any]) -> bool:
     return not roles.keys() & {"rating", "action"} and ("item" not in roles or "k" in fields)
 
 
-def read_recording(path: Path, rules: Rules, *, replaying: bool) -> Iterator[Entry | BadRow]:
+def read_recording(
+    path: Path, records: Iterable[Record], rules: Rules, *, replaying: bool
+) -> Iterator[Entry | BadRow]:
     """The checked entries of a recording, and its bad ones, in the order of the lines.
 
     An undated rating gets time 0, as in any file. Any other undated entry gets the latest time
@@ -93,15 +100,15 @@ def read_recording(path: Path, rules: Rules, *, replaying: bool) -> Iterator[Ent
     arrival if it tells of an item or of trust, or if there is no rating above for it to act on.
     """
     now, latest, rated = time.time(), 0.0, False
-    for line, text in (pair for block in blocks(path) for pair in block.json_lines()):
-        records: list[Any] = [text]
+    for record in records:
+        values: list[Any] = [text := (record.value or b"").strip()]
         with suppress(*UNDECODABLE):
-            records = elements(text) if text.startswith(b"[") else records
-        for record in records:
+            values = elements(text) if text.startswith(b"[") else values
+        for value in values:
             try:
-                entries = _entries(bytes(record), rules, now)
+                entries = _entries(bytes(value), rules, now)
             except UNCONVERTIBLE as error:
-                yield BadRow(str(path), line, None, undecodable(error))
+                yield BadRow(str(path), record.offset, None, undecodable(error), record.topic)
                 continue
             for entry in entries:
                 rated |= isinstance(entry, Rate)

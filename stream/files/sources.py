@@ -1,10 +1,8 @@
 """Whatever `load`, `replay` and `demo` are given, as one stream of entries."""
 
-import time
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +11,13 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import DEFAULT_SCALE, Describe, Merge, Rate, Rules, Scale, Trust
 from toprecs.stream.files.catalogues import read_items, read_trust
 from toprecs.stream.files.columns import Given
-from toprecs.stream.files.nested import read_nested
+from toprecs.stream.files.nested import read_nested, records_in
 from toprecs.stream.files.read import infer_scale, read_ratings
 from toprecs.stream.files.recording import ANY_SCALE, Entry, is_recording, read_recording
 from toprecs.stream.files.rows import MAX_BAD_ROWS, BadRow, Report
 from toprecs.stream.files.tables import each_source, files_in, is_path
 from toprecs.stream.ratings import Ratings
 from toprecs.stream.sources.decoder import SourceDecoder
-
-Item = TypeVar("Item")
-_TICK = 0.01
 
 
 class Source(Report):
@@ -39,9 +34,13 @@ class Source(Report):
         *,
         actions: Actions | None = None,
         mapping: SourceDecoder | None = None,
+        items: Any = None,
+        item_columns: Given | None = None,
+        trust: Any = None,
+        trust_columns: Given | None = None,
         replaying: bool = False,
     ) -> None:
-        """`given` is a file, a folder, a table, a list of those, or None.
+        """`given`, `items` and `trust` may each be a file, a folder, a table or a list of those.
 
         With no `scale`, it is inferred. When `replaying` logins, any JSON Lines are a recording.
         With a `mapping`, the files hold nested records, and are read as a recording is.
@@ -50,35 +49,32 @@ class Source(Report):
         self.ratings = Ratings.of([])
         self.catalogue: list[Describe | Trust | Merge] = []
         self.scale, self.scale_inferred = scale or DEFAULT_SCALE, False
-        self._actions, self._replaying, self._counted = actions or Actions(), replaying, False
-        self._mapping, self.skipped = mapping, 0
+        self._actions, self._mapping, self._replaying = actions or Actions(), mapping, replaying
+        self.skipped, self._is_counted = 0, False
+        files = [file for one in each_source(given) for file in files_in(one) if given is not None]
         if mapping:
             mapping.check_actions(Rules(self.scale, self._actions))
-            self.recording = _nested_files(given, columns)
-        else:
-            self.recording = [] if given is None else _recordings(given, columns, replaying)
+            if given is None or columns or not all(map(is_path, files)):
+                raise InvalidInput(
+                    "a `mapping` reads files or folders, and takes the place of `columns`"
+                )
+        self.recording = files if mapping else _recordings(files, columns, replaying)
         """The files that are read line by line, if any."""
         if self.recording and not scale:
             rates = (e.rating for e in self._recorded(ANY_SCALE) if isinstance(e, Rate))
             if len(ratings := np.fromiter((r for r in rates if isinstance(r, float)), float)):
                 self.scale, self.scale_inferred = infer_scale(ratings, str(given)), True
-        elif given is not None and not self.recording:
+        elif files and not self.recording:
             read = read_ratings(given, scale=scale, columns=columns, actions=actions)
-            self.ratings, self.columns, self.catalogue = read.ratings, read.columns, [*read.merges]
+            self.ratings, self.columns = read.ratings, read.columns
             self.scale, self.scale_inferred = read.scale, read.scale_inferred
-            self._report(read, given)
-
-    def add_items(self, given: Any, columns: Given | None = None) -> None:
-        """Put titles and tags, from one source or from a list of them, before the ratings."""
-        read = read_items(given, columns=columns)
-        self.catalogue += read.events
-        self._report(read, given)
-
-    def add_trust(self, given: Any, columns: Given | None = None) -> None:
-        """Put a trust graph before the ratings."""
-        read = read_trust(given, columns=columns)
-        self.catalogue += read.events
-        self._report(read, given)
+            self._add(read.merges, read, given)
+        if items is not None:
+            described = read_items(items, columns=item_columns)
+            self._add(described.events, described, items)
+        if trust is not None:
+            edges = read_trust(trust, columns=trust_columns)
+            self._add(edges.events, edges, trust)
 
     @property
     def total(self) -> int | None:
@@ -91,23 +87,25 @@ class Source(Report):
             yield from self.ratings.take(np.argsort(self.ratings.time, kind="stable")).events()
         for entry in self._recorded(self.scale):
             if entry is None:
-                self.skipped += not self._counted
+                self.skipped += not self._is_counted
             elif not isinstance(entry, BadRow):
                 yield entry
-            elif not self._counted:
+            elif not self._is_counted:
                 self.bad_count += 1
                 self.bad_rows += [entry] * (len(self.bad_rows) < MAX_BAD_ROWS)
-        self._counted = True
+        self._is_counted = True
 
     def _recorded(self, scale: Scale) -> Iterator[Entry | BadRow | None]:
         rules = Rules(scale, self._actions)
         for path in self.recording:
+            records = records_in(path, self)
             if self._mapping:
-                yield from read_nested(path, self._mapping, rules)
+                yield from read_nested(path, records, self._mapping, rules)
             else:
-                yield from read_recording(path, rules, replaying=self._replaying)
+                yield from read_recording(path, records, rules, replaying=self._replaying)
 
-    def _report(self, read: Report, given: Any) -> None:
+    def _add(self, events: Iterable[Describe | Trust | Merge], read: Report, given: Any) -> None:
+        self.catalogue += events
         names = [str(one) if is_path(one) else "the table" for one in each_source(given)]
         name = " and ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more"
         columns = ", ".join(f"{role.split()[0]}={column}" for role, column in read.columns.items())
@@ -116,16 +114,8 @@ class Source(Report):
         self.bad_count += read.bad_count
 
 
-def _nested_files(given: Any, columns: Given | None) -> list[Path]:
-    files = [file for source in each_source(given) for file in files_in(source)]
-    if columns or not all(map(is_path, files)):
-        raise InvalidInput("a `mapping` reads files or folders, and takes the place of `columns`")
-    return files
-
-
-def _recordings(given: Any, columns: Given | None, expected: bool) -> list[Path]:
+def _recordings(files: list[Any], columns: Given | None, expected: bool) -> list[Path]:
     """All of the files, if any of them is a recording."""
-    files = [file for source in each_source(given) for file in files_in(source)]
     paths = [file for file in files if is_path(file)] * ("encoding" not in (columns or ()))
     if not (first := next((path for path in paths if is_recording(path, expected=expected)), None)):
         return []
@@ -134,29 +124,3 @@ def _recordings(given: Any, columns: Given | None, expected: bool) -> list[Path]
     if sum(path == first or is_recording(path, expected=True) for path in paths) < len(files):
         raise InvalidInput(f"{first} is a recording of events; load it apart from the tables")
     return paths
-
-
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """Lists of up to `size` items."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
-
-
-def paced(
-    entries: Iterable[Entry], *, rate: float | None = None, speed: float | None = None
-) -> Iterator[list[Entry]]:
-    """Batches as they fall due: at most `rate` entries a second, and `speed` times as recorded."""
-    started, origin, flushed = time.monotonic(), 0.0, 0.0
-    batch: list[Entry] = []
-    for count, entry in enumerate(entries):
-        moment = entry.time or 0.0
-        origin = origin or moment  # Undated entries are due at once.
-        due = max(count / rate if rate else 0.0, (moment - origin) / speed if speed else 0.0)
-        if batch and (due > flushed + _TICK or len(batch) >= 100_000):
-            yield batch
-            time.sleep(max(0.0, started + due - time.monotonic()))
-            batch, flushed = [], time.monotonic() - started
-        batch.append(entry)
-    if batch:
-        yield batch

@@ -32,13 +32,7 @@ class Table:
         self._places: list[tuple[int, str, str, NDArray[Any]]] = []
         self._length = 0
         for source in each_source(given):
-            files = files_in(source)
-            found = [self._read(file, columns) for file in files]
-            kinds = {frozenset(roles): file for roles, file in zip(found, files, strict=True)}
-            if len(odd := [file for roles, file in kinds.items() if roles]) > 1:
-                raise InvalidInput(
-                    f"{odd[0]} and {odd[1]} have different columns; name the files to read"
-                )
+            self._read_alike(files_in(source), columns)
         times = self._parts.pop("time", [])
         self.cells = {role: joined(parts) for role, parts in self._parts.items()}
         if times:
@@ -48,19 +42,33 @@ class Table:
         self.good = np.ones(self._length, np.bool_)
         report.columns |= self.names
 
-    def _read(self, file: Any, columns: Columns) -> set[str]:
+    def _read_alike(self, files: list[Any], columns: Columns) -> None:
+        """A folder's files must have the same roles, and those with no header the same width."""
+        by_roles, by_width = {}, {}
+        for file in files:
+            roles, width = self._read(file, columns)
+            by_roles[frozenset(roles)] = by_width[width] = file
+            for kinds in by_roles, by_width:
+                if len(odd := [file for kind, file in kinds.items() if kind]) > 1:
+                    raise InvalidInput(
+                        f"{odd[0]} and {odd[1]} have different columns; name the files to read"
+                    )
+
+    def _read(self, file: Any, columns: Columns) -> tuple[set[str], int]:
+        """Returns the file's roles, and its width if it has no header."""
         seen: set[str] = set()
         roles: Roles = {}
-        encoding = columns.options.get("encoding")
+        encoding, width = columns.options.get("encoding"), 0
         with progress("reading", unit="rows") as bar:
             for batch in read_batches(file, columns.recognise, encoding, self.report):
                 self.report.refuse(batch.bad_rows)
                 if len(batch.lines):
                     roles = columns.roles(batch, seen) if batch.objects or not roles else roles
                     seen.update(roles)
+                    width = 0 if batch.headed else len(batch.names)
                     self._add(batch, roles, columns)
                     bar.update(len(batch.lines))
-        return seen
+        return seen, width
 
     def _add(self, batch: Batch, roles: Roles, columns: Columns) -> None:
         self.headed |= batch.headed

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import chain, dropwhile, islice, zip_longest
+from itertools import chain, dropwhile, zip_longest
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from toprecs.stream.batching import batched
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.files.blocks import MAX_WHOLE_BYTES, Block, blocks
 from toprecs.stream.files.cells import ABSENT, column_of
@@ -22,6 +23,7 @@ from toprecs.stream.values import UNDECODABLE, decode_json, elements, undecodabl
 _BATCH_ROWS = 2**17
 _JSON_ARRAY = re.compile(rb"\s*\[\s*[{\]]").match
 _JSON_LINES = re.compile(rb'\s*+(?:.*\n){,4}?[ \t]*\{\s*"[^"]*"\s*:').match
+_ARRAY_THEN_MORE = re.compile(rb"\s*+.*\][ \t]*+\n\s*+[\[{]").match  # as a topic's records may be
 
 
 def is_path(source: Any) -> bool:
@@ -51,7 +53,9 @@ def files_in(source: Any) -> list[Any]:
     raise InvalidInput(f"cannot read {folder}: the folder holds no file")
 
 
-def format_of(path: Path, encoding: str | None = None) -> tuple[str, Iterator[Block]]:
+def format_of(
+    path: Path, encoding: str | None = None, report: Report | None = None
+) -> tuple[str, Iterator[Block]]:
     """One of "parquet", "array", "lines" and "delimited", and the text from its first word on."""
     if path.is_file():  # A pipe can be read only once.
         try:
@@ -60,11 +64,13 @@ def format_of(path: Path, encoding: str | None = None) -> tuple[str, Iterator[Bl
                     return "parquet", iter(())
         except OSError as error:
             raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
-    filled = dropwhile(lambda block: block.text.isspace(), blocks(path, encoding))
+    filled = dropwhile(lambda block: block.text.isspace(), blocks(path, encoding, report))
     if not (first := next(filled, None)):
         raise InvalidInput(f"{path} is empty")
-    name = "array" if _JSON_ARRAY(first.text) else "lines" if _JSON_LINES(first.text) else None
-    return name or "delimited", chain([first], filled)
+    text = chain([first], filled)
+    if _JSON_ARRAY(first.text):
+        return "lines" if _ARRAY_THEN_MORE(first.text) else "array", text
+    return "lines" if _JSON_LINES(first.text) else "delimited", text
 
 
 def read_batches(
@@ -73,21 +79,15 @@ def read_batches(
     """The rows of one file or table."""
     if not isinstance(source, Path):
         return _read_frame(source)
-    name, text = format_of(source, encoding)
+    name, text = format_of(source, encoding, report)
     if name == "parquet":
         return _arrow_batches(str(source), parquet_batches(source, _BATCH_ROWS))
-
-    def noted(block: Block) -> Block:
-        if block.guessed:
-            advice = "if that is wrong, name its `encoding` in `columns`"
-            report.note([f"{source} is not UTF-8, so was read as {block.guessed}; {advice}"])
-        return block
-
     if name == "lines":
-        return (_json_batch(str(source), noted(block).json_lines(), "line") for block in text)
+        return (_json_batch(str(source), block.json_lines(), "line") for block in text)
     if name == "array":
-        return _read_json_array(str(source), map(noted, text))
-    return read_delimited(str(source), map(noted, text), recognise)
+        rows = enumerate(array_elements(str(source), text))
+        return (_json_batch(str(source), some, "row") for some in batched(rows, _BATCH_ROWS))
+    return read_delimited(str(source), text, recognise)
 
 
 def array_elements(source: str, text: Iterable[Block]) -> list[Any]:
@@ -101,12 +101,6 @@ def array_elements(source: str, text: Iterable[Block]) -> list[Any]:
         return elements(document)
     except UNDECODABLE as error:
         raise InvalidInput(f"{source}: {undecodable(error)}") from None
-
-
-def _read_json_array(source: str, text: Iterable[Block]) -> Iterator[Batch]:
-    records = enumerate(array_elements(source, text))
-    while some := list(islice(records, _BATCH_ROWS)):
-        yield _json_batch(source, some, "row")
 
 
 def _json_batch(source: str, records: Iterable[tuple[int, Any]], unit: str) -> Batch:

@@ -10,9 +10,9 @@ from oracle import Oracle
 from serving import films
 
 from toprecs import InvalidInput
+from toprecs.stream import batching
 from toprecs.stream.actions import Actions
 from toprecs.stream.events import Rate
-from toprecs.stream.files import sources
 from toprecs.testing import assert_replay, replay
 
 ANN = {"type": "login", "id": "r1", "user": "ann", "k": 3}
@@ -173,6 +173,6 @@ def test_pacing_sends_each_entry_when_it_falls_due(monkeypatch, pace, due):
         def sleep(self, seconds):
             self.now += seconds
 
-    monkeypatch.setattr(sources, "time", clock := Clock())
+    monkeypatch.setattr(batching, "time", clock := Clock())
     entries = [Rate("ann", "a", time=moment) for moment in (0.0, 100.0, 120.0, 110.0)]
-    assert [clock.now for batch in sources.paced(entries, **pace) for _ in batch] == due
+    assert [clock.now for batch in batching.paced(entries, **pace) for _ in batch] == due

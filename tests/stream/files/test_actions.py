@@ -151,3 +151,20 @@ def test_published_orders_keep_their_refunds_and_guests(datasets):
     assert actions(read_ratings(path, scale=None)) == [
         "refund" if r else "purchase" for r in refunded
     ]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_of_typed_events_is_a_recording(tmp_path, indent):
+    events = [{"type": "item", "item": "A", "title": "Axe"}, {"type": "forget", "user": "a"}]
+    (path := tmp_path / "array").write_text(json.dumps([*events, {"type": "item"}], indent=indent))
+    (lines := tmp_path / "lines").write_text("\n".join(map(json.dumps, events)))
+    source = Source(path, (0, 5))
+    assert list(source) == list(Source(lines, (0, 5))) != []
+    assert [(bad.unit, bad.line) for bad in source.bad_rows] == [("row", 2)]
+
+
+def test_a_recording_from_windows_is_read_with_a_note(tmp_path):
+    (path := tmp_path / "lines").write_text('{"type":"forget","user":"Zoë"}', "cp1252")
+    source = Source(path, None)
+    assert [event.user for event in source] == ["Zoë"]
+    assert "cp1252" in source.notes[0]

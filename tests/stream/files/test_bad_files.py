@@ -71,13 +71,21 @@ def test_all_bad_rows_are_counted_and_the_first_are_kept(read):
     assert [bad.line for bad in file.bad_rows] == list(range(2, 1002))
 
 
-@pytest.mark.parametrize(
-    ("head", "line"), [("user,item\n", "Zoë,A\n"), ("", '{"user":"Zoë","item":"A"}\n')]
-)
-def test_each_line_keeps_its_own_encoding(read, head, line):
-    file = read((head + line).encode() + line.encode("cp1252"))
-    assert (file.ratings.users, len(file.ratings)) == (["Zoë"], 2)
-    assert any("cp1252" in note for note in file.notes)
+def test_a_change_of_encoding_is_refused_with_its_line(read, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
+    with pytest.raises(InvalidInput, match="line 22: the text is not 'utf-8'"):
+        read(("user,item\n" + "Zoë,A\n" * 20).encode() + "Zoë,A\n".encode("cp1252"))
+
+
+def test_headless_files_of_a_folder_must_be_alike(read, tmp_path):
+    (tmp_path / "u.data").write_text("1\t7\t4\t881250949\n2\t8\t3\t881250950\n")
+    films = [f"{n}|Film {n}|01-Jan-1995||http://a.example/{n}" for n in "789"]
+    (tmp_path / "u.item").write_text("".join(film + "|0|1" * 9 + "|0\n" for film in films))
+    with pytest.raises(InvalidInput, match=r"u\.item has 24 columns.*give it as `items`"):
+        read(tmp_path)
+    (tmp_path / "u.item").write_text("".join(film + "|0\n" for film in films))
+    with pytest.raises(InvalidInput, match="different columns"):
+        read(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -169,3 +169,12 @@ def test_the_later_import_wins_but_titles_do_not_unhide(saved):
             assert rec.engine.lookup.item("A").hidden
             rec.load(**{"source" if "type" in feed else "items": saved(feed)})
             assert not rec.engine.lookup.item("A").hidden
+
+
+@pytest.mark.parametrize("last", ["Total,,12", "TOTAL:,2 items,12", "Grand Total,2,"])
+def test_a_spreadsheets_total_is_no_item(saved, last):
+    rows = "sku,title,price\na,Axe,5\ntotal,Total Recall,7\n"
+    file, clean = read_items(saved(rows + last)), read_items(saved(rows))
+    assert [event.item for event in clean.events] == ["a", "total"]
+    assert (file.events, file.bad_rows) == (clean.events, [])
+    assert any("is a total" in note for note in file.notes)
