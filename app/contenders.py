@@ -127,7 +127,10 @@ class _Rating(NamedTuple):
 
 
 class Row(_Rating):
-    """One event. It unpacks as four values, and has the others as attributes."""
+    """One event. It unpacks as four values, and has the others as attributes.
+
+    An action has the `rating` that is worth as much, and the lowest if it shows no interest.
+    """
 
     action: str | None = None
     session: str | None = None

@@ -121,7 +121,8 @@ class Recommender(Lists):
         """Take files, tables or recordings of events; titles and tags; and a trust graph.
 
         A `mapping` reads files of nested records: a preset, a source's topic, or a source's table.
-        Bad rows are left out, logged and counted in the report.
+        Bad rows are left out, logged and counted in the report. Storing the others holds the GIL
+        for about 50 ms a million.
         """
         from toprecs.stream.files.sources import Source
         from toprecs.stream.sources.decoder import decoder_of

@@ -18,7 +18,7 @@ class MFCCOptions(NHPMFOptions, frozen=True):
 class MFCC(NHPMF, CCPMF):
     """NHPMF in each of CCPMF's clusters, with neighbours sought only within the cluster.
 
-    A reconstruction of Ji, Hu, Yang and Liu's method; docs/mfcc.md says where it departs.
+    A reconstruction of Ji, Hu, Yang and Liu's method; docs/rankers.md says where it departs.
     """
 
     options: MFCCOptions  # type: ignore[assignment]

@@ -1,4 +1,7 @@
-"""What the models that predict ratings have in common."""
+"""What the models that predict ratings have in common.
+
+Their defaults were chosen on a tenth of the training rows of the benchmarks' sets, Epinions aside.
+"""
 
 import math
 from abc import abstractmethod

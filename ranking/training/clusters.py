@@ -25,6 +25,7 @@ class Clusters(NamedTuple):
     """The model P(i, r | u) = Σ_c p(c|u)·p(i|c)·p(r|c), less its users.
 
     `items` is p(i|c) and `ratings` is p(r|c), for r among `grades`. Each has a column for each c.
+    With p(c|i) in place of p(i|c), a cluster's size would count twice, and feed the largest.
     """
 
     grades: Array
