@@ -1,9 +1,10 @@
 """From checked events to the batch that is stored: dated, and with nothing that is forgotten."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from itertools import compress
-from operator import not_
+from operator import attrgetter, not_
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +16,9 @@ from toprecs.state.history.tombstones import NEVER, Tombstones
 from toprecs.state.store.codec import Batch
 from toprecs.stream.events import Event, Forget, Forgotten, Merge, Rate, Trust, Unrate
 from toprecs.stream.ratings import Floats, Ratings
+
+_ROWS = {Rate, Unrate}
+_TIME = attrgetter("time")
 
 
 class Request(NamedTuple):
@@ -35,20 +39,20 @@ class Arrival(NamedTuple):
 
 def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
     """An undated event takes the time of its arrival. So does one that is ahead of it."""
-    if set(map(type, events)) <= {Rate, Unrate}:
+    kinds = set(map(type, events))
+    if kinds <= _ROWS:
         return Arrival(dated_rows(Ratings.of(cast(Any, events)), np.array(arrivals, float)))
-    is_row = [type(event) is Rate or type(event) is Unrate for event in events]
+    is_row = [type(event) in _ROWS for event in events]
     rows: list[Any] = list(compress(events, is_row))
     batch = dated_rows(Ratings.of(rows), np.fromiter(compress(arrivals, is_row), float, len(rows)))
     merges: dict[tuple[str, str], float] = {}
-    rest: list[Any] = list(compress(zip(events, arrivals, strict=True), map(not_, is_row)))
-    forgets = any(type(event) is Forget for event, _ in rest)
+    rest: Iterable[Any] = compress(zip(events, arrivals, strict=True), map(not_, is_row))
+    forgets = Forget in kinds
     for event, arrival in rest:
         time = arrival if event.time is None or event.time > arrival else event.time
         # A clickstream repeats a merge in each record. Only a `forget` asks for any but the latest.
         if type(event) is Merge and not forgets:
-            pair = event.user, event.visitor
-            if pair not in merges or time > merges[pair]:
+            if time > merges.get(pair := (event.user, event.visitor), NEVER):
                 merges[pair] = time
         elif not (type(event) is Forget or (type(event) is Merge and event.user == event.visitor)):
             batch.others.append(replace(event, time=time))
@@ -87,16 +91,24 @@ def admitted(arrival: Arrival, dataset: Dataset, salt: bytes) -> tuple[Batch, se
         return batch, set()
     tombstones = Tombstones(salt, under=dataset.tombstones)
     imported = [event for event in batch.others if isinstance(event, Forgotten)]
-    new_merges = [event for event in batch.others if isinstance(event, Merge)]
-    merges = [dataset.merges, Merges(new_merges)]
+    waiting = sorted((e for e in batch.others if isinstance(e, Merge)), key=_TIME, reverse=True)
+    merges = [dataset.merges, new := Merges()]
+
+    def merge_until(moment: float) -> set[str]:
+        """Merges and requests take turns by time, as they would in batches of their own."""
+        names = set()
+        while waiting and _TIME(waiting[-1]) <= moment:
+            new.add(merge := waiting.pop())
+            names |= {merge.user, merge.visitor}
+        return tombstones.spread(names, merges)
+
     for event in imported:
         tombstones.add(event)
     # Only an imported hash does not say whose it is.
     moved = {name for name in dataset.everyone() if tombstones.of(name)} if imported else set()
-    moved |= tombstones.spread(
-        [*moved, *(name for merge in new_merges for name in (merge.user, merge.visitor))], merges
-    )
-    for user, time, is_dated, earlier in requests:
+    moved |= tombstones.spread(moved, merges)
+    for user, time, is_dated, earlier in sorted(requests, key=_TIME):
+        moved |= merge_until(max([time, *(at for event, at in earlier if type(event) is Merge)]))
         tombstones.forget(user, time, time)
         for name in {user, *tombstones.spread([user], merges)}:
             stated = dataset.stated_times(name, time if is_dated else None)
@@ -104,6 +116,7 @@ def admitted(arrival: Arrival, dataset: Dataset, salt: bytes) -> tuple[Batch, se
                 stated += [at if event.time is None else event.time for event, at in earlier]
             tombstones.forget(name, time, NEVER, (moment for moment in stated if moment > time))
             moved.add(name)
+    moved |= merge_until(math.inf)
     batch.others = [event for event in batch.others if not isinstance(event, Forgotten)]
     batch = tombstones.without_forgotten(batch)
     batch.others[:0] = tombstones.events()

@@ -83,9 +83,11 @@ class Ratings:
         users, user = Labels.of([event.user for event in events])
         items, item = Labels.of([event.item for event in events])
         time = np.array([event.time for event in events], np.float64)
-        rates = [_UNRATE if isinstance(event, Unrate) else event for event in events]
+        rates = [event if type(event) is Rate else _UNRATE for event in events]
         rating = np.array([CLICK if e.rating is UNSET else e.rating for e in rates], np.float64)
-        if not [e for e in rates if e.action or e.session or e.shelf or e.quantity is not None]:
+        if not any(
+            True for e in rates if e.action or e.session or e.shelf or e.quantity is not None
+        ):
             return cls(users, items, user, item, rating, time)
         action, sessions = Labels.of([e.action for e in rates]), [e.session for e in rates]
         session = Labels.of(sessions) if any(sessions) else None

@@ -21,6 +21,7 @@ class Tombstones:
         """Those `under` it count too, and stay as they are."""
         self._salt, self._under = salt, under
         self._by_salt: dict[bytes, dict[bytes, Forgotten]] = {}
+        self._erased: set[tuple[str, str, float]] = set()  # merges that `spread` no longer follows
 
     def __len__(self) -> int:
         return sum(map(len, self._by_salt.values()))
@@ -73,7 +74,7 @@ class Tombstones:
         A user's covers all of their visitors. A visitor's covers the users whom they had joined by
         then, but only if it was asked for: else one user of a shared device could erase another.
         """
-        waiting, moved = list(names), set()
+        waiting, moved, erased = list(names), set(), set()
 
         def extend(name: str, time: float, asked: float) -> None:
             old = self.of(name)
@@ -87,10 +88,15 @@ class Tombstones:
                 continue
             for known in merges:
                 for visitor in known.visitors_of(name):
-                    extend(visitor, found.time or 0.0, NEVER)
+                    time = known.users_of(visitor)[name]
+                    if (visitor, name, time) not in self._erased:
+                        extend(visitor, found.time or 0.0, NEVER)
+                    if time <= (found.time or 0.0):
+                        erased.add((visitor, name, time))
                 for user, time in known.users_of(name).items():
-                    if time <= found.asked:
+                    if time <= found.asked and (name, user, time) not in self._erased:
                         extend(user, found.asked, found.asked)
+        self._erased |= erased
         return moved
 
     def events(self) -> Iterator[Forgotten]:

@@ -73,6 +73,19 @@ def test_any_history_resolves_as_the_oracle_does(seed, tmp_path):
     rec.close()
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_merges_and_forgets_in_one_batch_take_their_turns(seed):
+    rng, events = random.Random(seed), []
+    for time in range(1, 60):
+        user, visitor = (f"u{number}" for number in rng.sample(range(4), 2))
+        kinds = [{"type": "forget"}, {"type": "merge", "from": visitor}, {"item": f"i{time}"}]
+        events.append({"user": user, "time": time} | rng.choices(kinds, [1, 1, 4])[0])
+    with Recommender(scale=(1, 5)) as rec:
+        rec.apply(events[:20])
+        rec.apply(events[20:])
+        assert expected(events) == indexed(rec)
+
+
 def test_listeners_follow_every_change():
     rng, counted = random.Random(0), {}
 
