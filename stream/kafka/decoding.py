@@ -57,14 +57,6 @@ def registry_of(source: SourceSettings, settings: KafkaSettings) -> "Registry | 
     return Registry(source, settings)
 
 
-def _date_forgets(events: list[Event], arrivals: list[float]) -> None:
-    """An undated `forget` drops all that was read before it. In a backlog, that may include later
-    events from other partitions, so there it goes by the broker's time."""
-    for event, arrival in zip(events, arrivals, strict=True):
-        if isinstance(event, Forget) and event.time is None:
-            event.time = arrival
-
-
 class RecordDecoder:
     def __init__(self, settings: KafkaSettings) -> None:
         self.sources = {
@@ -94,13 +86,13 @@ class RecordDecoder:
         rules: Rules,
         batch: Decoded,
     ) -> None:
-        present = time.time()
+        backlog = (present := time.time()) - _BACKLOG_AGE
         # Every shard reads the whole of a catalogue for itself.
         router = None if source and source.source.is_catalogue else self._router
         for record in records:
             _, _, _, stamp, value, stamp_type, key, _ = record
             now = stamp / 1000 if stamp >= 0 else present
-            batch.size += len(text := value or b"")
+            batch.size += len(value or b"")
             if key == KEY and value and value.startswith(OPENING):
                 if router and not source:
                     batch.add(record, *router.unwrap(value, rules, now, self._clocks))
@@ -114,8 +106,12 @@ class RecordDecoder:
             if stamp < 0:  # It has no timestamp, and this machine's time would differ from others'.
                 now = max([clock.last, *(event.time or 0.0 for event in events)])
             arrivals = clock.arrivals(now, len(events))
-            if now < present - _BACKLOG_AGE and stamp_type != CREATE_TIME and b"forget" in text:
-                _date_forgets(events, arrivals)
+            # An undated `forget` drops all that was read before it. Between shards, and between the
+            # partitions of a backlog, that includes later events. So there it takes its time.
+            if router or (now < backlog and stamp_type != CREATE_TIME):
+                for place, event in enumerate(events):
+                    if type(event) is Forget and event.time is None:
+                        event.time = arrivals[place]
             if router:
                 batch.add(record, *router.route(events, arrivals, record[:2], batch.outbox))
             else:

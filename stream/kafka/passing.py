@@ -19,7 +19,6 @@ from toprecs.stream.events import (
     Describe,
     Event,
     Fault,
-    Forget,
     Rate,
     Rules,
     Trust,
@@ -64,7 +63,7 @@ class Router:
         own: list[Arrived] = []
         faults = []
         for arrived in zip(events, arrivals, strict=True):
-            event, arrival = arrived
+            event = arrived[0]
             if isinstance(event, (Rate, Unrate, Trust)):
                 number = shard_of(event.user, self.shard.shards)
                 (own if number == self.shard.number else outbox[number, origin]).append(arrived)
@@ -73,8 +72,6 @@ class Router:
                 reason = f"`{event.item}` is too large to pass on in {self._room} bytes"
                 faults.append(Fault(0, reason))
                 continue
-            if isinstance(event, Forget) and event.time is None:
-                event.time = arrival  # Or else a repeat would also drop what has come since.
             own.append(arrived)
             for number in () if isinstance(event, Blend) else self._others:
                 outbox[number, origin].append(arrived)
