@@ -15,6 +15,7 @@ from toprecs.consumers.admin import Status
 from toprecs.consumers.engine import Engine
 from toprecs.lists import Lists
 from toprecs.settings import checked_settings, given_settings
+from toprecs.state.kernels.growth import give_back
 from toprecs.stream.blend import BLEND, Check, Untrainable
 from toprecs.stream.display import Readable, html_table
 from toprecs.stream.errors import InvalidInput
@@ -146,6 +147,8 @@ class Recommender(Lists):
             notes=read.notes + advice,
             skipped=read.skipped,
         )
+        del read
+        give_back()
         _log_report(report)
         return report
 

@@ -48,7 +48,7 @@ def by_id(ratings: Ratings) -> Ratings:
     return Ratings(users, items, *columns, ratings.rating[rows], ratings.time[rows])
 
 
-def _ranked(ids: list[str]) -> tuple[list[str], Array]:
+def _ranked(ids: Sequence[str]) -> tuple[list[str], Array]:
     order = sorted(range(len(ids)), key=ids.__getitem__)
     return [ids[number] for number in order], np.argsort(order).astype(np.int32)
 
@@ -89,7 +89,13 @@ class TrainingData:
             ratings = ratings.take(np.lexsort((ratings.time, ratings.user)))
         columns = ratings.user, ratings.item, np.minimum(ratings.rating, scale[1]), ratings.time
         return cls(
-            ratings.users, ratings.items, *columns, scale, tags or {}, trust, user_tags or {}
+            list(ratings.users),
+            list(ratings.items),
+            *columns,
+            scale,
+            tags or {},
+            trust,
+            user_tags or {},
         )
 
     def __len__(self) -> int:

@@ -20,7 +20,7 @@ from toprecs.state.index.build import Columns
 from toprecs.state.kernels.jit import Array
 from toprecs.state.lock import has_readers, turns
 from toprecs.state.packed_ids import PackedIds
-from toprecs.state.store.codec import Batch, Other, people_in
+from toprecs.state.store.codec import PART_ROWS, Batch, Other, people_in
 from toprecs.state.store.log import Store
 from toprecs.stream.actions import Actions
 from toprecs.stream.clock import TICK
@@ -68,6 +68,8 @@ class Dataset:
 
         It goes in parts if there are readers. Make memory fit to read before asking for the next.
         """
+        if len(batch) > PART_ROWS:
+            self.history.reserve(len(batch.ratings))
         for part, names in _parts(batch, forgotten):
             if part.others or names:
                 merged = {event.visitor for event in part.others if isinstance(event, Merge)}
@@ -231,7 +233,7 @@ class Dataset:
         if (oldest := times.min(initial=math.inf)) >= horizon:
             return batch
         self.oldest_expired = min(self.oldest_expired, oldest)
-        return Batch(batch.ratings.take(times >= horizon), batch.arrived[times >= horizon])
+        return batch.rows(times >= horizon)
 
     def _expire(self, numbers: Array) -> None:
         if len(numbers):
@@ -280,15 +282,17 @@ def _parts(batch: Batch, forgotten: list[str]) -> Iterator[tuple[Batch, list[str
     """A batch and its forgotten ids, in parts between which readers may come in."""
     rows, others = batch.ratings, batch.others
     if not has_readers() or len(rows) + 16 * (len(others) + len(forgotten)) <= _PART:
-        for _ in turns(1, 1):
-            yield batch, forgotten
+        for part in batch.parts():
+            for _ in turns(1, 1):
+                yield part, forgotten
+            forgotten = []
         return
-    for part in turns(len(others), _PART // 16):
-        yield Batch(others=others[part]), []
-    for part in turns(len(forgotten), 1):
-        yield Batch(), forgotten[part]
-    for part in turns(len(rows), _PART):
-        yield Batch(rows.take(part), batch.arrived[part]), []
+    for some in turns(len(others), _PART // 16):
+        yield Batch(others=others[some]), []
+    for some in turns(len(forgotten), 1):
+        yield Batch(), forgotten[some]
+    for some in turns(len(rows), _PART):
+        yield batch.rows(some), []
 
 
 def _lateness(event: Blend) -> tuple[float, bytes]:

@@ -28,7 +28,7 @@ class Ids:
     def __len__(self) -> int:
         return len(self.names)
 
-    def number(self, ids: list[str]) -> Array:
+    def number(self, ids: Sequence[str]) -> Array:
         """The number of each id, new ones included."""
         try:
             return np.fromiter(map(self.index.__getitem__, ids), np.int32, len(ids))
@@ -54,7 +54,7 @@ class SpelledIds(Ids):
         super().__init__()
         self.number(list(names))
 
-    def number(self, ids: list[str]) -> Array:
+    def number(self, ids: Sequence[str]) -> Array:
         numbers = self._packed.number(ids)
         if len(self._packed) > len(self):
             self._add(self._packed.named(np.arange(len(self), len(self._packed))))

@@ -1,19 +1,19 @@
 """Ids that may number tens of millions, as users' and sessions' do, kept as bytes."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numba import int64, uint64
 
+from toprecs.state.joined_ids import END, join_ids, split_ids
 from toprecs.state.kernels.brief import brief_kernel
 from toprecs.state.kernels.growth import grown, zeros
 from toprecs.state.kernels.intrinsics import Box, boxed, prefetch
 from toprecs.state.kernels.jit import Array, inline_step, kernel
 from toprecs.state.kernels.slots import entry_for, home_of, mask_for, next_slot, number_in
 
-_END = 0xFF  # follows each id, and is no part of UTF-8
 _GROUP = 8  # ids that share one of `starts`
 _BLOCK = 64  # ids whose slots are fetched together
 _AT_A_TIME = 2**18
@@ -53,9 +53,9 @@ class PackedIds:
         """An id's number, or -1."""
         return _find(self._box, name.encode(errors="surrogatepass") + b"\xff")
 
-    def number(self, ids: list[str]) -> Array:
+    def number(self, ids: Sequence[str]) -> Array:
         """The number of each id, new ones included."""
-        text, numbers = _joined(ids), np.empty(len(ids), np.int32)
+        text, numbers = join_ids(ids), np.empty(len(ids), np.int32)
         self.reserve(len(ids), len(text))
         _number(self._box, text, numbers)
         return numbers
@@ -63,8 +63,7 @@ class PackedIds:
     def named(self, numbers: Array) -> list[str]:
         names: list[str] = []
         for start in range(0, len(numbers), _WITH_THE_GIL):
-            text = self._text(numbers[start : start + _WITH_THE_GIL])
-            names += text.decode(errors="surrogateescape").split("\udcff")[:-1]
+            names += split_ids(self._text(numbers[start : start + _WITH_THE_GIL]))
         return names
 
     def hashes(self, start: int, stop: int) -> Array:
@@ -115,12 +114,8 @@ def hashes_of(ids: list[str]) -> Array:
     hashes = np.empty(len(ids), np.int64)
     for start in range(0, len(ids), _WITH_THE_GIL):
         part = slice(start, start + _WITH_THE_GIL)
-        _hash_each(_joined(ids[part]), hashes[part])
+        _hash_each(join_ids(ids[part]), hashes[part])
     return hashes
-
-
-def _joined(ids: Iterable[str]) -> bytes:
-    return b"\xff".join([*map(str.encode, ids), b""])
 
 
 @inline_step
@@ -132,7 +127,7 @@ def _hashed(text: bytes | Array, start: int, seed: int) -> tuple[int, int]:
         code = (code ^ uint64(letter)) * uint64(0x9E3779B97F4A7C15)
         code ^= code >> uint64(29)
         at += 1
-        if letter == _END:
+        if letter == END:
             return int64(code), at
 
 
@@ -140,7 +135,7 @@ def _hashed(text: bytes | Array, start: int, seed: int) -> tuple[int, int]:
 def _start_of(packed: _Packed, number: int) -> int:
     at, before = packed.starts[number // _GROUP], number % _GROUP
     while before:
-        before -= packed.letters[uint64(at)] == _END
+        before -= packed.letters[uint64(at)] == END
         at += 1
     return int(at)
 
@@ -154,7 +149,7 @@ def _slot_of(packed: _Packed, text: bytes, start: int, code: int) -> int:
         if number >= 0:
             here, there = start, _start_of(packed, number)
             while text[uint64(here)] == packed.letters[uint64(there)]:
-                if text[uint64(here)] == _END:
+                if text[uint64(here)] == END:
                     return slot
                 here, there = here + 1, there + 1
         slot = next_slot(packed.slots, slot)
@@ -210,12 +205,12 @@ def _gather(box: Box, numbers: Array) -> Array:
     packed, starts, size = box.value, np.empty(len(numbers), np.int64), 0
     for at, number in enumerate(numbers):
         end = starts[at] = _start_of(packed, number)
-        while packed.letters[uint64(end)] != _END:
+        while packed.letters[uint64(end)] != END:
             end += 1
         size += end + 1 - starts[at]
     text, at, source = np.empty(size, np.uint8), 0, 0
     for place in range(size):
-        if place == 0 or text[place - 1] == _END:
+        if place == 0 or text[place - 1] == END:
             source, at = starts[at], at + 1
         text[place] = packed.letters[uint64(source)]
         source += 1

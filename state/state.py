@@ -20,7 +20,7 @@ from toprecs.state.ids import SpelledIds
 from toprecs.state.index.arrays import Rules as KernelRules
 from toprecs.state.index.build import Columns
 from toprecs.state.index.levels import LOVED
-from toprecs.state.index.live import Memory, last_of
+from toprecs.state.index.live import Memory
 from toprecs.state.intake import Arrival, admitted
 from toprecs.state.kernels.growth import give_back
 from toprecs.state.lock import SharedLock, aside, has_readers, is_held, release
@@ -279,7 +279,7 @@ class State:
                 changes = self.history.changes()
                 for listener in self.listeners:
                     listener(changes)
-        self.memory.apply(last_of(rows))
+        self.memory.apply(rows)
         for follower in self.followers:
             follower.catch_up()
         self.history.compact_if_due()
@@ -364,7 +364,7 @@ class State:
         )
         dataset.read(self.store, self.horizon)
         rules, budget = _kernel_rules(given, self.scale), size_in_bytes(given.memory)
-        return dataset, Memory(rules, budget, users, items, dataset.history.rows)
+        return dataset, Memory(rules, budget, users, items, dataset.history.contents)
 
     def _hold(self, dataset: Dataset, memory: Memory) -> None:
         self.users, self.items = dataset.users, dataset.items

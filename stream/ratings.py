@@ -25,7 +25,7 @@ Floats = NDArray[np.float64]
 class Labels(NamedTuple):
     """A column of text: row r holds `names[codes[r]]`, or nothing where the code is -1."""
 
-    names: list[str]
+    names: Sequence[str]
     codes: Codes
 
     @classmethod
@@ -62,8 +62,8 @@ class Ratings:
     `quantity` that a row lacks is NaN.
     """
 
-    users: list[str]
-    items: list[str]
+    users: Sequence[str]
+    items: Sequence[str]
     user: Codes
     item: Codes
     rating: Floats

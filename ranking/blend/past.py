@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import compress
 from typing import cast
+from weakref import proxy
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from toprecs.state.catalogue import Catalogue
 from toprecs.state.history.facts import RATING
 from toprecs.state.history.history import History, Occurrences
 from toprecs.state.ids import SpelledIds
-from toprecs.state.index.build import Columns
+from toprecs.state.index.build import Columns, Contents
 from toprecs.state.index.live import NO_ROWS, Memory
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.state.parameters import size_in_bytes
@@ -129,8 +130,11 @@ class Past:
         users, items = snapshot.users, SpelledIds()
         for at in range(0, len(snapshot.items), _ITEMS_AT_A_TIME):  # Each call holds the GIL.
             items.number(snapshot.items[at : at + _ITEMS_AT_A_TIME])
-        rows = self._final_rows(0, start)
-        self._memory = Memory(snapshot.rules, snapshot.budget, users, items, lambda: rows)
+        past = proxy(self)  # A cycle would keep all of this until the collector next ran.
+        self._memory = Memory(
+            snapshot.rules, snapshot.budget, users, items,
+            lambda: Contents.of(past._final_rows(0, past._in_index), len(users)),
+        )  # fmt: skip
         searched = _Searched(self._memory, items, Catalogue(items), snapshot.scale)
         self._search = Search(cast(State, searched))
         timeline = Timeline(snapshot.users, snapshot.items, events[:start])
@@ -148,8 +152,8 @@ class Past:
             self.sources.timeline.apply_in_order(batch)
         self._in_timeline = stop
         if index and stop > self._in_index:
-            self._memory.apply(self._final_rows(self._in_index, stop))
-            self._in_index = stop
+            rows, self._in_index = self._final_rows(self._in_index, stop), stop
+            self._memory.apply([rows])
 
     def neighbours(self, user: int, count: int, repeats: bool) -> list[int]:
         """The list that the neighbours would give, from the whole profile."""

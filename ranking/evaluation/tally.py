@@ -1,7 +1,7 @@
 """Scores contenders on the same logins, so that their differences are paired."""
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from itertools import islice
 from time import perf_counter
 from typing import NamedTuple, Protocol
@@ -72,7 +72,7 @@ class Tally:
             self._squares += float(np.square(predicted - list(test.rated.values())).sum())
             self._predictions += len(predicted)
 
-    def result(self, name: str, repeats: bool, users: Array, catalogue: list[str]) -> Result:
+    def result(self, name: str, repeats: bool, users: Array, catalogue: Sequence[str]) -> Result:
         lists = self.lists[repeats]
         qualities = np.array(lists.qualities)
         return Result(
@@ -87,7 +87,7 @@ class Tally:
 
 
 def scored(
-    tallies: Mapping[str, Tally], tests: list[Test], repeats: bool, catalogue: list[str]
+    tallies: Mapping[str, Tally], tests: list[Test], repeats: bool, catalogue: Sequence[str]
 ) -> tuple[list[Result], dict[str, dict[str, float]]]:
     """Each contender's row, and the margin of the difference in NDCG between each two."""
     users = np.unique([t.user for t in tests if t.relevant[repeats]], return_inverse=True)[1]

@@ -28,7 +28,7 @@ from toprecs.state.history.facts import (
 from toprecs.state.history.records import read_occurrences, read_records, write_records, write_rows
 from toprecs.state.history.resolve import list_facts, rehash, report_changes, resolve_changes
 from toprecs.state.ids import Ids
-from toprecs.state.index.build import Columns
+from toprecs.state.index.build import Columns, Contents
 from toprecs.state.index.levels import LOVED, liked_levels, ratings_by_level
 from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import boxed
@@ -43,7 +43,7 @@ from toprecs.stream.ratings import CLICK, UNRATED, Labels, Ratings
 
 NO_FACTS = np.zeros(0, np.int32)
 _WORTH_SORTING = 1000
-_AT_A_TIME = 2**19  # facts
+_AT_A_TIME = 2**16  # facts
 _MOST_ACTIONS = 2**15  # as many as a fact can number
 
 
@@ -173,17 +173,14 @@ class History:
         """How many `occurrences` there are."""
         return sum(map(len, self._flagged(REPORTED)))
 
-    def rows(self) -> Columns:
+    def contents(self) -> Contents:
         """All that the index should hold."""
-        size, count = self.counts["standing_pairs"] + 1, 0
-        rows = Columns(*(np.empty(size, kind) for kind in (np.int32, np.int32, float, float)))
-        has_crawlers = self._are_crawlers.any()
-        for firsts in self._flagged(FIRST):
-            if has_crawlers:
-                firsts = firsts[~self._are_crawlers[self.facts["user"][firsts]]]
-            rest = (column[count:] for column in rows)
-            count += report_changes(self.box, firsts, self.ratings_by_level, True, *rest)[0]
-        return Columns(*(column[:count] for column in rows))
+        are_crawlers, accounts = self._are_crawlers, self.table.accounts[: len(self._users)]
+        parts = self._flagged(FIRST)
+        if are_crawlers.any():
+            parts = (firsts[~are_crawlers[self.facts["user"][firsts]]] for firsts in parts)
+        lengths = accounts["items"] * ~accounts["is_crawler"]
+        return Contents(lengths, (self._rows(firsts, everything=True)[0] for firsts in parts))
 
     def records(self, numbers: Array) -> Array:
         """A `RECORD` for each of these facts."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -67,6 +67,18 @@ class Columns(NamedTuple):
     time: Array
 
 
+class Contents(NamedTuple):
+    """All that an index is to hold: in parts, since a copy of it all may take gigabytes."""
+
+    lengths: Array  # by user: how many rows
+    parts: Iterable[Columns]
+
+    @classmethod
+    def of(cls, rows: Columns, users: int) -> "Contents":
+        """`ERASED` rows count too, and only leave some room to spare."""
+        return cls(np.bincount(rows.user, minlength=users).astype(np.int32), [rows])
+
+
 def head_capacity(rules: Rules, budget: int, items: int, ratings: int, pairs: int) -> int:
     """How many slots the budget allows and the data deserves. `pairs` are within profiles."""
     per_pair, per_slot = 4 + 4 * MOMENTS * rules.pearson, 12 * LIST_DEPTH
@@ -87,14 +99,15 @@ def scratch_for(rules: Rules, items: int) -> Scratch:
     return Scratch(sums, touched, row_entries, entries, moves, changes)
 
 
-def build_rows(rules: Rules, columns: Columns, users: int, items: int) -> tuple[Rows, Rows]:
+def build_rows(rules: Rules, contents: Contents, items: int) -> tuple[Rows, Rows]:
     """Profiles and raters."""
-    profile_lengths, rater_counts = np.zeros(users, np.int32), np.zeros(items, np.int32)
-    _count_rows(columns, profile_lengths, rater_counts)
     usual = np.r_[np.zeros(int(rules.pearson)), ratings_by_level((rules.low, rules.high))]
-    profiles = allocate(profile_lengths, usual, steps=rules.pearson)
+    profiles = allocate(contents.lengths, usual, steps=rules.pearson)
+    rater_counts = np.zeros(items, np.int32)
+    for part in contents.parts:
+        _fill_profiles(rules, part, profiles, rater_counts)
     raters = allocate(rater_counts, steps=rules.pearson, facts=False)
-    _fill_rows(rules, columns, profiles, raters)
+    _finish_rows(profiles, raters)
     return profiles, raters
 
 
@@ -160,15 +173,7 @@ def _in_parallel(task: str, slots: int, work: Callable[[int, int], None]) -> Non
 
 
 @kernel
-def _count_rows(columns: Columns, profile_lengths: Array, rater_counts: Array) -> None:
-    for row in range(len(columns.user)):
-        profile_lengths[columns.user[row]] += columns.rating[row] != ERASED
-        rater_counts[columns.item[row]] += columns.rating[row] != ERASED
-
-
-@kernel
-def _fill_rows(rules: Rules, columns: Columns, profiles: Rows, raters: Rows) -> None:
-    _fill_profiles(rules, columns, profiles)
+def _finish_rows(profiles: Rows, raters: Rows) -> None:
     for user in range(len(profiles.spans)):
         span = profiles.spans[user]
         if span.length > _FEW and not _is_in_order(profiles.times, span.start, span.length):
@@ -178,8 +183,8 @@ def _fill_rows(rules: Rules, columns: Columns, profiles: Rows, raters: Rows) -> 
     _fill_raters(profiles, raters)
 
 
-@step
-def _fill_profiles(rules: Rules, columns: Columns, profiles: Rows) -> None:
+@kernel
+def _fill_profiles(rules: Rules, columns: Columns, profiles: Rows, rater_counts: Array) -> None:
     """A profile's first few cells are put in time order as they come."""
     last = len(columns.user) - 1
     for row in range(last + 1):
@@ -199,6 +204,7 @@ def _fill_profiles(rules: Rules, columns: Columns, profiles: Rows) -> None:
                 )
             write_rating(rules, profiles, span.start + place, columns.item[row], rating, time)
             span.length += 1
+            rater_counts[columns.item[row]] += 1
 
 
 @step

@@ -8,10 +8,17 @@ import numpy as np
 
 from toprecs.state.ids import SpelledIds
 from toprecs.state.index.arrays import TAIL, Index, Rules
-from toprecs.state.index.build import Columns, build_index, build_rows, head_capacity, scratch_for
+from toprecs.state.index.build import (
+    Columns,
+    Contents,
+    build_index,
+    build_rows,
+    head_capacity,
+    scratch_for,
+)
 from toprecs.state.index.histogram import Distribution
 from toprecs.state.index.trending import Trending
-from toprecs.state.index.update import ERASED, apply_rows
+from toprecs.state.index.update import apply_rows
 from toprecs.state.index.upkeep import has_drifted, sweep
 from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import Box, boxed
@@ -34,7 +41,7 @@ def joined(parts: list[Columns]) -> Columns:
     return Columns(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def last_of(parts: list[Columns]) -> Columns:
+def _last_of(parts: list[Columns]) -> Columns:
     """The last row for each pair, of parts that have no pair twice."""
     if len(parts) == 1:
         return parts[0]
@@ -59,16 +66,22 @@ class Memory:
         budget: int,
         users: Sized,
         items: SpelledIds,
-        rows: Callable[[], Columns],
+        contents: Callable[[], Contents],
     ) -> None:
-        """The `rows` are made here, so that they can be freed before the head is built."""
+        """`contents` is asked again for each rebuild, and then includes the rows being applied."""
         self._rules, self._budget, self._users, self._items = rules, budget, users, items
-        self._build(lambda: build_rows(rules, rows(), len(users), len(items)))
+        self._contents = contents
+        self._rebuild(contents)
 
-    def apply(self, rows: Columns) -> None:
-        """Set or erase each row's pair. Their ids are numbered already."""
-        if len(rows.user) > _SMALL_BATCH and self._is_cheaper_to_rebuild(rows):
-            return self._rebuild(rows)
+    def apply(self, parts: list[Columns]) -> None:
+        """Set or erase each row's pair, and empty `parts`. Their ids are numbered already."""
+        count = sum(len(part.user) for part in parts)
+        if count > _SMALL_BATCH and len(parts) == 1 and not self.totals["ratings"]:
+            return self._rebuild(lambda: Contents.of(parts.pop(), len(self._users)))
+        if count > _SMALL_BATCH and self._is_cheaper_to_rebuild(parts, count):
+            parts.clear()
+            return self._rebuild(self._contents)
+        rows = _last_of(parts)
         self.cover_new_ids()
         # Neighbouring slots share cache lines.
         if len(rows.item) > 1:
@@ -130,13 +143,13 @@ class Memory:
 
     def warm_up(self) -> None:
         """Compile the update, and the build of a head, which an empty store has not needed yet."""
-        self.apply(NO_ROWS)
+        self.apply([NO_ROWS])
         sweep(self.box, 0, len(self._items))
         self._rows(0, 0, 0)
-        _are_last(NO_ROWS.user, NO_ROWS.item, 0, 0)
         first = np.zeros(1, np.int32)
         one = Columns(first, first, np.array([self._rules.high]), np.zeros(1))
-        build_index(self._rules, *build_rows(self._rules, one, 1, 1), self._items.spellings, 2**20)
+        rows = build_rows(self._rules, Contents.of(one, 1), 1)
+        build_index(self._rules, *rows, self._items.spellings, 2**20)
 
     def size_in_bytes(self) -> int:
         """Of the arrays, as far as they are in use."""
@@ -177,9 +190,8 @@ class Memory:
 
     def _apply(self, rows: Columns, start: int, stop: int) -> None:
         while True:
-            end = min(
-                stop, start + _ROWS_AT_A_TIME
-            )  # Too few to overflow a head that is not overfull.
+            # So few rows cannot overflow a head that is not overfull.
+            end = min(stop, start + _ROWS_AT_A_TIME)
             done = apply_rows(self.box, *rows, start, end)
             self.trending.note(rows.item[start:done])
             self.distribution.note(self.index, done - start)
@@ -196,18 +208,13 @@ class Memory:
         profiles, raters = self.index.profiles, self.index.raters
         self._build(lambda: (profiles, raters))
 
-    def _rebuild(self, rows: Columns) -> None:
-        sizes = len(self._users), len(self._items)
-        if self.totals["ratings"]:
-            with aside():
-                rows = joined([*self.all_rows(), rows])
-                rows.rating[~_are_last(rows.user, rows.item, *sizes)] = ERASED
-        self._build(lambda: build_rows(self._rules, rows, *sizes))
+    def _rebuild(self, contents: Callable[[], Contents]) -> None:
+        self._build(lambda: build_rows(self._rules, contents(), len(self._items)))
 
     def _build(self, make_rows: Callable[[], tuple[Rows, Rows]]) -> None:
         """Readers keep the old index meanwhile. With none, the new one gets its memory."""
         if not has_readers():
-            for part in ("index", "box"):
+            for part in ("index", "box", "_profile_lengths"):
                 vars(self).pop(part, None)
         with aside():
             index = build_index(self._rules, *make_rows(), self._items.spellings, self._budget)
@@ -223,21 +230,20 @@ class Memory:
         self.index, self.box, self.totals = index, boxed(index), index.totals[0]
         self._profile_lengths = index.profiles.spans["length"]
 
-    def _is_cheaper_to_rebuild(self, rows: Columns) -> bool:
-        if not self.totals["ratings"]:
+    def _is_cheaper_to_rebuild(self, parts: list[Columns], count: int) -> bool:
+        """The costs are in rough nanoseconds, as measured."""
+        index, totals = self.index, self.totals
+        if count > totals["ratings"]:
             return True
         with aside():
-            users, arriving = np.unique(rows.user, return_counts=True)
+            users, arriving = np.unique(np.concatenate([p.user for p in parts]), return_counts=True)
             lengths = self._profile_lengths
             held = lengths[users.clip(max=len(lengths) - 1)] * (users < len(lengths)) * 1.0
-            # All in rough nanoseconds, as measured.
             pairs = arriving @ (held + arriving / 2)
-            one_by_one = 500 * len(rows.user) + 15 * pairs
-            at_once = 150 * (self.totals["ratings"] + len(rows.user)) + pairs
-            at_once += 8 * self.index.head.pair_values.size
-            if at_once < one_by_one:  # Else spare the pass over all users.
-                at_once += np.square(lengths, dtype=float).sum() / 2
-        return bool(at_once < one_by_one)
+        has_tail = len(self._items) > len(index.head.members)
+        one_by_one = (5000 if has_tail else 500) * count + 15 * pairs
+        at_once = 200 * (totals["ratings"] + count) + pairs + totals["pairs"]
+        return bool(at_once + 8 * index.head.pair_values.size < one_by_one)
 
     def _has_outgrown_head(self) -> bool:
         capacity, totals = len(self.index.head.members), self.totals
@@ -246,21 +252,6 @@ class Memory:
         sizes = totals["liked_items"], totals["ratings"], totals["pairs"]
         wanted = head_capacity(self._rules, self._budget, *sizes)
         return bool(wanted > _OUTGROWN * totals["planned"])
-
-
-@kernel
-def _are_last(users: Array, items: Array, user_count: int, item_count: int) -> Array:
-    """Which rows no later row has the pair of."""
-    last_row, previous_row = np.full(user_count, -1), np.empty(len(users), np.int64)
-    for row, user in enumerate(users):
-        previous_row[row], last_row[user] = last_row[user], row
-    met_by, are_last = np.full(item_count, -1), np.empty(len(users), np.bool_)
-    for user in range(user_count):
-        row = last_row[user]
-        while row >= 0:
-            are_last[row] = met_by[items[row]] != user
-            met_by[items[row]], row = user, previous_row[row]
-    return are_last
 
 
 @kernel

@@ -54,7 +54,9 @@ def grown(array: Array, size: int) -> Array:
 
 
 def give_back() -> None:
-    """Return freed memory to the system, where the C library would keep it."""
+    """Return freed memory to the system, where the C library or Arrow would keep it."""
+    if pool := getattr(sys.modules.get("pyarrow"), "default_memory_pool", None):
+        pool().release_unused()
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
 

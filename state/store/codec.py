@@ -1,6 +1,6 @@
 """What one write to the store holds, and its bytes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,15 +9,18 @@ import numpy as np
 from msgspec import Raw, Struct
 from numpy.typing import NDArray
 
+from toprecs.state.joined_ids import JoinedIds, join_ids
 from toprecs.stream.events import Blend, Describe, Forgotten, Merge, Trust
 from toprecs.stream.ratings import Floats, Labels, Ratings
 
 Other = Forgotten | Merge | Describe | Trust | Blend
 Column = tuple[Literal["u1", "<u2", "<u4", "<i4", "<f4", "<f8"], memoryview]
+Texts = tuple[bytes, Column]  # the names, joined, and each row's number among them
 
 # The types that may hold a column, its type in memory last.
 CODES, NUMBERS, TIMES = ("u1", "<u2", "<i4"), ("u1", "<f4", "<f8"), ("u1", "<u4", "<f8")
 _WORTH_NARROWING = 4096
+PART_ROWS = 2**20
 
 
 @dataclass(slots=True)
@@ -31,23 +34,37 @@ class Batch:
     def __len__(self) -> int:
         return len(self.ratings) + len(self.others)
 
+    def rows(self, chosen: NDArray[Any] | slice) -> "Batch":
+        """These rows alone, without the other events."""
+        return Batch(self.ratings.take(chosen), self.arrived[chosen])
+
+    def parts(self) -> Iterator["Batch"]:
+        """Itself, unless it is so large that working on it whole would take much memory."""
+        if len(self.ratings) <= 2 * PART_ROWS:
+            yield self
+            return
+        if self.others:
+            yield Batch(others=self.others)
+        for start in range(0, len(self.ratings), PART_ROWS):
+            yield self.rows(slice(start, start + PART_ROWS))
+
 
 def people_in(event: Other) -> Iterable[str | None]:
     return (getattr(event, field, None) for field in ("user", "trusted", "visitor"))
 
 
 class Packed(Struct, array_like=True, gc=False):
-    users: tuple[list[str], Column]
-    items: tuple[list[str], Column]
+    users: Texts
+    items: Texts
     rating: Column
     time: Column
     arrived: Column  # one value, if all rows share it
-    actions: tuple[list[str], Column] | None
-    sessions: tuple[list[str], Column] | None
+    actions: Texts | None
+    sessions: Texts | None
     quantity: Column | None
     others: list[Other]
-    shelves: tuple[list[str], Column] | None = None
-    variants: tuple[list[str], Column] | None = None
+    shelves: Texts | None = None
+    variants: Texts | None = None
 
     def __len__(self) -> int:
         return len(_view(self.time)) + len(self.others)
@@ -81,17 +98,17 @@ def pack(batch: Batch) -> bytes:
     is_shared = len(arrived) > 1 and (arrived == arrived[0]).all()
     return _encode(
         Packed(
-            (rows.users, _raw(rows.user, CODES)),
-            (rows.items, _raw(rows.item, CODES)),
+            _texts(rows.users, rows.user),
+            _texts(rows.items, rows.item),
             _raw(rows.rating, NUMBERS),
             _raw(rows.time, TIMES),
             _raw(arrived[:1] if is_shared else arrived, TIMES),
-            rows.action and (rows.action.names, _raw(rows.action.codes, CODES)),
-            rows.session and (rows.session.names, _raw(rows.session.codes, CODES)),
+            rows.action and _texts(*rows.action),
+            rows.session and _texts(*rows.session),
             None if rows.quantity is None else _raw(rows.quantity, NUMBERS),
             batch.others,
-            rows.shelf and (rows.shelf.names, _raw(rows.shelf.codes, CODES)),
-            rows.variant and (rows.variant.names, _raw(rows.variant.codes, CODES)),
+            rows.shelf and _texts(*rows.shelf),
+            rows.variant and _texts(*rows.variant),
         )
     )
 
@@ -100,7 +117,7 @@ def unpack(packed: Packed, senders: set[str] | None = None) -> Batch:
     """Given `senders`, only their rows are copied out."""
     rows: NDArray[Any] | slice = slice(None)
     if senders is not None:
-        is_wanted = np.array([name in senders for name in packed.users[0]], np.bool_)
+        is_wanted = np.array([name in senders for name in JoinedIds(packed.users[0])], np.bool_)
         rows = np.flatnonzero(is_wanted[_view(packed.users[1])])
 
     def chosen(column: Column, kinds: tuple[str, ...]) -> NDArray[Any]:
@@ -108,7 +125,7 @@ def unpack(packed: Packed, senders: set[str] | None = None) -> Batch:
 
     texts = packed.users, packed.items, packed.actions, packed.sessions
     users, items, actions, sessions, shelves, variants = (
-        labels and Labels(labels[0], chosen(labels[1], CODES))
+        labels and Labels(JoinedIds(labels[0]), chosen(labels[1], CODES))
         for labels in (*texts, packed.shelves, packed.variants)
     )
     assert users and items
@@ -118,6 +135,10 @@ def unpack(packed: Packed, senders: set[str] | None = None) -> Batch:
     arrived = np.broadcast_to(array_of(packed.arrived, TIMES), len(_view(packed.time)))[rows]
     ratings = Ratings(users.names, items.names, *columns)
     return Batch(ratings if senders is None else ratings.take(slice(None)), arrived, packed.others)
+
+
+def _texts(names: Sequence[str], codes: NDArray[Any]) -> Texts:
+    return join_ids(names), _raw(codes, CODES)
 
 
 def _raw(column: NDArray[Any], kinds: tuple[str, ...]) -> Any:

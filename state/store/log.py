@@ -127,16 +127,17 @@ class Store:
         """
         self.refresh()
         writes, meta = WriteBatch(raw_mode=True), self.meta
+        if self._may_hold_draft:
+            writes.delete_range(_key(meta.end), _key(_LAST))
         if position:
             changes["position"] = replace(
                 position, offsets=dict(position.offsets), clocks=dict(position.clocks)
             )
         if size := len(batch):
-            _put(writes, meta.end, batch)
-            changes["end"], changes["rows"] = meta.end + 1, meta.rows + size
+            for end, part in enumerate(batch.parts(), meta.end + 1):
+                _put(writes, end - 1, part)
+            changes["end"], changes["rows"] = end, meta.rows + size
             changes["local_writes"] = meta.local_writes or not position
-        if self._may_hold_draft:
-            writes.delete_range(_key(meta.end + 1), _key(_LAST))
         self._write(writes, replace(meta, **changes))
         self._may_hold_draft = False
 

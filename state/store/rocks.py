@@ -83,6 +83,7 @@ def _options(create: bool = False) -> Options:
     options.set_compression_type(DBCompressionType.none())
     options.set_wal_recovery_mode(DBRecoveryMode.point_in_time())
     options.set_max_open_files(-1)  # A reader keeps its files though the writer deletes them.
+    options.set_write_buffer_size(2**23)  # It only gathers writes: nothing is read back from it.
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(2**20)
     return options

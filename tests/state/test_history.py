@@ -6,6 +6,8 @@ import pytest
 from facts_oracle import WEIGHTS, outcomes
 
 from toprecs import Recommender
+from toprecs.state.index import live
+from toprecs.state.store import codec
 
 DAY = 86_400
 ACTIONS = [*WEIGHTS, "purchase", "purchase", "cart", "refund", "refund", "remove_from_cart", None]
@@ -122,3 +124,20 @@ def test_an_account_is_a_crawler_by_the_facts_alone():
             assert rec.status().crawlers == crawlers
             assert expected(events) == indexed(rec)
             rec.verify()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_huge_batch_is_stored_and_applied_in_parts(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(codec, "PART_ROWS", 50)
+    monkeypatch.setattr(live, "_SMALL_BATCH", 10)
+    rng = random.Random(seed)
+    drawn = (random_event(rng, DAY * (1 + n // 100), users=40, items=30) for n in range(1500))
+    events = [event for event in drawn if event.get("type") != "forget"]
+    with Recommender(tmp_path, scale=(1, 5)) as rec:
+        for batch in events[:700], events[700:1000], events[1000:]:
+            rec.apply(batch)
+        assert rec.engine._store.meta.end > 25
+        assert expected(events) == indexed(rec)
+        rec.verify()
+    with Recommender(tmp_path) as rec:
+        assert expected(events) == indexed(rec)

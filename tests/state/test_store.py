@@ -86,7 +86,7 @@ def test_a_batch_of_many_parts_keeps_every_value(tmp_path, ratings, times):
         column = getattr(read.ratings, name)
         np.testing.assert_array_equal(column, getattr(batch.ratings, name), strict=True)
         assert column.flags.writeable and column.flags.aligned
-    assert last.ratings.users == ["ann"]
+    assert list(last.ratings.users) == ["ann"]
 
 
 def test_an_empty_batch_only_moves_the_position(tmp_path):
