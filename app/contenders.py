@@ -82,9 +82,8 @@ class Blended(Neighbours):
         try:
             self._engine.train_blend()
         except Untrainable as reason:
-            if (
-                note := f"the neighbours stand in for the blend, as {reason.cause}"
-            ) not in self._notes:
+            note = f"the neighbours stand in for the blend, as {reason.cause}"
+            if note not in self._notes:
                 self._notes.append(note)
         return perf_counter() - started
 

@@ -6,17 +6,14 @@ import sys
 from datetime import UTC, datetime
 from typing import Any
 
+from toprecs.output import printable
+
 _NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
 def _fields(record: logging.LogRecord) -> dict[str, Any]:
     """What the caller passed as `extra`."""
     return {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
-
-
-def _printable(text: str) -> str:
-    """Senders' text can neither start a line nor steer a terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 class JsonLines(logging.Formatter):
@@ -37,7 +34,7 @@ class Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         fields = "".join(f" {name}={value!r}" for name, value in _fields(record).items())
         time = self.formatTime(record, "%H:%M:%S")
-        return _printable(f"{time} {record.levelname.lower():7} {record.message}{fields}")
+        return printable(f"{time} {record.levelname.lower():7} {record.message}{fields}")
 
 
 def configure(level: str = "info", style: str = "auto") -> None:

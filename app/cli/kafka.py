@@ -4,7 +4,6 @@ import os
 import signal
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 import click
@@ -13,6 +12,7 @@ from toprecs.cli.options import ENGINE, KAFKA, command
 from toprecs.output import SHOWN_BAD_ROWS, counted, note, report_bad_rows, say_json_lines
 from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
+from toprecs.stream.batching import batched
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event, Rules, Scale
 from toprecs.stream.logins import Login
@@ -65,8 +65,8 @@ def record(settings: Settings) -> int:
     entries = capture(settings.kafka, Rules(scale or ANY_SCALE, actions))
     bad: list[Rejection] = []
     bad_count = good_count = 0
-    with progress("Recording") as bar:
-        while batch := list(islice(entries, 10_000)):
+    with progress("recording") as bar:
+        for batch in batched(entries, 10_000):
             good = [entry for entry in batch if not isinstance(entry, Rejection)]
             bad += [entry for entry in batch if isinstance(entry, Rejection)]
             del bad[SHOWN_BAD_ROWS:]

@@ -47,9 +47,9 @@ def peek(settings: Settings, topic: str, count: int, registry: str | None) -> No
     source = next((source for source in kafka.sources if source.topic == topic), None)
     lines: list[str] = []
     if not source:
-        table = {"topic": "mine" if is_file else topic} | (
-            {"registry": registry} if registry else {}
-        )
+        table = {"topic": "mine" if is_file else topic}
+        if registry:
+            table["registry"] = registry
         source, lines = _suggested(table, records, settings)
     decoder = SourceDecoder(source, registry_of(source, kafka))
     decoder.check_actions(rules)
@@ -58,19 +58,15 @@ def peek(settings: Settings, topic: str, count: int, registry: str | None) -> No
     places = sorted(range(len(records)), key=lambda place: (not outcomes[place][0], -place))
     for place in sorted(places[:count]):
         record, (events, faults) = records[place], outcomes[place]
-        say(
-            f"{record.topic} {record.offset}"
-            if is_file
-            else f"{topic}/{record.partition}/{record.offset}",
-            bold=True,
-        )
+        origin = f"{record.topic} " if is_file else f"{topic}/{record.partition}/"
+        say(f"{origin}{record.offset}", bold=True)
         say(f"  {_shown(record, decoder)}")
         for event in events[:10]:
             say(f"  -> {msgspec.json.encode(event).decode()}")
-        for line in [f"rejected: {fault.reason}" for fault in faults[:3]] or ["skipped"] * (
-            not events
-        ):
-            say(f"  -> {line}")
+        for fault in faults[:3]:
+            say(f"  -> rejected: {fault.reason}")
+        if not (events or faults):
+            say("  -> skipped")
     reasons = [faults[0].reason for _, faults in outcomes if faults]
     say(
         f"Of {counted(len(records), 'record')}: "

@@ -122,7 +122,7 @@ def _query_options(function: Callable[..., None]) -> Callable[..., None]:
 )
 @click.option("--all", "everyone", is_flag=True, help="Every user's list, as CSV.")
 @click.option(
-    "-o", "--output", "--to", metavar="FILE", help="With --all: a .parquet or .csv file to write."
+    "-o", "--output", metavar="FILE", help="With --all: a .parquet or .csv file to write."
 )
 @click.option("--cores", type=click.IntRange(1), help="With --all: how many to use at most.")
 @_query_options

@@ -1,9 +1,8 @@
 """The HTTP routes, which pass requests on to the service."""
 
 import time
-from collections.abc import Callable
 from functools import partial
-from itertools import chain, compress
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -19,24 +18,23 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toprecs.consumers.admin import Status
-from toprecs.consumers.logins import Asked, asked_in
+from toprecs.consumers.logins import asked_in
 from toprecs.consumers.metrics import Snapshot
 from toprecs.consumers.service import Service
 from toprecs.http import openapi
 from toprecs.http.access import PROBES, Access
-from toprecs.http.batching import Batcher, call_each
+from toprecs.http.batching import in_turn
 from toprecs.http.dashboard import Dashboard
 from toprecs.http.exchange import Bodies, QueryString, path_id, refusal, reply
 from toprecs.http.mapped import Mapped
 from toprecs.http.metrics import Metrics
 from toprecs.http.openapi import CSV, Operation
-from toprecs.http.relayed import relayed
+from toprecs.http.queues import Logins, Writes
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.events import Event, Fault
 from toprecs.stream.logins import Answer, Login, decode_login
 from toprecs.stream.parse import all_or_none, decode_events
 from toprecs.stream.records import Record, rejections
-from toprecs.stream.shards import OtherShard
 
 _SUBJECTS = {"id", "kind", "user", "profile", "item", "items", "action", "days"}
 OPTIONS = QueryString(Login, without=_SUBJECTS)
@@ -79,10 +77,8 @@ class Api:
         self._metrics = metrics
         self._bodies = Bodies()
         # Apart, so that writes which wait for a disk or a broker hold up no login.
-        self._logins = Batcher(self._answer_quick)
-        self._costly_logins = Batcher(partial(self._answer_together, costly=True))
-        self._write = Batcher(self._write_together)
-        self._observe: Batcher[Callable[[], Any], Any] = Batcher(call_each)
+        self._answer, self._writes = Logins(service).answer, Writes[Receipt](service).write
+        self._observe = in_turn()
         self.mapped = Mapped(service, self._bodies)
         readable = partial(Operation, readable=True)
         options = OPTIONS.fields
@@ -192,54 +188,23 @@ class Api:
         store = await self._observe(self._metrics.status)
         return reply(Overview(self._service.ready, store, self._service.stats.snapshot()))
 
-    async def _answer(self, login: Asked) -> Answer:
-        job = login, time.monotonic()
+    async def _write(self, body: bytes) -> Receipt:
         try:
-            answer = await self._logins(job)
-            return await self._costly_logins(job) if answer is None else answer
-        except OtherShard as other:
-            if isinstance(login, bytes):
-                login = await run_in_threadpool(decode_login, login)
-            theirs: Answer = await relayed(self._service, login, other)
-            return theirs
+            return await self._writes(partial(self._checked, body))
+        except InvalidInput as error:
+            quoted = await run_in_threadpool(self._bad_part, body)
+            self._service.stats.reject("HTTP", str(error), quoted)
+            raise
 
-    def _answer_quick(self, jobs: list[tuple[Asked, float]]) -> list[Answer | ToprecsError | None]:
-        """None for a costly login, which would hold up all those behind it."""
-        are_costly = self._service.queries.are_costly([login for login, _ in jobs])
-        are_quick = [not is_costly for is_costly in are_costly]
-        quick = list(compress(jobs, are_quick))
-        answers = iter(self._answer_together(quick) if quick else ())
-        return [next(answers) if is_quick else None for is_quick in are_quick]
-
-    def _answer_together(
-        self, jobs: list[tuple[Asked, float]], costly: bool = False
-    ) -> list[Answer | ToprecsError]:
-        logins, arrivals = zip(*jobs, strict=True)
-        return self._service.answer_all(logins, time.monotonic() - arrivals[0], costly)
-
-    def _write_together(self, bodies: list[bytes]) -> list[Receipt | Exception]:
-        """One durable write for all the requests; a bad one costs only itself."""
-        checked = call_each([partial(self._events_in, body) for body in bodies])
-        try:
-            if events := [event for each in checked if isinstance(each, list) for event in each]:
-                self._service.submit(events)
-        except InvalidInput as error:  # Such as an event too large for Kafka: find whose.
-            if len(bodies) > 1:
-                return [outcome for body in bodies for outcome in self._write_together([body])]
-            checked = [error]
-        for body, each in zip(bodies, checked, strict=True):
-            if isinstance(each, InvalidInput):
-                self._service.stats.reject("HTTP", str(each), self._bad_part(body))
-        return [Receipt(len(each)) if isinstance(each, list) else each for each in checked]
+    def _checked(self, body: bytes) -> tuple[list[Event], Receipt]:
+        events = all_or_none(*decode_events(body, self._service.engine.rules, time.time()))
+        return events, Receipt(len(events))
 
     def _bad_part(self, body: bytes) -> str | None:
         """The first bad event of a refused body, quoted as on the `rejected` topic."""
         _, faults = decode_events(body, self._service.engine.rules, time.time())
         [rejection] = rejections(Record("", 0, 0, 0, body), faults[:1] or [Fault(0, "")])
         return rejection.record
-
-    def _events_in(self, body: bytes) -> list[Event]:
-        return all_or_none(*decode_events(body, self._service.engine.rules, time.time()))
 
 
 def application(service: Service, token: str | None, read_token: str | None) -> Starlette:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from toprecs.stream.errors import ToprecsError
 
@@ -79,8 +79,13 @@ def _settle(
             future.set_result(outcome)
 
 
+def in_turn() -> Batcher[Callable[[], Any], Any]:
+    """Makes calls that share nothing but a thread and a bounded queue."""
+    return Batcher(call_each)
+
+
 def call_each(calls: list[Callable[[], Result]]) -> list[Result | Exception]:
-    """The `work` for jobs that have nothing to share but a thread and a bounded queue."""
+    """Each call's result, or what it raised."""
     outcomes: list[Result | Exception] = []
     for call in calls:
         try:

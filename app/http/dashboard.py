@@ -1,8 +1,7 @@
 """The dashboard: its page, and the routes that it reads."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 from starlette.requests import Request
@@ -13,10 +12,10 @@ from toprecs.consumers.lookup import Distribution
 from toprecs.consumers.report import Result
 from toprecs.consumers.scoring import Quality
 from toprecs.consumers.service import Service
-from toprecs.http.batching import Batcher, call_each
+from toprecs.http.batching import in_turn
 from toprecs.http.exchange import QueryString, reply
 from toprecs.http.openapi import Operation
-from toprecs.http.relayed import relayed
+from toprecs.http.queues import relayed
 from toprecs.stream.events import MAX_ID_LENGTH, Describe, Rate, Scale, Text
 from toprecs.stream.logins import Login
 from toprecs.stream.shards import OtherShard
@@ -72,8 +71,7 @@ SEARCH, SUBJECT, WANTED = QueryString(Search), QueryString(Subject), QueryString
 class Dashboard:
     def __init__(self, service: Service) -> None:
         self._service, self._engine, self._scorer = service, service.engine, service.scorer
-        self._reporting: Batcher[Callable[[], Any], Any] = Batcher(call_each)  # It may take long.
-        self._aside: Batcher[Callable[[], Any], Any] = Batcher(call_each)
+        self._aside, self._reporting = in_turn(), in_turn()  # A report may take long.
         self.operations = [
             Operation("GET", "/distribution", self.distribution, Distribution),
             Operation("GET", "/search", self.search, Matches, SEARCH.fields),

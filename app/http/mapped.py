@@ -1,7 +1,6 @@
 """The routes that take other programs' records: Segment's calls, and those of any source."""
 
 import time
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -10,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from toprecs.consumers.service import Service
-from toprecs.http.batching import Batcher, call_each
 from toprecs.http.exchange import Bodies, path_id, reply
 from toprecs.http.openapi import Operation
+from toprecs.http.queues import Writes
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Event
 from toprecs.stream.parse import all_or_none
@@ -30,14 +29,11 @@ class MappedReceipt(Struct):
     success: bool = True
 
 
-Checked = tuple[list[Event], MappedReceipt]
-
-
 class Mapped:
     def __init__(self, service: Service, bodies: Bodies) -> None:
         self._service = service
         self._bodies = bodies
-        self._write = Batcher(self._write_together)
+        self._write = Writes[MappedReceipt](service).write
         self._decoder = cache(partial(decoder_of, sources=service.kafka_settings.sources))
         post = partial(Operation, "POST", reply=MappedReceipt, body=dict[str, Any] | list[Any])
         self.operations = [post("/v1/{id}", self.segment), post("/sources/{id}", self.source)]
@@ -62,22 +58,7 @@ class Mapped:
         async with self._bodies.of(request) as body:
             return reply(await self._write(partial(self._checked, name, body)))
 
-    def _write_together(self, jobs: list[Callable[[], Checked]]) -> list[MappedReceipt | Exception]:
-        checked = call_each(jobs)
-        if events := [event for each in checked if isinstance(each, tuple) for event in each[0]]:
-            try:
-                self._service.submit(events)
-            except InvalidInput:  # Such as an event too large for Kafka: find whose.
-                return call_each([partial(self._write_alone, each) for each in checked])
-        return [each[1] if isinstance(each, tuple) else each for each in checked]
-
-    def _write_alone(self, checked: Checked | Exception) -> MappedReceipt:
-        if isinstance(checked, Exception):
-            raise checked
-        self._service.submit(checked[0])
-        return checked[1]
-
-    def _checked(self, name: str, body: bytes) -> Checked:
+    def _checked(self, name: str, body: bytes) -> tuple[list[Event], MappedReceipt]:
         """Senders drop a batch that is refused, so it is refused only if nothing in it is good."""
         stats, record = self._service.stats, Record("", 0, 0, 0, body)
         events, faults = self._decoder(name).decode(record, self._service.engine.rules, time.time())

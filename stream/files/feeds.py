@@ -2,12 +2,11 @@
 
 import math
 import re
-from contextlib import suppress
 
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import MAX_FIELDS, NEVER, Value
 from toprecs.stream.fields import TAGS, expiry, value_of
-from toprecs.stream.files.cells import ABSENT, NOT_TEXT, bare
+from toprecs.stream.files.cells import ABSENT, NOT_TEXT, bare, number
 from toprecs.stream.names import BLANKS, role_of, simplified
 
 MAX_CELL_LENGTH = 1000
@@ -41,11 +40,12 @@ def cell_value(name: str, cell: str) -> Value | None:
     if not isinstance(value := value_of(text), str):
         return value
     if cell.startswith(NOT_TEXT):
-        with suppress(ValueError):  # Such as 1e-07.
-            return number if math.isfinite(number := float(text)) else None
-        return None
-    if _NAMES_MONEY(name.lower()) and (money := _MONEY(text)):
-        return float(re.sub(r"\D", "", money[1]) + "." + (money[2] or "0"))
+        return amount if math.isfinite(amount := number(text)) else None  # Such as 1e-07.
+    if _NAMES_MONEY(name.lower()):
+        if money := _MONEY(text):
+            return float(re.sub(r"\D", "", money[1]) + "." + (money[2] or "0"))
+        if math.isfinite(amount := number(text)):
+            return amount
     if text.startswith("['") and text.endswith("']"):  # A list, as Python prints it.
         return re.findall("'([^']*)'", text)
     if "|" in text:

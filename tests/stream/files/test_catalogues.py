@@ -178,3 +178,9 @@ def test_a_spreadsheets_total_is_no_item(saved, last):
     assert [event.item for event in clean.events] == ["a", "total"]
     assert (file.events, file.bad_rows) == (clean.events, [])
     assert any("is a total" in note for note in file.notes)
+
+
+@pytest.mark.parametrize("price", ["19.9", "1.99E+01", "１９．９", "19,90 EUR"])
+def test_a_price_is_a_number_however_it_is_spelt(saved, price):
+    [event] = read_items(saved(f"sku;price\na;{price}\n")).events
+    assert event.fields == {"price": 19.9}
