@@ -57,8 +57,8 @@ class IngestConsumer:
             self.engine.apply(
                 batch.events, batch.arrivals, position and _at(position, batch.clocks)
             )
-        self.stats.applied(len(batch.events), batch.skipped)
         self.stats.reject_all(batch.rejected)
+        self.stats.applied(batch.events, batch.skipped)
 
 
 def _at(position: Position, clocks: Clocks) -> Position:

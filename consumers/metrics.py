@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from toprecs.stream.errors import ToprecsError
+from toprecs.stream.events import Event, Forget
 from toprecs.stream.logins import Answer
 from toprecs.stream.records import Rejection
 
@@ -74,10 +75,16 @@ class Stats(Collector):
         self._latencies: deque[float] = deque(maxlen=RECENT_LOGINS)
         self._rejections: deque[Rejected] = deque(maxlen=RECENT_REJECTIONS)
 
-    def applied(self, events: int, skipped: int = 0) -> None:
-        """Count stored events, and records that gave none."""
-        self._counters["events"].inc(events)
+    def applied(self, events: Sequence[Event], skipped: int = 0) -> None:
+        """Count stored events, and records that gave none.
+
+        A `forget` drops the quoted records, since any of them may name the person by another id.
+        """
+        self._counters["events"].inc(len(events))
         self._counters["skipped"].inc(skipped)
+        if self._rejections and Forget in map(type, events):
+            for rejected in self._rejections.copy():
+                rejected.record = None
 
     def reject(self, place: str, reason: str, record: str | None = None) -> None:
         """Count refused input, and keep it among the latest."""

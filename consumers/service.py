@@ -121,7 +121,7 @@ class Service:
             with self._ending_without_memory():
                 self.scorer.before(events)
                 self.engine.apply(events)
-            self.stats.applied(len(events))
+            self.stats.applied(events)
 
     def answer(self, login: Login) -> Answer:
         """The login's answer, after waiting at most `fresh_wait` for earlier ratings.

@@ -64,5 +64,5 @@ class Mapped:
         events, faults = self._decoder(name).decode(record, self._service.engine.rules, time.time())
         for rejection in rejections(record, faults):
             stats.reject("HTTP", rejection.reason, rejection.record)
-        stats.applied(0, skipped=not (events or faults))
+        stats.applied([], skipped=not (events or faults))
         return events or all_or_none([], faults), MappedReceipt(len(events), len(faults))

@@ -80,6 +80,15 @@ def test_a_service_erases_by_itself_and_shows_what_waits(stored, monkeypatch):
         assert "none waiting" in ok("status").out
 
 
+def test_a_forgotten_users_rejected_event_is_no_longer_quoted():
+    with running(FOLDER) as client:
+        client.post("/events", json={"user": USER, "item": "secret", "rating": 77})
+        assert USER in client.get("/status").text
+        client.delete(f"/users/{USER}").raise_for_status()
+        status = client.get("/status").text
+        assert USER not in status and "rating 77" in status
+
+
 @pytest.mark.parametrize("name", [USER, VISITOR])
 def test_an_open_recommender_erases_by_itself(stored, name):
     with Recommender(FOLDER, erase_within=0.05) as rec:
