@@ -3,7 +3,8 @@
 import random
 import time
 from collections.abc import Iterator
-from itertools import chain, count
+from functools import partial
+from itertools import chain, count, cycle
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +18,8 @@ from toprecs.stream.events import Describe, Rate
 from toprecs.stream.logins import Answer, Login
 
 SHOPPERS, VISITS, DAYS = 1500, 2000, 30
+_AT_ONCE = 50  # visits
+_PACE = 30  # seconds between the events of a visit, which has at most nine
 
 _BRANDS = "Alder", "Birch", "Cedar", "Hazel", "Rowan"
 # A department's main product comes first, and then what goes with it.
@@ -50,7 +53,7 @@ def _catalogue() -> Iterator[Describe]:
                 yield Describe(item, title, [department], fields={"stock": 20}, time=0.0)
 
 
-def _visit(draw: random.Random, start: float, pace: float) -> list[Rate]:
+def _visit(draw: random.Random, start: float) -> list[Rate]:
     """A shopper compares a few brands of a main product, and may buy one with some extras."""
     shopper = draw.randrange(SHOPPERS)
     departments = list(_DEPARTMENTS.values())
@@ -65,7 +68,7 @@ def _visit(draw: random.Random, start: float, pace: float) -> list[Rate]:
             basket.append(_id(draw.choice([brands[-1], draw.choice(_BRANDS)]), extra))
         actions += [(item, "cart") for item in basket] + [(item, "purchase") for item in basket]
     return [
-        Rate(f"shopper-{shopper}", item, action=action, time=start + pace * place)
+        Rate(f"shopper-{shopper}", item, action=action, time=start + _PACE * place)
         for place, (item, action) in enumerate(actions)
     ]
 
@@ -90,7 +93,7 @@ class ShopStory(Story):
 
         say("The shop is generated. Its shelves, `home` and `cart`, show only what is in stock.")
         starts = (now - 3600 - DAYS * DAY * left / VISITS for left in range(VISITS, 0, -1))
-        visits = (_visit(self._random, start, 30) for start in starts)
+        visits = (_visit(self._random, start) for start in starts)
         stage.stream(chain(_catalogue(), *visits), None)
         stage.train()
         stage.step("Bo is new here. The blend fills his home shelf.", shelf="home")
@@ -113,12 +116,17 @@ class ShopStory(Story):
         )
 
     def sequel(self, playback: Playback) -> Iterator[Rate]:
+        """Many visits go on at once, as in a real shop."""
+        return map(next, cycle([self._visits(playback) for _ in range(_AT_ONCE)]))
+
+    def _visits(self, playback: Playback) -> Iterator[Rate]:
         """Each visit starts at the home shelf, and cites it, so that its variants get a report."""
         while True:
-            first, *rest = _visit(self._random, time.time(), 1e-4)
-            answer = playback.ask(Login(user=first.user, shelf="home", k=5))
+            visit = _visit(self._random, time.time() - 10 * _PACE)
+            answer = playback.ask(Login(user=visit[0].user, shelf="home", k=5))
             if isinstance(answer, Answer):
-                cited = replace(first, shelf=answer.shelf, variant=answer.variant)
-                yield from (replace(cited, item=hit.item, action="impression") for hit in answer)
-                first = cited if any(hit.item == first.item for hit in answer) else first
-            yield from (first, *rest)
+                cite = partial(replace, shelf=answer.shelf, variant=answer.variant)
+                shown = [hit.item for hit in answer]
+                yield from (cite(visit[0], item=item, action="impression") for item in shown)
+                visit = [cite(e) if e.action == "view" and e.item in shown else e for e in visit]
+            yield from visit

@@ -85,6 +85,7 @@ def test_the_demo_follows_no_stranger_and_no_forgotten_user():
         assert "no rating by user" in refused("demo", "day.jsonl", "--user", user, "--scale", "1,5")
 
 
+@pytest.mark.system
 def test_the_dashboard_runs_on_a_live_stream_until_it_is_stopped():
     command = [*COMMAND, "demo", "--dashboard", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as demo:
@@ -101,7 +102,7 @@ def test_the_dashboard_runs_on_a_live_stream_until_it_is_stopped():
                 until(lambda: count("events") > events and count("logins") > logins)
                 until(lambda: count("rejected"))
                 assert client.get("/shelves/home?user=bo").json()["source"] == "blend"
-                until(lambda: any(result["clicks"] for result in client.get("/report").json()))
+                until(lambda: all(each["purchases"] for each in client.get("/report").json()[:1]))
             demo.send_signal(signal.SIGINT)
             assert demo.wait(120) == 0
             assert b"Traceback" not in demo.stderr.read()
