@@ -37,11 +37,12 @@ def note(line: str) -> None:
 
 def say_json(value: Any) -> None:
     """Print a value as one line of JSON."""
-    say_json_lines(msgspec.json.encode(value) + b"\n")
+    say_json_lines([value])
 
 
-def say_json_lines(lines: bytes) -> None:
-    """Print encoded JSON, in UTF-8 whatever the locale."""
+def say_json_lines(values: Iterable[Any]) -> None:
+    """Print each value as a line of JSON, in UTF-8 whatever the locale."""
+    lines = msgspec.json.Encoder().encode_lines(values)
     if not lines.isascii() or b"\x7f" in lines:
         lines = _IN_JSON.sub(lambda control: f"\\u{ord(control[0]):04x}", lines.decode()).encode()
     say_bytes(lines)

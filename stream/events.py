@@ -20,6 +20,8 @@ CLOCK_SKEW = 86_400.0
 
 Scale = tuple[float, float]
 DEFAULT_SCALE = (0.0, 5.0)
+ANY_SCALE = (-1e300, 1e300)
+"""For ratings that are only passed on: whoever stores them holds them to its own scale."""
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Tags = Annotated[list[Text], Meta(max_length=MAX_TAGS)]
 Scalar = Annotated[str, Meta(max_length=MAX_VALUE_LENGTH)] | bool | int | float

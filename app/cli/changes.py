@@ -16,7 +16,7 @@ from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
 from toprecs.stream.blend import BLEND
 from toprecs.stream.errors import InvalidInput, StoreError
-from toprecs.stream.events import Rules, Scale
+from toprecs.stream.events import ANY_SCALE, Rules, Scale
 from toprecs.stream.fields import value_of
 from toprecs.stream.parse import convert_events
 
@@ -186,7 +186,6 @@ def _require_topic(settings: Settings) -> None:
 
 def _send(settings: Settings, given: list[dict[str, Any]]) -> None:
     from toprecs.cli.kafka import send, service_rules
-    from toprecs.stream.files.recording import ANY_SCALE
 
     scale, actions = service_rules(settings)
     send(settings, [convert_events(given, Rules(scale or ANY_SCALE, actions), time.time())])

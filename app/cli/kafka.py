@@ -14,7 +14,7 @@ from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
 from toprecs.stream.batching import batched
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Event, Rules, Scale
+from toprecs.stream.events import ANY_SCALE, Event, Rules, Scale
 from toprecs.stream.logins import Login
 
 SERVICE = ("kafka.group", "host", "port", "fresh_wait", "login_ttl", "log_level", "log_format")
@@ -56,7 +56,6 @@ def serve(settings: Settings, purge: bool) -> None:
 @command(*KAFKA, "scale")
 def record(settings: Settings) -> int:
     """Print the topics' events and logins so far, merged in time, as JSON Lines."""
-    from toprecs.stream.files.recording import ANY_SCALE, encode_lines
     from toprecs.stream.kafka.capture import capture
     from toprecs.stream.progress import progress
     from toprecs.stream.records import Rejection
@@ -70,7 +69,7 @@ def record(settings: Settings) -> int:
             good = [entry for entry in batch if not isinstance(entry, Rejection)]
             bad += [entry for entry in batch if isinstance(entry, Rejection)]
             del bad[SHOWN_BAD_ROWS:]
-            say_json_lines(encode_lines(good))
+            say_json_lines(good)
             good_count += len(good)
             bad_count += len(batch) - len(good)
             bar.update(len(batch))

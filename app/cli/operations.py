@@ -74,7 +74,6 @@ def _size(path: Path) -> int:
 @click.option("--user", help="Only the events that name this user, or an id merged with them.")
 def export(settings: Settings, user: str | None) -> None:
     """Print the store as JSON Lines, which `load` and `replay` take."""
-    from toprecs.stream.files.recording import encode_lines
     from toprecs.stream.progress import progress
 
     if user is None:
@@ -88,7 +87,7 @@ def export(settings: Settings, user: str | None) -> None:
     count = 0
     with progress("exporting") as bar:
         for batch in batched(events, 10_000):
-            say_json_lines(encode_lines(batch))
+            say_json_lines(batch)
             count += len(batch)
             bar.update(len(batch))
     note(f"Exported {counted(count, 'event')}; read them with --scale {low:g},{high:g}.")

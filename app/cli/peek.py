@@ -14,7 +14,7 @@ from toprecs.output import counted, say
 from toprecs.settings import Settings
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import Rules
+from toprecs.stream.events import ANY_SCALE, Rules
 from toprecs.stream.kafka.decoding import registry_of
 from toprecs.stream.kafka.settings import KafkaSettings
 from toprecs.stream.records import Record
@@ -37,8 +37,6 @@ def peek(settings: Settings, topic: str, count: int, registry: str | None) -> No
     The mapping is the topic's own in the settings, or else a suggestion. With no --kafka, TOPIC
     may be a file. Nothing is changed.
     """
-    from toprecs.stream.files.recording import ANY_SCALE
-
     kafka, rules = settings.kafka, Rules(settings.scale or ANY_SCALE, Actions(settings.actions))
     is_file = not kafka.servers and Path(topic).is_file()
     records = _of_file(Path(topic)) if is_file else _of_topic(topic, kafka)

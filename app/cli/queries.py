@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from toprecs.cli.folder import reading
 from toprecs.cli.options import ENGINE, command, json_option
@@ -251,7 +250,7 @@ def _ask_all(
             return note(f"Wrote {counted(write_file(batches, Path(output)), 'row')} to {output}.")
         for number, batch in enumerate(batches):
             if as_json:
-                say_json_lines(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+                say_json_lines(batch.to_pylist())
             else:
                 say_bytes(csv_text(batch, header=not number))
 

@@ -22,9 +22,6 @@ from toprecs.stream.parse import all_or_none, decode_events, seconds
 from toprecs.stream.records import Record
 from toprecs.stream.values import UNCONVERTIBLE, UNDECODABLE, decode_json, elements, undecodable
 
-ANY_SCALE = (-1e300, 1e300)
-"""For ratings that are only passed on: whoever stores them holds them to its own scale."""
-
 
 class RecordedLogin(Login, tag_field="type", tag="login"):
     """A login, and when it was sent. Only its place among the lines decides its answer."""
@@ -33,8 +30,6 @@ class RecordedLogin(Login, tag_field="type", tag="login"):
 
 
 Entry = Event | RecordedLogin
-encode_lines = msgspec.json.Encoder().encode_lines
-"""The lines of a list of entries."""
 _TYPES = [kind.__struct_config__.tag for kind in get_args(Entry)]
 _IN_EVENTS_TOO = {"id", "user", "item", "items", "kind", "action", "days"}
 _ONLY_IN_LOGINS = set(Login.__struct_encode_fields__) - _IN_EVENTS_TOO

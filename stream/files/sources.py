@@ -8,12 +8,21 @@ import numpy as np
 
 from toprecs.stream.actions import Actions
 from toprecs.stream.errors import InvalidInput
-from toprecs.stream.events import DEFAULT_SCALE, Describe, Merge, Rate, Rules, Scale, Trust
+from toprecs.stream.events import (
+    ANY_SCALE,
+    DEFAULT_SCALE,
+    Describe,
+    Merge,
+    Rate,
+    Rules,
+    Scale,
+    Trust,
+)
 from toprecs.stream.files.catalogues import read_items, read_trust
 from toprecs.stream.files.columns import Given
 from toprecs.stream.files.nested import read_nested, records_in
 from toprecs.stream.files.read import infer_scale, read_ratings
-from toprecs.stream.files.recording import ANY_SCALE, Entry, is_recording, read_recording
+from toprecs.stream.files.recording import Entry, is_recording, read_recording
 from toprecs.stream.files.rows import MAX_BAD_ROWS, BadRow, Report
 from toprecs.stream.files.tables import each_source, files_in, is_path
 from toprecs.stream.ratings import Ratings

@@ -179,6 +179,7 @@ def test_a_damaged_file_stops_every_command(loaded, command):  # noqa: F811
 
 
 @with_films
+@pytest.mark.system
 def test_it_runs_with_nowhere_to_keep_compiled_code():
     Path("file").touch()
     nowhere = str(Path("file/below").resolve())  # Unlike a mode, this stops root too.

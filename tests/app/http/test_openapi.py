@@ -27,6 +27,7 @@ def test_the_document_takes_the_events_that_the_server_takes(web):
     assert not validator.is_valid({"type": "unrate", "user": "ann"})
 
 
+@pytest.mark.system
 def test_schemathesis_finds_no_fault(web, tmp_path):
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", f"{web.base_url}openapi.json"),
