@@ -18,7 +18,7 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Scale
 
 if TYPE_CHECKING:
-    from toprecs.stream.files.survey import Survey
+    from toprecs.cli.survey import Survey
 
 _MANY_REPEATS = 0.2
 _EXAMPLES = {"ranker": "neighbours", "port": 8000, "kafka.servers": "127.0.0.1:9092"}
@@ -43,7 +43,7 @@ def init(settings: Settings, output: str, force: bool, **given: Any) -> int:
     It sets the scale, suggests a weight for each unknown action, and turns repeats on if users
     often come back to an item. A FILE is anything that `load` takes.
     """
-    from toprecs.stream.files.survey import AnyActions, survey
+    from toprecs.cli.survey import AnyActions, survey
 
     if output != "-" and Path(output).exists() and not force:
         raise InvalidInput(f"{output} exists; add --force to replace it, or choose an --output")
@@ -103,7 +103,7 @@ def _setting(name: str, value: Any, remark: str = "") -> list[str]:
 
 
 def _actions(counts: dict[str, int], actions: Actions) -> Iterator[str]:
-    from toprecs.stream.files.survey import suggested
+    from toprecs.cli.survey import suggested
 
     yield from _comment(
         "A weight runs from -1 (a dislike) through 0 (no interest) to 1 (a top rating). In place "

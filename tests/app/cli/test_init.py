@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from commanding import in_empty_folder, ok, refused, run, write_lines  # noqa: F401
 
+from toprecs.cli.survey import suggested
 from toprecs.settings import load_settings
 from toprecs.stream.actions import Actions
-from toprecs.stream.files.survey import suggested
 
 DAY = 86_400
 
