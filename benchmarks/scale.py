@@ -29,10 +29,10 @@ from benchmarks.timing import (
     times,
 )
 from toprecs import Recommender
-from toprecs.state.store.codec import Batch
-from toprecs.state.store.log import Store
-from toprecs.stream.clock import TICK
 from toprecs.stream.ratings import Ratings
+
+CLICK_FIELDS = ["user", "item", "action", "session", "time"]
+FILE_ROWS = 10**7
 
 
 def with_rows(ratings, user, item, users=(), items=()):
@@ -147,62 +147,62 @@ def shapes(folder, _):
     write_table("README.md", "scale", header, rows)
 
 
-def as_dicts(rows):
-    fields = "user", "item", "action", "session", "time"
-    return [{field: getattr(event, field) for field in fields} for event in rows.events()]
+def write_clicks(folder, count):
+    """Parquet files of ten million clicks. Returns the last events, which they lack."""
+    tables, done = [], 0
+    for rows in clickstream(count, batch=STREAMED):
+        if (done := done + len(rows)) < count:
+            texts = (rows.users, rows.user), (rows.items, rows.item), rows.action, rows.session
+            columns = [pa.array(names).take(codes) for names, codes in texts]
+            tables.append(pa.table([*columns, rows.time], CLICK_FIELDS))
+        if done % FILE_ROWS == 0 or done == count:
+            pq.write_table(pa.concat_tables(tables), folder / f"{done:012}.parquet")
+            tables = []
+    return [{field: getattr(event, field) for field in CLICK_FIELDS} for event in rows.events()]
 
 
-def store_clicks(folder, count):
-    """Write the log that streaming would have left. Returns the last events, which it lacks."""
-    held_back, now, done = [], time.time() - 1000, 0
-    with Store(folder) as store:
-        for rows in clickstream(count, batch=STREAMED):
-            if (done := done + len(rows)) == count:
-                held_back = as_dicts(rows)
-            else:
-                arrived = now + TICK * np.arange(done - len(rows), done)
-                store.append(Batch(rows, arrived), newest=float(rows.time[-1]))
-    return held_back
-
-
-def processor_time(work, *arguments):
-    start = time.process_time()
-    work(*arguments)
-    return time.process_time() - start
-
-
-def measure_clicks(folder, events):
+def fill_and_serve(folder, events):
     compile_kernels()
-    empty, start = resident_memory(), time.process_time()
-    with Recommender(folder) as rec:
-        opening, opened = time.process_time() - start, resident_memory()
-        rec.train()
-        trained = time.process_time()
-        event = sum(
-            processor_time(rec.apply, events[at : at + 1000]) for at in range(0, len(events), 1000)
-        )
+    with Recommender(folder / "store") as rec:
+        loading = sum(timed(rec.load, path) for path in sorted(folder.glob("*.parquet")))
+        training = timed(rec.train)
+        event = stream(rec, events)
         users = list({event["user"]: None for event in events})[:2000]
-        logins = [processor_time(rec.recommend, user) for user in users]
-        sizes = opened - empty, resident_memory(), peak_memory()
+        login = np.median(latencies(rec.recommend, users))
+        sizes = resident_memory(), peak_memory()
         for user in users[:3]:
             exact = rec.recommend(user, ranker="neighbours")
             if exact != rec.recommend(user, ranker="neighbours", algorithm="naive-1"):
                 raise SystemExit(f"two-phase and Naive-1 disagree for {user}")
-        print(f"{rec.engine.blend.check}; trained in {trained - start - opening:.0f} s", flush=True)
-        return *sizes, opening, event / len(events), np.median(logins), rec.status().head_items
+        print(rec.status().blend, flush=True)
+        return *map(gigabytes, sizes), *map(duration, (loading, training, event, login))
+
+
+def restart(folder, user):
+    compile_kernels()
+    start = time.perf_counter()
+    with Recommender(folder / "store") as rec:
+        opened = time.perf_counter()
+        rec.recommend(user)
+        return (
+            duration(opened - start),
+            duration(time.perf_counter() - start),
+            gigabytes(peak_memory()),
+        )
 
 
 def clickstreams(_, millions):
-    rows = []
+    served, restarted = [], []
     for count in (int(each) * 10**6 for each in millions):
-        with tempfile.TemporaryDirectory() as folder:
-            events = apart(store_clicks, folder, count)
-            opened, held, peak, opening, event, login, head = apart(measure_clicks, folder, events)
-        sizes = map(gigabytes, (opened, held, peak))
-        rows.append((f"{count:,}", f"{head:,}", *sizes, *map(duration, (opening, event, login))))
-        print(*rows[-1], sep=" | ", flush=True)
-    header = ["events", "head items", "opening adds", "with the blend", "peak", "opening"]
-    write_table("README.md", "clickstreams", [*header, "an event", "a blended login"], rows)
+        with tempfile.TemporaryDirectory() as scratch:
+            events = apart(write_clicks, folder := Path(scratch), count)
+            served.append((f"{count:,}", *apart(fill_and_serve, folder, events)))
+            restarted.append((f"{count:,}", *apart(restart, folder, events[0]["user"])))
+        print(*served[-1], *restarted[-1][1:], sep=" | ", flush=True)
+    header = ["events", "memory", "peak", "`load`", "`train`", "an event", "a blended login"]
+    write_table("README.md", "clickstreams", header, served)
+    header = ["events", "opening", "until the first blended login", "peak"]
+    write_table("README.md", "restarts", header, restarted)
 
 
 def live_through(folder, events):

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from toprecs.state.parameters import Parameters
+from toprecs.state.rewriter import Rewriter
 from toprecs.state.state import State
 from toprecs.state.store.log import Position
 from toprecs.state.store.person import PersonalStore
@@ -65,6 +66,9 @@ def export_person(folder: Path, parameters: Parameters, user: str) -> tuple[Iter
 class Admin:
     def __init__(self, state: State, rankers: Callable[[], "Rankers"]) -> None:
         self._state, self._rankers = state, rankers
+        self._rewriter, self._tidies_after_writes = Rewriter(state), True
+        if not state.store.read_only:
+            self._rewriter.tidy(patience=0.0)
 
     def status(self) -> Status:
         state = self._state
@@ -138,9 +142,9 @@ class Admin:
         self._state.let_go()
         with self._state.writing():
             asked, began = self._state.store.meta.requests, time.time()
-        self._state.purge()
+        self._rewriter.purge()
         self._rankers().purge()
-        self._state.mark_purged(asked, began)
+        self._rewriter.mark_purged(asked, began)
         return self.status()
 
     @property
@@ -159,14 +163,18 @@ class Admin:
         self._rankers().train(ranker, **options)
         return self._rankers().model(ranker).trained_on
 
+    def after_write(self) -> None:
+        if self._tidies_after_writes:
+            self._rewriter.tidy()
+
     @contextmanager
     def tidying_log(self) -> Iterator[Callable[[], None]]:
         """Gives a call that rewrites the log if that is due, so that no write has to."""
-        self._state.tidies_as_it_writes = False
+        self._tidies_after_writes = False
         try:
-            yield self._state.tidy_log
+            yield self._rewriter.tidy
         finally:
-            self._state.tidies_as_it_writes = True
+            self._tidies_after_writes = True
 
     def backup(self, folder: Path) -> None:
         with self._state.writing():

@@ -270,6 +270,7 @@ class Engine:
             if isinstance(event, Blend) and self._state.lock.is_shared:
                 self.rankers.prepare_blend(event)
         self._state.commit(arrival, position, clock)
+        self.admin.after_write()
         self._eraser.watch()
 
     def _ranker_for(self, query: Query) -> Ranker | None:

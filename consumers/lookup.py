@@ -10,6 +10,7 @@ from msgspec import UNSET, Struct
 from toprecs.consumers.matching import matching
 from toprecs.state.history.facts import GONE, UNRATE
 from toprecs.state.history.merges import Merges
+from toprecs.state.history.naming import as_dated
 from toprecs.state.index.arrays import EDGES
 from toprecs.state.index.levels import liking
 from toprecs.state.state import State
@@ -66,7 +67,7 @@ class Lookup:
             numbers = history.facts_of(state.users.get(state.dataset.owner(user)))
             facts = history.facts[numbers]
             numbers = numbers[(facts["flags"] & GONE == 0) & (facts["action"] != UNRATE)]
-            rows = history.dated(numbers[np.argsort(-history.times(numbers), kind="stable")])
+            rows = as_dated(history, numbers[np.argsort(-history.times(numbers), kind="stable")])
         return [event for event in rows.events() if isinstance(event, Rate)]
 
     def item(self, item: str) -> Describe | None:

@@ -13,6 +13,7 @@ from toprecs.state.catalogue import Catalogue, TrustGraph
 from toprecs.state.history.facts import RATING, REMOVED
 from toprecs.state.history.history import NO_FACTS, History, Numbers
 from toprecs.state.history.merges import Merges
+from toprecs.state.history.naming import as_dated, as_sent
 from toprecs.state.history.retention import Expiry
 from toprecs.state.history.tombstones import Tombstones
 from toprecs.state.ids import SpelledIds
@@ -141,7 +142,7 @@ class Dataset:
         """The events that were sent under an id, each with its stated time and its arrival."""
         if not len(numbers := self._sent_by(name)):
             return []
-        rows, arrived = self.history.named(np.sort(numbers))
+        rows, arrived = as_sent(self.history, np.sort(numbers))
         return list(zip(rows.events(), arrived.tolist(), strict=True))
 
     def ratings(self) -> Array:
@@ -162,7 +163,7 @@ class Dataset:
             start + np.flatnonzero(is_kept[start : start + _SNAPSHOT_ROWS])
             for start in range(0, len(is_kept), _SNAPSHOT_ROWS)
         )
-        return chain([others], (Batch(*history.named(numbers)) for numbers in parts))
+        return chain([others], (Batch(*as_sent(history, numbers)) for numbers in parts))
 
     def export(self, user: str | None = None) -> Iterator[Event]:
         """A copy of the events, or of those that name one person under any of their ids."""
@@ -176,7 +177,7 @@ class Dataset:
         # In order of arrival, which decides between equal times.
         numbers = numbers[np.argsort(history.records(numbers)["arrived"], kind="stable")]
         parts = np.array_split(numbers, len(numbers) // _SNAPSHOT_ROWS + 1)
-        return chain(others, *[history.dated(part).events() for part in parts])
+        return chain(others, *[as_dated(history, part).events() for part in parts])
 
     def others(self) -> list[Other]:
         parts = self.tombstones, self.catalogue, self.trust, self.merges

@@ -1,20 +1,18 @@
 """The store, and all that memory holds of it. `commit` holds the order of a write."""
 
 import logging
-import math
-import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from threading import RLock, local
+from threading import RLock
 from typing import Any, Protocol
-from weakref import WeakSet
 
 import numpy as np
 
 from toprecs.state.catalogue import Catalogue
 from toprecs.state.dataset import Dataset
+from toprecs.state.forking import hold_while_forking
 from toprecs.state.history.history import History, Occurrences
 from toprecs.state.ids import SpelledIds
 from toprecs.state.index.arrays import Rules as KernelRules
@@ -79,12 +77,10 @@ class State:
         """Whether items expire by the newest rating's or action's time, and not by the clock."""
         self.listeners: list[Listener] = []
         self.followers: list[Follower] = []
-        self.tidies_as_it_writes = True
-        """Else someone must call `tidy_log` now and then."""
         self.lock, self._write_lock = SharedLock(), RLock()
-        self._rewrite_lock = RLock()  # Wait for it before the write lock, and never after.
+        self.numbering = RLock()
+        """Keeps ids from being numbered anew. Wait for it before `writing`, and never after."""
         self._is_writing = self._is_closed = False
-        self._rewrite_after = 0
         if store.position and store.scale and self.rules.scale != store.scale:
             raise InvalidInput(
                 f"the store follows {store.position.topic} on the scale {store.scale[0]:g} to "
@@ -97,8 +93,7 @@ class State:
             actions = store.meta.actions | parameters.actions
             if (parameters.scale or store.scale, actions) != (store.scale, store.meta.actions):
                 store.append(Batch(), scale=parameters.scale or store.scale, actions=actions)
-            self.tidy_log(patience=0.0)
-        _states.add(self)
+        hold_while_forking(self, (self.numbering, self._write_lock, self.lock))
 
     def commit(self, arrival: Arrival, position: Position | None, clock: float) -> None:
         """Make a batch durable, and then visible. With no `position` it is a local write.
@@ -140,8 +135,6 @@ class State:
                 self.lock.unlock()
                 _log.exception("a stored batch could not be applied; building memory anew")
             self._catch_up()
-            if self.tidies_as_it_writes:
-                self.tidy_log()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -166,14 +159,10 @@ class State:
                 self.lock.unlock()
                 raise
 
-    def same_numbers(self) -> AbstractContextManager[Any]:
-        """Keeps ids from being numbered anew, over several reads with writes between them."""
-        return self._rewrite_lock
-
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """Keeps writers out, so that this thread may answer from one moment, and fork."""
-        with self._rewrite_lock, self.writing():
+        with self.numbering, self.writing():
             yield
 
     def let_go(self) -> None:
@@ -183,7 +172,7 @@ class State:
         """
         self.lock.let_go()
         release(self._write_lock)
-        release(self._rewrite_lock)
+        release(self.numbering)
 
     def set_scale(self, scale: Scale) -> None:
         """Change the scale to one that holds every stored rating."""
@@ -208,34 +197,12 @@ class State:
                 self.dataset.history.meanings = Actions(stored | self.parameters.actions)
                 self.rules = self.rules._replace(actions=Actions(new | known.table))
 
-    def purge(self) -> None:
-        """Erase from the store's files all that is forgotten, superseded or expired.
-
-        Reads and writes go on meanwhile.
-        """
-        with self._rewrite_lock:
-            with self.writing():
-                expired, self.dataset.oldest_expired = self.dataset.oldest_expired, math.inf
-            try:
-                self._rewrite()
-                self.store.scrub(self.writing)
-            except StoreError:
-                with self.writing():
-                    self.dataset.oldest_expired = min(expired, self.dataset.oldest_expired)
-                raise
-
-    def mark_purged(self, asked: tuple[float, float] | None, began: float) -> None:
-        """Note that a purge has met the requests that were `asked` when it `began`."""
-        with self.writing():
-            if asked and (now := self.store.meta.requests):
-                self.store.append(Batch(), requests=None if now == asked else (began, now[1]))
-
     def warm_up(self) -> None:
         self.history.warm_up()
         self.memory.warm_up()
 
     def close(self) -> None:
-        with self._rewrite_lock, self._write_lock, self.lock:
+        with self.numbering, self._write_lock, self.lock:
             self._is_closed = self.lock.is_torn = True
             self.store.close()
             self._free_memory()
@@ -283,7 +250,7 @@ class State:
         for follower in self.followers:
             follower.catch_up()
         self.history.compact_if_due()
-        self._applied = self.store.meta.end
+        self._applied = self.store.meta.appended
 
     def _reserve(self, batch: Batch) -> None:
         """Grow the arrays first, while memory is fit to read and so can be copied aside."""
@@ -341,7 +308,7 @@ class State:
         if self.lock.is_torn or self._is_writing or not self.store.is_sure:
             with self.lock:
                 self.store.refresh()
-                if self.lock.is_torn or self._applied != self.store.meta.end:
+                if self.lock.is_torn or self._applied != self.store.meta.appended:
                     self._rebuild()
                 self._is_writing = False
 
@@ -371,7 +338,7 @@ class State:
         self.dataset, self.memory = dataset, memory
         for listener in self.listeners:
             listener(None)
-        self._applied = self.store.meta.end
+        self._applied = self.store.meta.appended
 
     def _renumber(self) -> None:
         """Build memory anew without the ids that have gone. Readers keep the old meanwhile."""
@@ -387,48 +354,15 @@ class State:
 
     def _renumber_if_due(self) -> None:
         is_due = self.history.departed > max(len(self.history) // 8, _FEWEST_DEPARTED)
-        if is_due and self._rewrite_lock.acquire(blocking=False):
+        if is_due and self.numbering.acquire(blocking=False):
             try:
                 self.lock.change(self._renumber)
             finally:
-                self._rewrite_lock.release()
+                self.numbering.release()
 
     def _free_memory(self) -> None:
         for part in ("dataset", "memory"):
             vars(self).pop(part, None)
-
-    def tidy_log(self, patience: float = DAY) -> None:
-        """Keep the log, and so the time to open it, in proportion to what it holds.
-
-        Expired events may stay on disk for `patience` seconds, so that rewrites are rare.
-        """
-        meta, horizon, dataset = self.store.meta, self.horizon, vars(self).get("dataset")
-        if dataset is None:  # Another thread is building memory anew.
-            return
-        batches = meta.end - meta.first
-        is_overdue = horizon is not None and dataset.oldest_expired < horizon - patience
-        if meta.end < self._rewrite_after or not (
-            is_overdue or batches > 1000 or meta.rows > 10**5
-        ):
-            return
-        held = len(dataset)
-        is_due = is_overdue or batches > 1000 + held // 200 or meta.rows > 2 * held + 10**5
-        if not (is_due and self._rewrite_lock.acquire(blocking=False)):
-            return
-        try:
-            (self.purge if is_overdue else self._rewrite)()
-        except StoreError as error:  # The write itself is durable, so its caller is not told.
-            _log.warning("the log could not be rewritten, and grows for now: %s", error)
-            self._rewrite_after = meta.end + max(batches, 1000)
-        finally:
-            self._rewrite_lock.release()
-
-    def _rewrite(self) -> None:
-        with self.writing():
-            snapshot, moment = self.dataset.snapshot(), self.store.meta
-        self.store.rewrite(snapshot, moment, self.writing)
-        with self.writing():
-            self._applied = self.store.meta.end
 
 
 def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:
@@ -442,28 +376,4 @@ def _kernel_rules(given: Parameters, scale: Scale) -> KernelRules:
         half_life=given.half_life * DAY,
         low=float(scale[0]),
         high=float(scale[1]),
-    )
-
-
-# A forked child gets a copy of memory, so no other thread may be halfway through changing it.
-_states: WeakSet[State] = WeakSet()
-_forking = local()
-
-
-def _before_fork() -> None:
-    with ExitStack() as held:
-        for state in list(_states):
-            for lock in (state._rewrite_lock, state._write_lock, state.lock):
-                held.enter_context(lock)
-        _forking.held = held.pop_all()
-
-
-def _after_fork() -> None:
-    if held := vars(_forking).pop("held", None):
-        held.close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )

@@ -63,7 +63,7 @@ class Snapshot:
     """
 
     def __init__(self, state: State) -> None:
-        with state.same_numbers():
+        with state.numbering:
             self._copy(state)
         self._drop_unused_items()
 

@@ -8,38 +8,30 @@ import numpy as np
 
 from toprecs.state.history.citations import Citations
 from toprecs.state.history.facts import (
-    ACCOUNT,
     CHANGED,
-    COUNTS,
-    DETAIL,
-    FACT,
     FIRST,
     GONE,
-    GROUP,
     MEANING,
     PLAIN_CLICK,
-    RATING,
     RECORD,
     REMOVED,
     REPORTED,
-    UNRATE,
     Table,
 )
+from toprecs.state.history.growth import empty_table, grown_table, is_crowded
 from toprecs.state.history.records import read_occurrences, read_records, write_records, write_rows
 from toprecs.state.history.resolve import list_facts, rehash, report_changes, resolve_changes
 from toprecs.state.ids import Ids
 from toprecs.state.index.build import Columns, Contents
 from toprecs.state.index.levels import LOVED, liked_levels, ratings_by_level
-from toprecs.state.kernels.growth import grown
 from toprecs.state.kernels.intrinsics import boxed
 from toprecs.state.kernels.jit import Array
-from toprecs.state.kernels.slots import mask_for
 from toprecs.state.lock import aside
 from toprecs.state.packed_ids import PackedIds
 from toprecs.stream.actions import Actions, bare
 from toprecs.stream.errors import StoreError
 from toprecs.stream.events import Scale
-from toprecs.stream.ratings import CLICK, UNRATED, Labels, Ratings
+from toprecs.stream.ratings import CLICK, Labels, Ratings
 
 NO_FACTS = np.zeros(0, np.int32)
 _WORTH_SORTING = 1000
@@ -80,10 +72,10 @@ class History:
     def __init__(self, users: PackedIds, items: Ids, meanings: Actions, scale: Scale) -> None:
         self.actions, self.sessions = Ids([""]), PackedIds()
         self.citations = Citations()
-        self._users, self._items, self.meanings, self._scale = users, items, meanings, scale
+        self.users, self.items, self.meanings, self._scale = users, items, meanings, scale
         self._kinds = Ids([""])
         self.ratings_by_level = ratings_by_level(scale)
-        self.hold(_empty_table(np.array([(LOVED, 0, 0, -1)], MEANING)))
+        self.hold(empty_table(np.array([(LOVED, 0, 0, -1)], MEANING)))
         self._linked, self._reported = 0, 0
         self._removed: list[Array] = []
         self.departed = 0
@@ -175,7 +167,7 @@ class History:
 
     def contents(self) -> Contents:
         """All that the index should hold."""
-        are_crawlers, accounts = self._are_crawlers, self.table.accounts[: len(self._users)]
+        are_crawlers, accounts = self._are_crawlers, self.table.accounts[: len(self.users)]
         parts = self._flagged(FIRST)
         if are_crawlers.any():
             parts = (firsts[~are_crawlers[self.facts["user"][firsts]]] for firsts in parts)
@@ -230,37 +222,13 @@ class History:
         """The numbers of the facts, in order of arrival and in parts."""
         return self._flagged(GONE, is_set=False)
 
-    def named(self, numbers: Array) -> tuple[Ratings, Array]:
-        """Facts as rows with their stated times and their senders' ids, and when each arrived."""
-        facts = self.records(numbers)
-        action, value = facts["action"], facts["value"]
-        rating = np.where(action == RATING, value, np.where(action == UNRATE, UNRATED, CLICK))
-        quantity = np.where(action > PLAIN_CLICK, value, np.nan)
-        named = np.where(action > PLAIN_CLICK, action, -1).astype(np.int32)
-        users, user = _labels(self._users, facts["sender"])
-        rows = Ratings(
-            users, self._items.names, user, facts["item"], rating,
-            facts["stated"].copy(),
-            Labels(self.actions.names, named) if named.max(initial=-1) >= 0 else None,
-            _labels(self.sessions, facts["session"]) if len(self.sessions) else None,
-            None if np.isnan(quantity).all() else quantity,
-            *self.citations.named(facts["cited"]),
-        )  # fmt: skip
-        return rows.take(slice(None)), facts["arrived"].copy()
-
-    def dated(self, numbers: Array) -> Ratings:
-        """Facts as rows with the times that count."""
-        rows, arrived = self.named(numbers)
-        np.minimum(rows.time, arrived, out=rows.time)
-        return rows
-
     def compact_if_due(self) -> None:
         """Drop the removed facts once they are a fifth of the table."""
         if self.counts["removed"] <= len(self) // 4 + 1000:
             return
         with aside():
             old, lasting = self.table, ["standing_pairs", "crawler_limit"]
-            compact, accounts, table = copy(self), old.accounts.copy(), _empty_table(old.meanings)
+            compact, accounts, table = copy(self), old.accounts.copy(), empty_table(old.meanings)
             accounts["last"] = accounts["facts"] = 0
             table.counts[lasting] = old.counts[lasting]
             compact.hold(table._replace(accounts=accounts, sizes=old.sizes.copy()))
@@ -272,7 +240,7 @@ class History:
         vars(self).update(vars(compact))
 
     def size_in_bytes(self) -> int:
-        table, ids = self.table, self._users.size_in_bytes() + self.sessions.size_in_bytes()
+        table, ids = self.table, self.users.size_in_bytes() + self.sessions.size_in_bytes()
         arrays = self.facts, table.details[: self.counts["details"]], table.slots, table.accounts
         return sum(array.nbytes for array in arrays) + 4 * len(self.facts) + ids
 
@@ -338,38 +306,25 @@ class History:
 
     def reserve(self, more: int) -> None:
         """Make room for more facts, and an account for every user."""
-        if self.lacks_room(more, len(self._users)):
-            self.hold(self.with_room(more, len(self._users)))
+        if self.lacks_room(more, len(self.users)):
+            self.hold(self.with_room(more, len(self.users)))
 
     def lacks_room(self, more: int, users: int) -> bool:
-        table, size = self.table, int(self.counts["facts"]) + more
-        pairs = int(self.counts["pairs"]) + size - self._linked
-        is_crowded = 5 * pairs > 4 * len(table.slots) or size > table.mask
-        return size > len(table.facts) or users > len(table.accounts) or is_crowded
+        table, (facts, pairs) = self.table, self._needs(more)
+        return (
+            facts > len(table.facts)
+            or users > len(table.accounts)
+            or is_crowded(table, facts, pairs)
+        )
 
     def with_room(self, more: int, users: int) -> Table:
         """A table to `hold` instead. Others may read the present one meanwhile."""
-        table, size = self.table, int(self.counts["facts"]) + more
-        pairs = int(self.counts["pairs"]) + size - self._linked
-        if size > len(table.facts):
-            room = len(facts := grown(table.facts, size))
-            table = table._replace(
-                facts=facts,
-                details=grown(table.details, room),
-                first_arrivals=grown(table.first_arrivals, room // GROUP + 1),
-                low_delays=grown(table.low_delays, room),
-                high_delays=grown(table.high_delays, room),
-                units=np.empty(room),
-                reports=np.empty(room + 1, np.int32),
-            )
-        if users > len(table.accounts):
-            table = table._replace(accounts=grown(table.accounts, users))
-        if 5 * pairs > 4 * len(table.slots) or size > table.mask:
-            # Room for a whole log is asked for at once, and then less is spare.
-            slots = np.zeros(int(pairs * (1.8 if self._linked else 1.3)) + 16, np.uint32)
-            table = table._replace(slots=slots, mask=mask_for(2 * size))
-            rehash(boxed(table), self._linked)
-        return table
+        return grown_table(self.table, *self._needs(more), users, self._linked)
+
+    def _needs(self, more: int) -> tuple[int, int]:
+        """How many facts there would be with so many more, and how many pairs at most."""
+        facts = int(self.counts["facts"]) + more
+        return facts, int(self.counts["pairs"]) + facts - self._linked
 
     def hold(self, table: Table) -> None:
         self.table, self.box, self.counts = table, boxed(table), table.counts[0]
@@ -379,21 +334,6 @@ class History:
         )
 
 
-def _empty_table(meanings: Array) -> Table:
-    facts, details, arrivals = np.zeros(0, FACT), np.zeros(0, DETAIL), np.zeros(0, np.int64)
-    accounts, sizes, counts = np.zeros(1, ACCOUNT), np.zeros(32, np.int64), np.zeros(1, COUNTS)
-    return Table(
-        facts, details, arrivals, NO_FACTS, NO_FACTS, np.zeros(16, np.uint32), mask_for(16),
-        accounts, sizes, meanings, counts, np.zeros(0), NO_FACTS,
-    )  # fmt: skip
-
-
 def _by_row(numbers: Array, labels: Labels, none: int) -> Array:
     column: Array = np.append(numbers, np.int32(none))[labels.codes]
     return column
-
-
-def _labels(ids: PackedIds, numbers: Array) -> Labels:
-    used, codes = np.unique(numbers, return_inverse=True)
-    none = np.count_nonzero(used < 0)
-    return Labels(ids.named(used[none:]), (codes - none).astype(np.int32))

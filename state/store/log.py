@@ -60,6 +60,7 @@ class Meta(Struct, frozen=True):
     newest: float = 0.0  # the latest time that any rating or action has had
     requests: tuple[float, float] | None = None  # when the first and last unpurged `forget` came
     clock: float = 0.0  # the latest time at which a local event has arrived
+    appended: int = 0  # batches so far; unlike `end`, a rewrite leaves it as it is
     first: int = 0
     end: int = 0
     rows: int = 0  # events in the log, superseded ones included
@@ -137,6 +138,7 @@ class Store:
             for end, part in enumerate(batch.parts(), meta.end + 1):
                 _put(writes, end - 1, part)
             changes["end"], changes["rows"] = end, meta.rows + size
+            changes["appended"] = meta.appended + 1
             changes["local_writes"] = meta.local_writes or not position
         self._write(writes, replace(meta, **changes))
         self._may_hold_draft = False

@@ -18,6 +18,7 @@ from serving import films, items, running, until
 from toprecs import Recommender
 from toprecs.consumers import eraser, mailbox
 from toprecs.consumers.everyone import every_list
+from toprecs.state.rewriter import Rewriter
 from toprecs.state.state import State
 from toprecs.state.store.database import Database
 from toprecs.state.store.log import Store
@@ -56,8 +57,8 @@ def stored():
 @pytest.fixture
 def purges(monkeypatch):
     """When each rewrite of the log began."""
-    began, purge = [], State.purge
-    monkeypatch.setattr(State, "purge", lambda state: began.append(time.time()) or purge(state))
+    began, purge = [], Rewriter.purge
+    monkeypatch.setattr(Rewriter, "purge", lambda state: began.append(time.time()) or purge(state))
     return began
 
 
