@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from toprecs.stream.ratings import CLICK, Labels, Ratings
 
@@ -125,6 +126,59 @@ def clickstream(events, users=None, items=None, seed=0, batch=2**18, days=365):
             Labels(_tokens(2**40 + sessions + np.arange(count)), session.astype(np.int32)),
         )
         done, sessions = done + size, sessions + count
+
+
+def visits(events, users, items, days, length=4, life=1.0, habit=0.0, bought=0.1, skew=1.0):
+    """A frame of sessions in time order, with `length` events each on average.
+
+    An item is on show for the share `life` of the time, and the newest are the most popular. A
+    session keeps mostly to one topic, and the share `habit` of events are of the user's favourites.
+    The share `bought` are purchases. Of the rest, a third are impressions on the shelf `home`, and
+    a thirtieth clicks there.
+    """
+    rng, shown = np.random.default_rng(0), max(int(items * life), 1)
+    session = np.repeat(np.arange(events), rng.geometric(1 / length, events))[:events]
+    count, activity = session[-1] + 1, np.minimum(rng.lognormal(0, 1.2, users), 50)
+    user = rng.choice(users, count, p=activity / activity.sum())[session]
+    progress = np.sort(rng.random(count))[session]
+    popularity = np.cumsum((np.arange(shown) + 5.0) ** -skew)
+    favourite = (user * 0.754878 + rng.geometric(0.03, events) * 0.569840) % 1
+    is_habit = rng.random(events) < habit
+    draws = np.where(is_habit, favourite, rng.random(events))
+    item = (progress * (items - shown)).astype(int) + shown
+    item -= np.searchsorted(popularity, draws * popularity[-1])
+    topics = max(int(shown**0.5), 1)
+    in_topic = item - item % topics + rng.integers(topics, size=count)[session]
+    item = np.where(~is_habit & (rng.random(events) < 0.6), in_topic, item)
+    shares = [bought, *np.array([19, 10, 1]) / 30 * (1 - bought)]
+    action = rng.choice(4, events, p=shares)
+    place = np.arange(events) - np.searchsorted(session, session)
+    columns = {
+        "user": np.array(_tokens(np.arange(users)))[user],
+        "item": np.char.add("sku-", item.astype(str)),
+        "action": np.array(["purchase", "view", "impression", "click"])[action],
+        "session": session.astype(str),
+        "time": (_NEW_YEAR_2024 + progress * days * 86400).round() + 20 * place,
+        "shelf": np.where(action >= 2, "home", ""),
+        "variant": np.where(action >= 2, np.array(["a", "b"])[user % 2], ""),
+    }
+    return pd.DataFrame(columns).sort_values("time", kind="stable", ignore_index=True)
+
+
+def products(items):
+    """A frame that describes the items, and 2% more that are new."""
+    rng, names = np.random.default_rng(0), [*items, *(f"new-{n}" for n in range(len(items) // 50))]
+    count = len(names)
+    words = (20_000 ** rng.random((count, 4))).astype(int).tolist()
+    columns = {
+        "item": names,
+        "title": [" ".join(f"w{word}" for word in title) for title in words],
+        "tags": [f"t{tag}" for tag in rng.integers(int(count**0.5), size=count)],
+        "brand": [f"b{int(100 * draw**2)}" for draw in rng.random(count)],
+        "price": rng.uniform(1, 100, count).round(2),
+        "stock": rng.integers(10, size=count),
+    }
+    return pd.DataFrame(columns)
 
 
 def _tokens(numbers):

@@ -20,6 +20,10 @@ def latencies(work, inputs):
     return np.array([timed(work, one) for one in inputs])
 
 
+def median(work, inputs):
+    return np.median(latencies(work, inputs))
+
+
 def duration(seconds):
     for unit, size in ("s", 1), ("ms", 1e-3), ("µs", 1e-6):
         if seconds >= size or unit == "µs":
