@@ -113,7 +113,10 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
             if self.items is not None or self.action is not None or self.days is not None:
                 raise InvalidInput("`items`, `action` and `days` need a `kind` of list")
             if (self.user is None and self.profile is None) == (self.item is None):
-                raise InvalidInput("give a `user` or a `profile`, or else an `item`")
+                raise InvalidInput(
+                    "give a `user` or a `profile`, or else an `item`; "
+                    "a visitor with no clicks yet has the `profile` []"
+                )
         else:
             if self.kind == "together" and self.items is None and self.item is not None:
                 self.items, self.item = [id_text(self.item)], None

@@ -129,5 +129,6 @@ class Agreement:
         """A stream of actions from sources needs none, and gets the default."""
         if not self._engine.scale_is_set and len(self._settings.followed) == 1:
             raise InvalidInput(
-                "the first instance on Kafka must be told the scale: add, for example, --scale 0,5"
+                "the first instance on Kafka must be told the scale: add the lowest and highest "
+                "rating, as in --scale 1,5; or --scale 0,5 if your events have no ratings"
             )
