@@ -1,8 +1,8 @@
 """The part of a `rank` login that no ranker scores. Every given item is owed a place."""
 
 import math
-
-from msgspec.structs import replace
+from copy import copy
+from typing import Any
 
 from toprecs.consumers.selection import Selection
 from toprecs.state.state import State
@@ -14,11 +14,18 @@ GIVEN = "given"
 _KNOWN_TO_USER, _UNKNOWN = "known to you", "no events yet"
 
 
+def _changed(login: Login, option: str, value: Any) -> Login:
+    """msgspec's `replace` would check each of the login's ids again."""
+    login = copy(login)
+    setattr(login, option, value)
+    return login
+
+
 def including_given(login: Login) -> Login:
     """The login, with its items as its `include`."""
     included, excluded = set(login.include or ()), set(login.exclude or ())
     names = (name for name in dict.fromkeys(login.items or ()) if name not in excluded)
-    return replace(login, include=[n for n in names if login.include is None or n in included])
+    return _changed(login, "include", [n for n in names if login.include is None or n in included])
 
 
 def unscored(state: State, search: Search, query: Query, listed: list[Hit]) -> list[Hit]:
@@ -42,10 +49,10 @@ def unscored(state: State, search: Search, query: Query, listed: list[Hit]) -> l
 
     # Under `repeats`, rated items were excluded; and a boost has no score here to scale.
     query = query.narrowed(query.allowed)
-    query.excluded, query.login = NO_ITEMS, replace(login, boost=None)
+    query.excluded, query.login = NO_ITEMS, _changed(login, "boost", None)
     admitted = Selection(state, search.filters).take(query, numbered, len(names), listed, True)
     hits = {hit.item: hit for hit in admitted}
     # A mask's last place stands for an item that has no fields.
-    if search.filters.allowed(replace(login, include=None)).mask[-1:].all():
+    if search.filters.allowed(_changed(login, "include", None)).mask[-1:].all():
         hits |= {name: hit(name) for name in names if name not in index}
     return [hits[name] for name in names if name in hits]

@@ -7,12 +7,15 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from toprecs.state.catalogue import Catalogue
 from toprecs.state.columns import Numbers
+from toprecs.state.ids import SpelledIds
 from toprecs.state.index.levels import liking
+from toprecs.state.index.live import Memory
 from toprecs.state.kernels.intrinsics import Box, boxed
 from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
@@ -83,16 +86,22 @@ class _ThreadSpace:
         return Found(items[:size], scores[:size], because[:size])
 
 
-class Search:
-    def __init__(self, state: State) -> None:
+class Searched(Protocol):
+    @property
+    def memory(self) -> Memory: ...
+    @property
+    def items(self) -> SpelledIds: ...
+    @property
+    def catalogue(self) -> Catalogue: ...
+
+
+class IndexSearch:
+    """The searches that need no history, so that they also run on a replay of the past."""
+
+    def __init__(self, state: Searched) -> None:
         self._state = state
-        self.filters = Filters(state)
         self._thread = threading.local()
         self._effort = np.zeros(1, EFFORT)
-        self._sorted: tuple[object, SortedLists] | None = None
-
-    def query(self, login: Login) -> Query:
-        return Query(self._state, login, self.filters.allowed(login))
 
     def top(
         self, query: Query, count: int, algorithm: str = "two-phase", threshold: float = BY_COST
@@ -155,11 +164,6 @@ class Search:
             size = first_open(*task, trending.hottest_of(index, items, enough))
         return space.found(size)
 
-    def newest(self, query: Query, count: int) -> Found:
-        """The eligible items that are described and have no events, the latest described first."""
-        query = query.narrowed(query.allowed, query.visit.item)
-        return self.run(newest_unrated, query, count, self._state.catalogue.described_at)
-
     def run(self, kernel: Callable[..., int], query: Query, count: int, *more: Any) -> Found:
         """The hits of a kernel that takes a query's candidates, k, and then `more`."""
         space, filters = self._space(), (query.allowed.mask, query.excluded, query.repeats)
@@ -171,6 +175,72 @@ class Search:
         return space.found(
             best_open(*self._arguments(space, query), *filters, count, items, scores)
         )
+
+    def _search(
+        self, space: _ThreadSpace, query: Query, count: int, algorithm: str, threshold: float
+    ) -> int:
+        allowed = query.allowed
+        if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
+            return 0
+        filters = allowed.mask, query.excluded, query.repeats
+        task = *self._arguments(space, query), query.mode, count, *filters
+        self._effort = space.work.effort
+        if algorithm != "two-phase":
+            return self._baseline(algorithm, query, task)
+        return self._two_phase(task, allowed, count, threshold)
+
+    def _two_phase(self, task: _Task, allowed: Allowed, count: int, threshold: float) -> int:
+        index = self._state.memory.index
+        # A probe costs about as much as scoring this many candidates.
+        are_few = allowed.size <= 100 + 4 * count + len(index.head.members) // 50
+        if are_few and (few := allowed.items) is not None:
+            return score_each(*task, few, True)
+        return (two_phase_rating if index.rules.pearson else two_phase_ranking)(*task, threshold)
+
+    def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
+        raise InvalidInput(f"no algorithm {algorithm!r}; there are {', '.join(ALGORITHMS)}")
+
+    def _every_item(self) -> Array:
+        return np.arange(len(self._state.items), dtype=np.int32)
+
+    def _arguments(self, space: _ThreadSpace, query: Query) -> tuple[Box, Box, int]:
+        """The first of every kernel: the index, the workspace and the user."""
+        memory = self._state.memory
+        if query.number == VISITOR:
+            rows = query.rows
+            write_visitor(memory.box, space.box, rows.item, rows.rating, rows.time)
+        return memory.box, space.box, query.number
+
+    def _space(self) -> _ThreadSpace:
+        memory, catalogue = self._state.memory, self._state.catalogue
+        space: _ThreadSpace | None = getattr(self._thread, "space", None)
+        if space is None or space.index_box() is not memory.box:
+            work = workspace_for(memory.index, 2 * MAX_K)
+            self._thread.space = space = _ThreadSpace(memory.box, work)
+        if space.catalogue_version != catalogue.version:
+            hidden = space.work.hits.hidden  # Where it is longer, nothing was ever hidden.
+            hidden[: len(catalogue.is_hidden)] = catalogue.is_hidden[: len(hidden)]
+            space.catalogue_version = catalogue.version
+        return space
+
+
+class Search(IndexSearch):
+    """Every search of a store, for its logins."""
+
+    _state: State
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.filters = Filters(state)
+        self._sorted: tuple[object, SortedLists] | None = None
+
+    def query(self, login: Login) -> Query:
+        return Query(self._state, login, self.filters.allowed(login))
+
+    def newest(self, query: Query, count: int) -> Found:
+        """The eligible items that are described and have no events, the latest described first."""
+        query = query.narrowed(query.allowed, query.visit.item)
+        return self.run(newest_unrated, query, count, self._state.catalogue.described_at)
 
     def predict(self, query: Query, item: str) -> float:
         """The rating that the profile's owner would give."""
@@ -203,31 +273,10 @@ class Search:
         self.newest(query, 1)
         Numbers(()).between(0.0, 0.0, 1)
 
-    def _search(
-        self, space: _ThreadSpace, query: Query, count: int, algorithm: str, threshold: float
-    ) -> int:
-        allowed = query.allowed
-        if query.number == VISITOR and not len(query.items) and algorithm in ALGORITHMS:
-            return 0
-        filters = allowed.mask, query.excluded, query.repeats
-        task = *self._arguments(space, query), query.mode, count, *filters
-        self._effort = space.work.effort
-        if algorithm != "two-phase":
-            return self._baseline(algorithm, query, task)
-        return self._two_phase(task, allowed, count, threshold)
-
-    def _two_phase(self, task: _Task, allowed: Allowed, count: int, threshold: float) -> int:
-        index = self._state.memory.index
-        # A probe costs about as much as scoring this many candidates.
-        are_few = allowed.size <= 100 + 4 * count + len(index.head.members) // 50
-        if are_few and (few := allowed.items) is not None:
-            return score_each(*task, few, True)
-        return (two_phase_rating if index.rules.pearson else two_phase_ranking)(*task, threshold)
-
     def _baseline(self, algorithm: str, query: Query, task: tuple[Any, ...]) -> int:
         state = self._state
         if algorithm not in ALGORITHMS:
-            raise InvalidInput(f"no algorithm {algorithm!r}; there are {', '.join(ALGORITHMS)}")
+            return super()._baseline(algorithm, query, task)
         if algorithm == "naive-1" or not len(query.items):
             return score_each(*task, self._every_item(), False)  # type: ignore[call-arg]
         version, held = (state.events, state.scale), self._sorted
@@ -238,26 +287,3 @@ class Search:
             self._sorted = held = version, lists
         seen = nothing_seen(len(state.items), min(state.parameters.neighbours, len(query.items)))
         return read_sorted(*task, SORTED_ACCESS[algorithm], held[1], seen)  # type: ignore[call-arg]
-
-    def _every_item(self) -> Array:
-        return np.arange(len(self._state.items), dtype=np.int32)
-
-    def _arguments(self, space: _ThreadSpace, query: Query) -> tuple[Box, Box, int]:
-        """The first of every kernel: the index, the workspace and the user."""
-        memory = self._state.memory
-        if query.number == VISITOR:
-            rows = query.rows
-            write_visitor(memory.box, space.box, rows.item, rows.rating, rows.time)
-        return memory.box, space.box, query.number
-
-    def _space(self) -> _ThreadSpace:
-        memory, catalogue = self._state.memory, self._state.catalogue
-        space: _ThreadSpace | None = getattr(self._thread, "space", None)
-        if space is None or space.index_box() is not memory.box:
-            work = workspace_for(memory.index, 2 * MAX_K)
-            self._thread.space = space = _ThreadSpace(memory.box, work)
-        if space.catalogue_version != catalogue.version:
-            hidden = space.work.hits.hidden  # Where it is longer, nothing was ever hidden.
-            hidden[: len(catalogue.is_hidden)] = catalogue.is_hidden[: len(hidden)]
-            space.catalogue_version = catalogue.version
-        return space

@@ -2,14 +2,15 @@
 
 from numba import int64, uint32
 
+from toprecs.ranking.blend.arrays import Arrays, events_with
 from toprecs.ranking.blend.content import Terms
 from toprecs.ranking.blend.likeness import term_count
-from toprecs.ranking.blend.pairs import key_of, place_of
+from toprecs.ranking.blend.pairs import home_of, key_of, place_of
 from toprecs.ranking.blend.reasons import CONTENT, GIVEN, NEIGHBOURS, OWN, POPULAR, WALK
 from toprecs.ranking.blend.recent import HORIZONS
-from toprecs.ranking.blend.timeline import Arrays, events_with
 from toprecs.ranking.blend.walk import OVERALL
 from toprecs.ranking.blend.workspace import BLOCK, Workspace, place_in, ranking_key, slot_for
+from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, inline_step, step
 from toprecs.state.kernels.selection import partition, sort_descending
 
@@ -59,6 +60,9 @@ def _take(
     tried = min(keys, wanted * (4 if is_long and source != OWN else 1))
     partition(work.keys, 0, keys, tried)
     sort_descending(work.keys, tried)
+    for at in range(min(tried, wanted) if work.run[0].user >= 0 else 0):
+        key = key_of(work.run[0].user, work.slots[place_in(work.keys[at])].item)
+        prefetch(arrays.pairs, home_of(arrays.pairs, key))
     rank = 1
     for at in range(tried):
         rank += admit(arrays, work, place_in(work.keys[at]), source, rank, repeats) or source == OWN
@@ -74,6 +78,10 @@ def _sample_popular(arrays: Arrays, work: Workspace, horizon: int, allowed: Arra
     span = min(size, HORIZONS[horizon])
     draws = min(span, _DRAWS if work.run[0].seeds else 4096)
     stride = (span << 16) // max(draws, 1)
+    for draw in range(draws):  # With no branch here, all these reads are under way at once.
+        item = recent.entries[size - 1 - (draw * stride >> 16)].item
+        prefetch(work.slot_of, item)
+        prefetch(recent.heat, item * len(HORIZONS) + horizon)
     for draw in range(draws):
         item = recent.entries[size - 1 - (draw * stride >> 16)].item
         slot = slot_for(work, item)

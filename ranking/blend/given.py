@@ -3,53 +3,55 @@
 from collections.abc import Callable
 
 import numpy as np
+from numba import int64
 
+from toprecs.ranking.blend.login import explain_hit
 from toprecs.ranking.blend.network import score
-from toprecs.ranking.blend.reasons import FITS
+from toprecs.ranking.blend.reasons import FITS, REASONS
 from toprecs.ranking.blend.sources import Sources
-from toprecs.ranking.blend.workspace import BLOCK
+from toprecs.ranking.blend.workspace import BLOCK, HIT
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel
 from toprecs.stream.logins import TASTE
 from toprecs.topk.scored import Explain
 
 _AT_ONCE = BLOCK - 128  # The neighbours' best are candidates too.
+_REASONS = [TASTE if reason == FITS else reason for reason in REASONS]
 
 
 def score_given(
     gather: Callable[[Array], Sources], weights: Array, given: Array
 ) -> tuple[Array, Array, Explain]:
     """Those that the blend can score, each with its share of their softmax."""
-    outputs: dict[int, float] = {}
-    why: dict[int, tuple[list[int], str]] = {}
+    hits, size = np.empty(len(given), HIT), 0
     for start in range(0, len(given), _AT_ONCE):
         block = given[start : start + _AT_ONCE]
-        sources, members = gather(block), set(block.tolist())
-        items, values = _outputs(sources.box, weights)
-        outputs.update(zip(items.tolist(), values.tolist(), strict=True))
-        reasons = sources.reasons()
-        for _, item, *because in sources.hits():
-            if item in members:
-                why[item] = because, TASTE if (reason := reasons[item]) == FITS else reason
+        size += _write_hits(gather(block).box, weights, block, hits[size:])
+    hits = hits[:size]
+    items = hits["item"].copy()
 
-    def explain(items: Array) -> tuple[Array, list[str]]:
-        chosen = [why[item] for item in items.tolist()]
-        because = np.array([each[0] for each in chosen], np.int32).reshape(-1, 3)
-        return because, [each[1] for each in chosen]
+    def explain(chosen: Array) -> tuple[Array, list[str]]:
+        order = items.argsort()
+        found = hits.take(order[items.searchsorted(chosen, sorter=order)])
+        because = np.array([found["first"], found["second"], found["third"]]).T
+        return because, [_REASONS[reason] for reason in found["reason"].tolist()]
 
-    items = given[np.isin(given, list(why))]
-    scores = np.array([outputs[item] for item in items.tolist()])
-    scores = np.exp(scores - scores.max(initial=-np.inf))
+    scores = np.exp(hits["score"] - hits["score"].max(initial=-np.inf))
     return items, scores / scores.sum(), explain
 
 
 @kernel
-def _outputs(space: Box, weights: Array) -> tuple[Array, Array]:
-    """The candidates, and what the network gives each before the softmax."""
-    work = space.value
-    size = work.run[0].candidates
+def _write_hits(space: Box, weights: Array, block: Array, hits: Array) -> int:
+    """For the block's items that are candidates, with their scores before the softmax."""
+    work, size = space.value, 0
     score(work, weights)
-    items, outputs = np.empty(size, np.int32), np.empty(size, work.scores.dtype)
-    for at in range(size):
-        items[at], outputs[at] = work.slots[work.candidates[at]].item, work.scores[at]
-    return items, outputs
+    places = np.full(work.run[0].slots + 1, -1)
+    for at in range(work.run[0].candidates):
+        places[work.candidates[at]] = at
+    for item in block:
+        slot = int64(work.slot_of[item])
+        if places[slot] >= 0:
+            hits[size].score, hits[size].item = work.scores[places[slot]], item
+            explain_hit(work, slot, hits[size])
+            size += 1
+    return size

@@ -1,11 +1,10 @@
 """The store's one timeline, built on first use and then kept live."""
 
-from threading import RLock
-
 import numpy as np
 
-from toprecs.ranking.blend.past import events_of, verbs_of
-from toprecs.ranking.blend.timeline import Timeline, sorted_events
+from toprecs.ranking.blend.events import events_of, sorted_events, verbs_of
+from toprecs.ranking.blend.on_demand import OnDemand
+from toprecs.ranking.blend.timeline import Timeline
 from toprecs.state.history.history import Occurrences
 from toprecs.state.kernels.jit import Array
 from toprecs.state.lock import aside, has_readers, turns
@@ -14,22 +13,11 @@ from toprecs.state.state import State
 _FIRST_TURN = 256  # events
 
 
-class LiveTimeline:
-    """Every method is called under the state's lock. `built` is None until `get` is called."""
-
+class LiveTimeline(OnDemand[Timeline]):
     def __init__(self, state: State) -> None:
-        self._state, self._building = state, RLock()
-        self.built: Timeline | None = None
+        super().__init__(state)
         self._backlog: list[Array] = []
         self._known_verbs = verbs_of(state.history)
-        state.listeners.append(self._follow)
-        state.followers.append(self)
-
-    def get(self) -> Timeline:
-        if self.built is None:
-            with self._building:
-                self.built = self.built or self._build()
-        return self.built
 
     def reserve(self, users: int, items: int) -> None:
         if self.built:

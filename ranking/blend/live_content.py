@@ -1,11 +1,11 @@
 """The one `Content` of each store, which the blend and `similar` share."""
 
-from threading import RLock
-from weakref import WeakKeyDictionary, proxy
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from toprecs.ranking.blend.content import Content
+from toprecs.ranking.blend.on_demand import OnDemand
 from toprecs.state.history.history import Occurrences
 from toprecs.state.kernels.growth import grown
 from toprecs.state.lock import aside, turns
@@ -15,34 +15,25 @@ from toprecs.state.state import State
 _FIRST_TURN = 128  # items
 
 
-class _LiveContent:
+class _LiveContent(OnDemand[Content]):
     def __init__(self, state: State) -> None:
-        self._state, self._building = proxy(state), RLock()
-        self._built: Content | None = None
+        super().__init__(state)
         self._hashes = np.zeros(0, np.int64)
         self._allowance = 0
         """Rewordings until it is built anew, which frees the terms that no item has any more."""
-        state.listeners.append(self._follow)
-        state.followers.append(self)
-
-    def get(self) -> Content:
-        if self._built is None:
-            with self._building:
-                self._built = self._built or self._build()
-        return self._built
 
     def reserve(self, users: int, items: int) -> None:
         """Kernels take an item beyond its arrays to have no terms."""
 
     def catch_up(self) -> None:
         reworded = self._state.catalogue.reworded
-        if not (reworded and (content := self._built)):
+        if not (reworded and (content := self.built)):
             return
         self._allowance -= len(reworded)
         if self._allowance < 0:
             with aside():
                 content = self._build()
-            self._built = content
+            self.built = content
             return
         items = list(reworded)
         reworded.clear()
@@ -51,7 +42,7 @@ class _LiveContent:
 
     def _follow(self, changes: Occurrences | None) -> None:
         if changes is None:
-            self._built, self._hashes = None, self._hashes[:0].copy()
+            self.built, self._hashes = None, self._hashes[:0].copy()
 
     def _build(self) -> Content:
         content = Content()

@@ -86,7 +86,7 @@ def gather(
 
 
 @step
-def _explain(work: Workspace, slot: int, hit: Record) -> None:
+def explain_hit(work: Workspace, slot: int, hit: Record) -> None:
     """Name up to three of the user's items that led to a hit, the latest first."""
     found, named = work.slots[slot], 0
     source, verb = int64(found.source), int64(found.verb)
@@ -140,7 +140,7 @@ def _rank(work: Workspace, weights: Array, count: int) -> int:
         at, hit = place_in(keys[place]), work.hits[place]
         slot = int64(work.candidates[at])
         hit.score, hit.item = scores[at] / total, work.slots[slot].item
-        _explain(work, slot, hit)
+        explain_hit(work, slot, hit)
     return int(count)
 
 

@@ -7,14 +7,20 @@ Its weights are one table of float32, with a column for each signal and then two
     the last row           the greatest
 """
 
-import numpy as np
-from numba import float32
+from typing import Any
 
-from toprecs.ranking.blend.vectors import LANES
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.cgutils import pointer_add
+from numba.extending import intrinsic
+
+from toprecs.ranking.blend.vectors import LANES, spread
 from toprecs.ranking.blend.workspace import HIDDEN, OF_CANDIDATE, SIGNALS, Workspace
 from toprecs.state.kernels.jit import Array, step
 
 SHAPE = HIDDEN + 2, SIGNALS + 2
+_WIDTH = 2 * LANES  # candidates that are scored at once
 
 
 def weights_of(raw: bytes | None) -> Array | None:
@@ -25,8 +31,8 @@ def weights_of(raw: bytes | None) -> Array | None:
 @step
 def score(work: Workspace, weights: Array) -> None:
     """Score the candidates. Each sum keeps its order, so every processor gives the same bits."""
-    signals, scores, one, other = work.clipped, work.scores, work.units[0], work.units[1]
-    count = -(-work.run[0].candidates // LANES) * LANES
+    signals, scores = work.clipped, work.scores
+    count = -(-work.run[0].candidates // _WIDTH) * _WIDTH
     for signal in range(SIGNALS):
         row, raw = signals[signal], work.signals[signal]
         low, high = weights[HIDDEN, signal], weights[HIDDEN + 1, signal]
@@ -40,16 +46,55 @@ def score(work: Workspace, weights: Array) -> None:
         for s in range(OF_CANDIDATE, SIGNALS):
             one_bias += signals[s, 0] * u[s]
             other_bias += signals[s, 0] * v[s]
-        for at in range(count):
-            one[at], other[at] = one_bias, other_bias
-        for s in range(0, OF_CANDIDATE, 4):  # Two units and four signals, to share the loads.
-            a, b, c, d = signals[s], signals[s + 1], signals[s + 2], signals[s + 3]
-            ua, ub, uc, ud = u[s], u[s + 1], u[s + 2], u[s + 3]
-            va, vb, vc, vd = v[s], v[s + 1], v[s + 2], v[s + 3]
-            for at in range(count):
-                w, x, y, z = a[at], b[at], c[at], d[at]
-                one[at] += (w * ua + x * ub) + (y * uc + z * ud)
-                other[at] += (w * va + x * vb) + (y * vc + z * vd)
-        one_weight, other_weight, zero = u[SIGNALS + 1], v[SIGNALS + 1], float32(0)
-        for at in range(count):
-            scores[at] += max(one[at], zero) * one_weight + max(other[at], zero) * other_weight
+        for at in range(0, count, _WIDTH):
+            _add_units(scores[at:], signals[:, at:], u, v, one_bias, other_bias)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_units(
+    typing: Any, scores: Any, signals: Any, one: Any, other: Any, one_bias: Any, other_bias: Any
+) -> Any:
+    """Add two units' outputs to the first `_WIDTH` scores. Their sums never leave the registers."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scores, signals, *units = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in zip(signature.args[:4], arguments, strict=False)
+        )
+        vector, stride = (
+            ir.VectorType(ir.FloatType(), _WIDTH),
+            builder.extract_value(signals.strides, 0),
+        )
+
+        def weight(unit: Any, column: int) -> Any:
+            return spread(
+                builder, builder.load(builder.gep(unit.data, [stride.type(column)])), _WIDTH
+            )
+
+        def row(signal: int) -> Any:
+            offset = builder.mul(stride, stride.type(signal))
+            return builder.load(
+                pointer_add(builder, signals.data, offset, vector.as_pointer()), align=4
+            )
+
+        sums = [spread(builder, bias, _WIDTH) for bias in arguments[4:]]
+        for first in range(0, OF_CANDIDATE, 4):
+            rows = {signal: row(signal) for signal in range(first, first + 4)}
+            for at, unit in enumerate(units):
+                a, b, c, d = (builder.fmul(rows[signal], weight(unit, signal)) for signal in rows)
+                sums[at] = builder.fadd(
+                    sums[at], builder.fadd(builder.fadd(a, b), builder.fadd(c, d))
+                )
+        outputs = []
+        for unit, total in zip(units, sums, strict=True):
+            rectified = builder.select(
+                builder.fcmp_ordered(">", total, vector(None)), total, vector(None)
+            )
+            outputs.append(builder.fmul(rectified, weight(unit, SIGNALS + 1)))
+        target = builder.bitcast(scores.data, vector.as_pointer())
+        builder.store(
+            builder.fadd(builder.load(target, align=4), builder.fadd(*outputs)), target, align=4
+        )
+        return context.get_dummy_value()
+
+    return types.void(scores, signals, one, other, types.float32, types.float32), generate

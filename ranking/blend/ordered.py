@@ -10,16 +10,13 @@ from toprecs.state.kernels.intrinsics import move
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
 from toprecs.state.kernels.spans import can_grow, cells_needed, claim, lay_out, release
 
-USER_CELL = np.dtype(
-    [("time", np.float64), ("id", np.uint32), ("level", np.uint8), ("verb", np.uint8)]
-)
+USER_CELL = np.dtype([("time", np.float64), ("id", np.uint32), ("grade", np.uint8)])
 CELL = np.dtype(
     [
         ("time", np.float64),
         ("id", np.uint32),
         ("hint", np.uint16),  # in an item's row: where the event last stood in its user's
-        ("level", np.uint8),
-        ("verb", np.uint8),
+        ("grade", np.uint8),
     ]
 )
 
@@ -52,11 +49,6 @@ def has_room(rows: Rows, row: int) -> bool:
     return can_grow(rows.spans[row], rows.free, len(rows.cells))
 
 
-@inline_step
-def grade_of(event: Record) -> int:
-    return int(int64(event.level) << 8 | int64(event.verb))
-
-
 @step
 def count_up_to(
     rows: Rows, row: int, own_hash: int, hashes: Array, time: float, number: int, grade: int
@@ -71,7 +63,7 @@ def count_up_to(
         middle = (low + high) >> 1
         cell = rows.cells[span.start + middle]
         if cell.time < time or (
-            cell.time == time and (time, own_hash * hashes[cell.id], grade_of(cell)) <= key
+            cell.time == time and (time, own_hash * hashes[cell.id], int64(cell.grade)) <= key
         ):
             low = middle + 1
         else:
@@ -92,7 +84,7 @@ def insert(rows: Rows, row: int, place: int, time: float, number: int, grade: in
         move(cells, span.start + place, span.start + place + 1, span.length - place)
     span.length += 1
     cell = cells[span.start + place]
-    cell.time, cell.id, cell.level, cell.verb = time, number, grade >> 8, grade & 255
+    cell.time, cell.id, cell.grade = time, number, grade
     return int(span.start + place)
 
 
@@ -113,8 +105,8 @@ def remove(rows: Rows, row: int, place: int) -> None:
 def _is_after(cell: Record, other: Record, own_hash: int, hashes: Array) -> bool:
     if cell.time != other.time:
         return bool(cell.time > other.time)
-    key = own_hash * hashes[cell.id], grade_of(cell)
-    return bool(key > (own_hash * hashes[other.id], grade_of(other)))
+    key = own_hash * hashes[cell.id], int64(cell.grade)
+    return bool(key > (own_hash * hashes[other.id], int64(other.grade)))
 
 
 @step

@@ -2,58 +2,28 @@
 
 from dataclasses import dataclass
 from itertools import compress
-from typing import cast
 from weakref import proxy
 
 import numpy as np
 
 from toprecs.ranking.blend.content import Content, Description
-from toprecs.ranking.blend.reasons import verb_of
+from toprecs.ranking.blend.events import events_of, verbs_of
 from toprecs.ranking.blend.recent import LARGEST_BATCH
 from toprecs.ranking.blend.sources import Sources, can_probe
-from toprecs.ranking.blend.timeline import EVENT, Timeline
+from toprecs.ranking.blend.timeline import Timeline
 from toprecs.state.catalogue import Catalogue
-from toprecs.state.history.facts import RATING
-from toprecs.state.history.history import History, Occurrences
 from toprecs.state.ids import SpelledIds
 from toprecs.state.index.build import Columns, Contents
 from toprecs.state.index.live import NO_ROWS, Memory
-from toprecs.state.kernels.jit import Array, kernel
+from toprecs.state.kernels.jit import Array
 from toprecs.state.parameters import size_in_bytes
 from toprecs.state.state import State
-from toprecs.stream.events import Scale
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Probe
-from toprecs.topk.search import Search
+from toprecs.topk.search import IndexSearch
 
 _MOST_EVENTS = 3_000_000  # that training reads, which bounds its time and memory
 _FACTS_AT_A_TIME, _ITEMS_AT_A_TIME = 2**15, 2**12
 _MOST_BYTES = 2**28  # for the second index; it changes only speed
-
-
-def verbs_of(history: History) -> Array:
-    """By the number of an action."""
-    names = map(history.action_name, range(len(history.actions)))
-    return np.fromiter(map(verb_of, names), np.uint8)
-
-
-def events_of(occurrences: Occurrences, verbs: Array) -> Array:
-    """The history's events as the timeline takes them."""
-    events = np.empty(len(occurrences.user), EVENT)
-    user, item, time, level, action, _, sign = occurrences
-    _fill(events, verbs, user, item, time, level, action, sign)
-    return events
-
-
-@kernel
-def _fill(
-    events: Array, verbs: Array,
-    user: Array, item: Array, time: Array, level: Array, action: Array, sign: Array,
-) -> None:  # fmt: skip
-    for at in range(len(events)):
-        event = events[at]
-        event.user, event.item, event.time, event.sign = user[at], item[at], time[at], sign[at]
-        event.level, event.verdict = level[at], action[at] == RATING or level[at] == 0
-        event.verb = verbs[max(action[at], 0)]
 
 
 class Snapshot:
@@ -71,7 +41,7 @@ class Snapshot:
         self.events, self.size = _newest_events(state)
         with state.reading():
             users, self.items = state.users, state.items.names.copy()
-            self.ratings, self.scale = state.history.ratings_by_level, state.scale
+            self.ratings = state.history.ratings_by_level
             self.rules, self.probes = state.memory.index.rules, can_probe(state.memory)
         kept, self.events["user"] = np.unique(self.events["user"], return_inverse=True)
         self.users = users.named(kept)
@@ -113,12 +83,9 @@ def _newest_events(state: State) -> tuple[Array, int]:
 
 @dataclass
 class _Searched:
-    """What `Search` reads of a state."""
-
     memory: Memory
     items: SpelledIds
     catalogue: Catalogue
-    scale: Scale
 
 
 class Past:
@@ -135,8 +102,8 @@ class Past:
             snapshot.rules, snapshot.budget, users, items,
             lambda: Contents.of(past._final_rows(0, past._in_index), len(users)),
         )  # fmt: skip
-        searched = _Searched(self._memory, items, Catalogue(items), snapshot.scale)
-        self._search = Search(cast(State, searched))
+        searched = _Searched(self._memory, items, Catalogue(items))
+        self._search = IndexSearch(searched)
         timeline = Timeline(snapshot.users, snapshot.items, events[:start])
         content = Content()
         content.describe(snapshot.descriptions, timeline.arrays.item_hashes)

@@ -3,9 +3,10 @@
 import numpy as np
 from numba import int64
 
+from toprecs.ranking.blend.arrays import Arrays
+from toprecs.ranking.blend.events import TOP_LEVEL, level_in, verb_in
 from toprecs.ranking.blend.pairs import key_of, place_of
 from toprecs.ranking.blend.recent import HORIZONS, present, time_back
-from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays
 from toprecs.ranking.blend.workspace import SCANNED, SEEDS, Workspace, clear, slot_for
 from toprecs.state.kernels.jit import Array, step
 
@@ -77,8 +78,7 @@ def read_profile(
         _note(arrays, work, int64(visited[at]), time, level, 0, False)
     for at in range(start + length - 1, start + max(length - SCANNED + run.events, 0) - 1, -1):
         cell = arrays.by_user.cells[at]
-        item, level, verb = int64(cell.id), int64(cell.level), int64(cell.verb)
-        _note(arrays, work, item, cell.time, level, verb, True)
+        _note(arrays, work, int64(cell.id), cell.time, level_in(cell), verb_in(cell), True)
 
     run.seeds = min(run.owned, SEEDS)
     for at in range(run.owned):

@@ -3,6 +3,7 @@
 from toprecs.stream.logins import LIKED_WITH, POPULAR_NOW, SIMILAR_TO, TASTE
 
 # How a reason names each action. Any other, and a rating or a plain click, has the first verb.
+# The timeline has room for 16.
 VERBS = ("chosen", "viewed", "read", "played", "liked", "put in the cart", "bought")
 _ACTIONS = {"view": 1, "click": 1, "read": 2, "play": 3, "like": 4, "cart": 5, "purchase": 6}
 CARTED = _ACTIONS["cart"]

@@ -6,14 +6,15 @@ from functools import partial
 
 import numpy as np
 
+from toprecs.ranking.blend.events import EVENT
 from toprecs.ranking.blend.given import score_given
 from toprecs.ranking.blend.live import LiveTimeline
 from toprecs.ranking.blend.live_content import content_of
 from toprecs.ranking.blend.network import weights_of
 from toprecs.ranking.blend.profile import USUAL
 from toprecs.ranking.blend.sources import NO_VISIT, Sources, Visit, can_probe
-from toprecs.ranking.blend.timeline import EVENT, Timeline
-from toprecs.ranking.blend.workspace import BLOCK, SCANNED
+from toprecs.ranking.blend.timeline import Timeline
+from toprecs.ranking.blend.workspace import SCANNED
 from toprecs.state.history.history import Occurrences
 from toprecs.state.index.levels import liked_levels
 from toprecs.state.kernels.jit import Array
@@ -74,7 +75,7 @@ class Blender:
         assert given is not None
         if self._state.history.is_crawler(query.account):  # The timeline knows none of its own.
             given = given[self._as_visitor(unfiltered, NO_VISIT)[1].mask[given]]
-        gather = partial(self.retrieve, unfiltered, BLOCK)
+        gather = partial(self.retrieve, unfiltered, 0)
         scores = score_given(gather, self._weights_for(query), given)
         return Scored(BLEND, self._search, *scores)
 

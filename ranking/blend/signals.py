@@ -5,13 +5,15 @@ A change to any signal's meaning must raise `LAYOUT`, in stream/blend.py.
 
 from numba import float32, int64
 
+from toprecs.ranking.blend.arrays import Arrays, events_with
 from toprecs.ranking.blend.content import Terms
+from toprecs.ranking.blend.events import TOP_LEVEL
 from toprecs.ranking.blend.likeness import cosines, mark_terms, term_count
 from toprecs.ranking.blend.recent import HORIZONS
-from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays, events_with
 from toprecs.ranking.blend.vectors import LANES, log_1p
 from toprecs.ranking.blend.walk import AFTER_MATCH, BEST_MATCH, LATELY, NEAR, NEXT, OVERALL, OVERLAP
 from toprecs.ranking.blend.workspace import OF_CANDIDATE, SIGNALS, Workspace
+from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, inline_step, step
 
 # Each signal's row, after those of the walk's channels and of the heat at each horizon. A factor
@@ -33,6 +35,7 @@ _HEAT = LANES
 ) = range(OF_CANDIDATE, SIGNALS)  # fmt: skip
 OF_SITE_TIME = [LATELY, *range(_HEAT, _HEAT + len(HORIZONS) - 1), _AGE, _IDLE]
 """The signals that tell how lately others chose an item."""
+_AHEAD = 8
 _HOUR = 3600.0
 _NEVER = 1e5  # hours
 
@@ -112,6 +115,16 @@ def _context(arrays: Arrays, work: Workspace, out: Array) -> None:
     out[_IS_STRANGER] = 15 * (run.owned == 0)
 
 
+@inline_step
+def _ask_ahead(arrays: Arrays, content: Terms, work: Workspace, at: int) -> None:
+    """Start loading a later candidate's records."""
+    later = int64(work.slots[work.candidates[min(at + _AHEAD, work.run[0].candidates - 1)]].item)
+    prefetch(arrays.items, later)
+    prefetch(arrays.by_item.spans, later)
+    prefetch(arrays.recent.heat, later * len(HORIZONS))
+    prefetch(content.of_item, later)
+
+
 @step
 def write_signals(arrays: Arrays, content: Terms, work: Workspace) -> None:
     """Fill a column of `signals` for each candidate, all on a logarithmic scale."""
@@ -121,6 +134,7 @@ def write_signals(arrays: Arrays, content: Terms, work: Workspace) -> None:
         scales[channel] = 500 / (work.gain_sums[channel] + 0.1) if is_share else 500
     mark_terms(content, work, 1)
     for at in range(run.candidates):
+        _ask_ahead(arrays, content, work, at)
         slot, out = int64(work.candidates[at]), signals[:, at]
         found, credits = work.slots[slot], work.credits[slot]
         for channel in range(LANES):

@@ -15,7 +15,7 @@ from toprecs.state.index.live import Memory
 from toprecs.state.kernels.intrinsics import boxed
 from toprecs.state.kernels.jit import Array
 from toprecs.topk.query import EVERYTHING, NO_ITEMS, Allowed
-from toprecs.topk.search import Row, Search
+from toprecs.topk.search import IndexSearch, Row
 
 _FEW = 200  # A filter that chooses no more has them all scored.
 _FEW_RATINGS, _FEW_ITEMS = 2_000_000, 11_000  # With more ratings, the head has so many slots.
@@ -47,7 +47,7 @@ class Sources:
     """One thread's logins, one at a time. `ratings` has the rating for each level."""
 
     def __init__(
-        self, timeline: Timeline, content: Content, search: Search, ratings: Array
+        self, timeline: Timeline, content: Content, search: IndexSearch, ratings: Array
     ) -> None:
         self.timeline, self.content = timeline, content
         self._search, self._ratings = search, ratings

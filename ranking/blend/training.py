@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from toprecs.ranking.blend.check import Scores, checked
+from toprecs.ranking.blend.events import TOP_LEVEL, sorted_events
 from toprecs.ranking.blend.examples import Examples, blank_examples, keep_example
 from toprecs.ranking.blend.fit import fit
 from toprecs.ranking.blend.past import Past, Snapshot
 from toprecs.ranking.blend.signals import OF_SITE_TIME
-from toprecs.ranking.blend.timeline import TOP_LEVEL, sorted_events
 from toprecs.ranking.blend.workspace import BLOCK
 from toprecs.ranking.training.rounds import blocks
 from toprecs.state.kernels.jit import Array
@@ -21,6 +21,7 @@ _REPLAYED_SHARE, _MOST_REPLAYED = 0.4, 300_000
 _MOST_FITTED, _MOST_CHECKED, _CHECKED_SHARE = 24_000, 4000, 0.2
 _STRANGERS = 0.08  # the most that users' first events may be of the examples
 _FEWEST_EXAMPLES, _FEWEST_TIMES = 100, 5
+_HASTY = 0.5  # seconds between events, which are then dated by their arrival
 _LAG = 32  # examples by which the index may lag while fitting
 
 
@@ -28,6 +29,8 @@ def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
     """The event to publish, with whichever weights passed the check. Raises `Untrainable`."""
     events = sorted_events(snapshot.events, hashes_of(snapshot.users), hashes_of(snapshot.items))
     fitted, tested = _sample(events, len(snapshot.users))
+    if _are_histories_sorted(events[fitted[0] :], snapshot.items):
+        raise Untrainable("it learns from the order of events, and each user's are sorted by item")
     times = events["time"].copy()
     past = Past(snapshot, events, int(times.searchsorted(times[fitted[0]])))
 
@@ -63,6 +66,24 @@ def train(snapshot: Snapshot, in_use: Blend | None) -> Blend:
 def _is_grouped(ids: Array) -> bool:
     """Whether each id's events end before the next one's begin."""
     return bool(np.count_nonzero(ids[1:] != ids[:-1]) < 1.01 * np.count_nonzero(np.bincount(ids)))
+
+
+def _are_histories_sorted(events: Array, items: list[str]) -> bool:
+    """Whether undated events came user by user, each user's in the order of their items' ids.
+
+    The blend would pass its check by naming the next id.
+    """
+    gaps, before, after = np.diff(events["time"]), events[:-1], events[1:]
+    steps = (before["user"] == after["user"]) & (before["item"] != after["item"]) & (gaps > 0)
+    if not (_is_grouped(events["user"]) and steps.any() and np.median(gaps[steps]) < _HASTY):
+        return False
+    as_text = sorted(range(len(items)), key=items.__getitem__)
+    for order in as_text, sorted(as_text, key=lambda item: len(items[item])):  # as numbers
+        places = np.argsort(order)
+        rises = np.mean(places[before["item"][steps]] < places[after["item"][steps]])
+        if min(rises, 1 - rises) < 0.001:
+            return True
+    return False
 
 
 def _sample(events: Array, users: int) -> tuple[Array, Array]:

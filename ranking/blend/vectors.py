@@ -19,6 +19,13 @@ def log_1p(value: float) -> float:
     return float32(np.int32(bits - 0x3F800000)) * float32(2.0**-23)  # type: ignore[no-any-return]
 
 
+def spread(builder: Any, value: Any, lanes: int) -> Any:
+    """Code for a vector with the value in every lane."""
+    index = ir.IntType(32)
+    alone = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, index(0))
+    return builder.shuffle_vector(alone, alone, ir.VectorType(index, lanes)(None))
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def add_product(
     typing: Any, sums: Any, row: Any, gains: Any, shapes: Any, shape: Any, factor: Any
@@ -34,8 +41,7 @@ def add_product(
             return builder.gep(builder.bitcast(data, vector.as_pointer()), [row])
 
         first, target = ir.IntType(32)(0), address(0, arguments[1])
-        alone = builder.insert_element(vector(None), arguments[5], first)
-        product = builder.shuffle_vector(alone, alone, ir.VectorType(first.type, LANES)(None))
+        product = spread(builder, arguments[5], LANES)
         for source in address(2, first), address(3, arguments[4]):
             product = builder.fmul(product, builder.load(source, align=4))
         builder.store(builder.fadd(builder.load(target, align=4), product), target, align=4)

@@ -7,10 +7,11 @@ there earns credit in several channels, each a *gain* of the history times a *sh
 import numpy as np
 from numba import float32, int64, uint32, uint64
 
-from toprecs.ranking.blend.ordered import count_up_to, grade_of
+from toprecs.ranking.blend.arrays import Arrays
+from toprecs.ranking.blend.events import TOP_LEVEL, level_in, verb_in
+from toprecs.ranking.blend.ordered import count_up_to
 from toprecs.ranking.blend.profile import SITTING
 from toprecs.ranking.blend.recent import HORIZONS, time_back
-from toprecs.ranking.blend.timeline import TOP_LEVEL, Arrays
 from toprecs.ranking.blend.vectors import LANES, add_product
 from toprecs.ranking.blend.workspace import Workspace, place_in, ranking_key, slot_for
 from toprecs.state.kernels.intrinsics import prefetch
@@ -53,11 +54,11 @@ def _place_in_history(arrays: Arrays, item: int, event: Record) -> int:
     span = arrays.by_user.spans[event.id]
     if event.hint < span.length:
         cell = arrays.by_user.cells[uint64(span.start + event.hint)]
-        if cell.id == item and cell.time == event.time and grade_of(cell) == grade_of(event):
+        if cell.id == item and cell.time == event.time and cell.grade == event.grade:
             after = arrays.by_user.cells[uint64(span.start + min(event.hint + 1, span.length - 1))]
             if event.hint + 1 == span.length or after.id != item or after.time != event.time:
                 return int(int64(event.hint))
-    user, hashes, grade = int64(event.id), arrays.item_hashes, grade_of(event)
+    user, hashes, grade = int64(event.id), arrays.item_hashes, int64(event.grade)
     user_hash = arrays.user_hashes[user]
     place = count_up_to(arrays.by_user, user, user_hash, hashes, event.time, item, grade) - 1
     event.hint = place
@@ -113,7 +114,7 @@ def _walk_from(arrays: Arrays, work: Workspace, seed: int, most: int) -> int:
             match += work.owned[uint64(slot * is_other_own)].weight
             overlap += is_other_own
             new += slot > owned
-        _set_gains(work, seed, share * event.level, match + 0.1, overlap, event.time >= late)
+        _set_gains(work, seed, share * level_in(event), match + 0.1, overlap, event.time >= late)
         # A history with nothing new may be this very visitor's, and must not dilute the others.
         for channel in range(LANES if new else 0):
             work.gain_sums[channel] += work.gains[channel]
@@ -123,15 +124,16 @@ def _walk_from(arrays: Arrays, work: Workspace, seed: int, most: int) -> int:
         for cell in range(max(end - _ENDING, centre + 1), end):
             work.slots[slot_for(work, cells[uint64(cell)].id)].latest += gain
 
+        time = event.time
         for side in range(2):
             direction, distance = 2 * side - 1, 0
             for away in range(1, (last - centre if side else centre - first) + 1):
                 place = centre + direction * away
                 cell, slot = cells[uint64(place)], window[uint64(place - first)]
-                shape = (2 * side + (abs(cell.time - event.time) <= SITTING)) * REACH + distance
-                add_product(work.credits, slot, work.gains, SHAPES, shape, float32(cell.level))
+                shape = (2 * side + (abs(cell.time - time) <= SITTING)) * REACH + distance
+                add_product(work.credits, slot, work.gains, SHAPES, shape, float32(level_in(cell)))
                 work.slots[slot].voters |= vote
-                work.slots[slot].verb = cell.verb
+                work.slots[slot].verb = verb_in(cell)
                 distance += slot > owned  # What the user has had already is not in the way.
     return int(count)
 

@@ -3,6 +3,7 @@
 Slots are given in an order that follows from the facts, so they can break ties.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -98,7 +99,6 @@ class Workspace(NamedTuple):
     candidates: Array  # slots
     signals: Array  # by signal and candidate
     clipped: Array  # the same, within the range that a network knows
-    units: Array  # two hidden units, by candidate
     scores: Array
     hits: Array
     marks: Array  # by term; all zero between logins
@@ -106,26 +106,30 @@ class Workspace(NamedTuple):
     own_items: Array  # by slot, from the first
 
 
+def _aligned(*shape: int) -> Array:
+    """Zeros in float32 that start with a cache line, so that no vector of them straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LANES, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :][:size].reshape(shape)
+
+
 def workspace_for(items: int, terms: int) -> Workspace:
     """Pages that no login writes cost nothing."""
-    credits = np.zeros((items + 2) * LANES, np.float32)
-    aligned = credits[-credits.ctypes.data % 64 // 4 :][: (items + 1) * LANES]
     return Workspace(
         run=np.zeros(1, RUN),
         slot_of=np.zeros(items, np.uint32),
         slots=np.zeros(items + 1, SLOT),
-        credits=aligned.reshape(-1, LANES),
+        credits=_aligned(items + 1, LANES),
         owned=np.zeros(SCANNED + 1, OWNED),
         seeds=np.zeros(SEEDS, SEED),
-        gains=np.zeros(LANES, np.float32),
-        gain_sums=np.zeros(LANES, np.float32),
+        gains=_aligned(LANES),
+        gain_sums=_aligned(LANES),
         window=np.zeros(64, np.uint32),
         keys=np.zeros(items + BLOCK, np.int64),
         candidates=np.zeros(BLOCK, np.uint32),
-        signals=np.zeros((SIGNALS, BLOCK + LANES), np.float32),
-        clipped=np.zeros((SIGNALS, BLOCK + LANES), np.float32),
-        units=np.zeros((2, BLOCK + LANES), np.float32),
-        scores=np.zeros(BLOCK + LANES, np.float32),
+        signals=_aligned(SIGNALS, BLOCK + LANES),
+        clipped=_aligned(SIGNALS, BLOCK + LANES),
+        scores=_aligned(BLOCK),
         hits=np.zeros(BLOCK, HIT),
         marks=np.zeros(terms, MARK),
         because=np.zeros((FROM_NEIGHBOURS, 3), np.int32),
@@ -147,11 +151,10 @@ def place_in(key: int) -> int:
 @inline_step
 def slot_for(work: Workspace, item: int) -> int:
     """The item's slot: a blank one, if it had none."""
-    slot = work.slot_of[item]
-    if slot == 0:
-        work.run[0].slots += 1
-        slot = work.slot_of[item] = uint32(work.run[0].slots)
-        work.slots[slot].item = item
+    run, known = work.run[0], work.slot_of[item]
+    run.slots += known == 0  # No branch: on a large catalogue it would often be mispredicted.
+    slot = work.slot_of[item] = uint32(known | run.slots * (known == 0))
+    work.slots[slot].item = item
     return slot  # type: ignore[no-any-return]
 
 

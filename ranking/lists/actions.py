@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from toprecs.ranking.blend.events import verb_in
 from toprecs.ranking.blend.reasons import verb_of
 from toprecs.state.history.facts import END, PLAIN_CLICK, RATING, REPORTED, Table
 from toprecs.state.history.history import History
 from toprecs.state.kernels.jit import Array, Record, inline_step, step
 
 ANY = -1  # verb
-_LONGEST_CHAIN = 256  # of one user's events with one item, from the newest
+LONGEST_CHAIN = 256  # of one user's events with one item, from the newest
 
 
 class Counted(NamedTuple):
@@ -32,14 +33,14 @@ def counted(history: History, action: str | None) -> Counted:
 
 @inline_step
 def may_count(verb: int, cell: Record) -> bool:
-    return verb == ANY or bool(verb == cell.verb)
+    return verb == ANY or verb == verb_in(cell)
 
 
 @step
 def next_at(table: Table, actions: Array, start: int, time: float) -> int:
     """The next counted fact of that time in a pair's chain, from `start` on; or `END`."""
     at = start
-    for _ in range(_LONGEST_CHAIN):
+    for _ in range(LONGEST_CHAIN):
         if at < 0 or table.facts[at].time < time:
             break
         fact = table.facts[at]

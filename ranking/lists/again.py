@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numba import int64
 
+from toprecs.ranking.blend.events import TOP_LEVEL
 from toprecs.ranking.blend.pairs import key_of, place_of
 from toprecs.ranking.blend.profile import SITTING
 from toprecs.ranking.blend.recent import HORIZONS, time_back
-from toprecs.ranking.blend.timeline import TOP_LEVEL
 from toprecs.ranking.lists.actions import may_count, next_at
 from toprecs.state.history.facts import END, first_of
 from toprecs.state.kernels.intrinsics import Box

@@ -1,18 +1,25 @@
 """Reads the latest baskets that hold given items: sessions, or where events have none, sittings."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import int64
 
-from toprecs.ranking.blend.ordered import count_up_to, grade_of
+from toprecs.ranking.blend.arrays import Arrays
+from toprecs.ranking.blend.ordered import count_up_to
 from toprecs.ranking.blend.profile import SITTING
-from toprecs.ranking.blend.timeline import Arrays
-from toprecs.ranking.lists.actions import may_count, next_at
-from toprecs.state.history.facts import END, Table, first_of, session_of
+from toprecs.ranking.lists.actions import LONGEST_CHAIN, may_count, next_at
+from toprecs.state.history.facts import END, Table, first_of, prefetch_slot, session_of
 from toprecs.state.kernels.intrinsics import Box
 from toprecs.state.kernels.jit import Array, kernel, step
 
 REACH = 128  # events on either side of the item's
 _SCANNED = 64  # of an item's events, for each basket that is wanted
+
+
+class _Pair(NamedTuple):
+    user: int
+    item: int
 
 
 @step
@@ -21,6 +28,39 @@ def _is_in(table: Table, actions: Array, user: int, item: int, time: float, sess
     while at != END and session >= 0 and session_of(table, table.facts[at]) != session:
         at = next_at(table, actions, int64(table.facts[at].older), time)
     return at != END
+
+
+@step
+def _load_sitting(
+    arrays: Arrays, table: Table, verb: int, user: int, place: int, chains: Array
+) -> None:
+    """Bring the facts of the sitting around a place into the cache, which changes only speed.
+
+    Each step along a pair's chain is a cache miss, so all the chains are followed side by side.
+    """
+    span = arrays.by_user.spans[user]
+    cells = arrays.by_user.cells[span.start : span.start + span.length]
+    first, last, count = place, place, 0
+    while first > max(place - REACH, 0) and cells[first].time - cells[first - 1].time <= SITTING:
+        first -= 1
+    end = min(place + REACH, span.length - 1)
+    while last < end and cells[last + 1].time - cells[last].time <= SITTING:
+        last += 1
+    for cell in cells[first : last + 1]:
+        if may_count(verb, cell):
+            prefetch_slot(table, _Pair(user, int64(cell.id)))
+            chains[count] = cell.id
+            count += 1
+    for at in range(count):
+        chains[at] = max(first_of(table, user, chains[at]), 0)
+    for _ in range(LONGEST_CHAIN):
+        left, count = count, 0
+        for at in range(left):
+            fact = table.facts[chains[at]]
+            chains[count] = fact.older
+            count += (fact.time > cells[last].time) & (fact.older >= 0)
+        if not count:
+            break
 
 
 @step
@@ -75,12 +115,13 @@ def read_baskets(
             if not may_count(verb, event):
                 continue
             user, time = int64(event.id), event.time
-            key = arrays.user_hashes[user], hashes, time, int64(item), grade_of(event)
+            key = arrays.user_hashes[user], hashes, time, int64(item), int64(event.grade)
             place = count_up_to(by_user, user, *key) - 1
             fact = next_at(table, actions, first_of(table, user, int64(item)), time)
             while fact != END and baskets < most:
                 session = session_of(table, table.facts[fact])
                 if (user, place, session) not in met:
+                    _load_sitting(arrays, table, verb, user, place, places)
                     count = _read_basket(arrays, table, verb, actions, user, place, session, places)
                     baskets += 1
                     for member in places[:count]:

@@ -17,7 +17,7 @@ from toprecs import InvalidInput, Recommender
 from toprecs.consumers.service import Service
 from toprecs.ranking.blend import sources
 from toprecs.stream.events import Blend
-from toprecs.topk.search import Search
+from toprecs.topk.search import IndexSearch
 
 EVENTS, LATER = clicks(), START + 10**6
 USERS = [f"u{n}" for n in range(0, 150, 5)]
@@ -256,6 +256,16 @@ def test_weights_that_do_worse_are_not_adopted(rec, weights, monkeypatch):
         assert fresh.train().new.adopted == "neighbours" == fresh.recommend("u1").source
 
 
+def user_by_user(order):
+    return [e | {"time": None} for e in sorted(EVENTS, key=lambda e: (e["user"], order(e["item"])))]
+
+
+def test_undated_histories_in_their_own_order_train_it():
+    with Recommender() as rec:
+        rec.apply(user_by_user(lambda item: 0))
+        assert rec.train().new.adopted == "trained"
+
+
 @pytest.mark.parametrize(
     ("events", "cause"),
     [
@@ -263,8 +273,10 @@ def test_weights_that_do_worse_are_not_adopted(rec, weights, monkeypatch):
         ([event | {"time": START} for event in EVENTS], "no times"),
         ([event | {"user": at} for at, event in enumerate(EVENTS)], "users with earlier ones"),
         ([e | {"time": None} for e in sorted(EVENTS, key=lambda e: e["item"])], "sorted by item"),
+        (user_by_user(lambda item: item), "each user's are sorted by item"),
+        (user_by_user(lambda item: -int(item[1:])), "each user's are sorted by item"),
     ],
-    ids=["few", "undated", "one-shot", "item by item"],
+    ids=["few", "undated", "one-shot", "item by item", "ids as text", "ids as falling numbers"],
 )
 def test_where_it_cannot_learn_it_says_so(events, cause, caplog):
     with Recommender() as rec, caplog.at_level(logging.WARNING, "toprecs"):
@@ -320,7 +332,7 @@ def test_a_timeline_that_follows_in_parts_is_as_one_built_at_once(rec, weights):
 def test_a_large_store_blends_without_probe_and_explore(monkeypatch):
     monkeypatch.setattr(sources, "_FEW_RATINGS", 1000)
     monkeypatch.setattr(sources, "_FEW_ITEMS", 100)
-    monkeypatch.delattr(Search, "top_for_visitor")
+    monkeypatch.delattr(IndexSearch, "top_for_visitor")
     with Recommender() as rec:
         rec.apply(EVENTS)
         rec.train()

@@ -9,10 +9,11 @@ from clickstream import catalogue, clicks
 
 from toprecs import Recommender
 from toprecs.ranking.blend import fit, signals, walk
+from toprecs.ranking.blend.events import EVENT
 from toprecs.ranking.blend.examples import ABSENT, Examples
 from toprecs.ranking.blend.network import weights_of
 from toprecs.ranking.blend.recent import HORIZONS
-from toprecs.ranking.blend.timeline import EVENT, Timeline
+from toprecs.ranking.blend.timeline import Timeline
 from toprecs.ranking.blend.workspace import HIDDEN, SIGNALS
 
 EVENTS = clicks(3000)
@@ -20,7 +21,8 @@ EVENTS = clicks(3000)
 
 def row_of(rows, row):
     start, length, _ = rows.spans[row].item()
-    return rows.cells[start : start + length][["time", "id", "level"]].tolist()
+    cells = rows.cells[start : start + length][["time", "id", "grade"]].tolist()
+    return [(time, number, grade >> 4) for time, number, grade in cells]
 
 
 @pytest.mark.parametrize("seed", range(4))
