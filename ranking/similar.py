@@ -19,7 +19,7 @@ from toprecs.ranking.blend.likeness import rarest_term, term_count
 from toprecs.ranking.blend.live_content import content_of
 from toprecs.state.index.arrays import Index
 from toprecs.state.index.similarity import rounded
-from toprecs.state.kernels.intrinsics import Box
+from toprecs.state.kernels.intrinsics import Box, prefetch
 from toprecs.state.kernels.jit import Array, inline_step, kernel, step
 from toprecs.state.state import State
 from toprecs.stream.logins import MAX_K, Login
@@ -39,6 +39,7 @@ _LEAST_COSINE = 0.1  # Content that shares less only fills a list.
 _BLOCK = 64  # neighbours that are scored at first. Pages agree, since k plays no part.
 _SCORED, _READ = 600, 30_000  # of the items that share a term, for a first block
 _SEEDS = 5
+_AHEAD = 16
 _NO_SCORES = np.zeros(0)
 
 
@@ -156,17 +157,22 @@ def _score_alike(
         place = rarest_term(content, item, done)
         done |= 1 << place
         span = content.holders.spans[content.of_item[item].terms[place]]
-        for cell in content.holders.cells[span.start : span.start + min(span.length, left)]:
+        cells = content.holders.cells[span.start : span.start + min(span.length, left)]
+        for at in range(len(cells)):
             if size == len(seen):
                 break
-            size = _admit(index, work, allowed, int32(cell.id), only_new, seen, size)
+            if only_new:
+                prefetch(index.raters.spans, cells[min(at + _AHEAD, len(cells) - 1)].id)
+            size = _admit(index, work, allowed, int32(cells[at].id), only_new, seen, size)
         left = max(left - span.length, 0)
 
     likers = index.items[item].likers
     guess = unit * (_GUESS + _GUESS_WHEN_NEW * _FEW_LIKERS / (_FEW_LIKERS + likers))
     tags, words, marks = _summary(content, item)
     for at in range(size):
-        other, score = seen[at], 0.0
+        other, score, soon = seen[at], 0.0, seen[min(at + _AHEAD, size - 1)]
+        prefetch(content.of_item, soon)
+        prefetch(index.items, soon)
         work.candidates.closed[other] = False
         cosine, own = _cosine(content, item, tags, words, marks, other), index.items[other].likers
         if at < len(neighbours):
@@ -185,7 +191,7 @@ def _admit(
     index: Index, work: Workspace, allowed: Array, item: int, only_new: bool, seen: Array, size: int
 ) -> int:
     """Add a candidate to those `seen`, and close it so that it is added once."""
-    if is_open(work, allowed, item) and not (only_new and index.raters.spans[item].length):
+    if not (only_new and index.raters.spans[item].length) and is_open(work, allowed, item):
         work.candidates.closed[item], seen[size] = True, item
         size += 1
     return size

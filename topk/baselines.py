@@ -244,6 +244,6 @@ def read_sorted(
 
     for at in range(alive):
         queue[at] = pack(seen.uppers[seen.alive[at]] * margin, seen.alive[at])
-    walk_tail(index, work)
+    walk_tail(index, work, allowed)
     explore(index, work, alive)
     return end(index, work, user, excluded)

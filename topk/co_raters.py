@@ -6,6 +6,7 @@ walked items contribute to it, before its own norm.
 
 import math
 
+import numpy as np
 from numba import float32, int64, uint32, uint64
 
 from toprecs.state.index.arrays import TAIL, Index, has_tail
@@ -18,6 +19,9 @@ from toprecs.topk.workspace import Walk, Workspace
 TINY = 1e-20  # Keeps a positive amount positive in float32.
 _MARGIN_PER_USER = 1.2e-7  # A user adds a product to a float32 sum: two roundings of 6e-8.
 _LINKING_COST = 6  # of one rater, in cells of a scanned profile
+_ROW_COST = 6  # of starting on an item's raters, in such cells
+_MASK_PLACES = 32  # that are counted in the time of one such cell
+_ROWS_AHEAD = 8
 _PREFETCHED_LINKS = 512  # of a profile, at most
 
 
@@ -76,8 +80,8 @@ def queue_raters(index: Index, work: Workspace, position: int) -> None:
 
 
 @step
-def walk_queue(index: Index, work: Workspace, chained: bool) -> None:
-    """Credit every item that the queued users rated; if `chained`, note who did.
+def walk_queue(index: Index, work: Workspace, allowed: Array, chained: bool) -> None:
+    """Credit every allowed item that the queued users rated; if `chained`, note who did.
 
     Under `rating` nothing sums to a bound, so a credit just counts a user.
     """
@@ -99,8 +103,9 @@ def walk_queue(index: Index, work: Workspace, chained: bool) -> None:
         for cell in cells_of(profiles, user):
             node, link = walk.nodes[nodes], profiles.links[cell]
             node.next, node.id, node.level = link.id, user, level_at(profiles, cell)
-            nodes += uint64(link.level > 0)
-            prefetch(walk.credits, link.id)
+            is_allowed = allowed[link.id] if len(allowed) else True
+            nodes += uint64((link.level > 0) & is_allowed)
+            prefetch(walk.credits, link.id * is_allowed)
         for place in range(first, nodes):
             node = walk.nodes[place]
             item = uint32(node.next)
@@ -116,7 +121,51 @@ def walk_queue(index: Index, work: Workspace, chained: bool) -> None:
 
 
 @step
-def walk_tail(index: Index, work: Workspace) -> None:
+def credit_tail(index: Index, work: Workspace, allowed: Array) -> None:
+    """Credit the tail's items from the queued users: through those users' profiles, or where a
+    filter leaves few items, through the items' raters.
+    """
+    totals, few = index.totals[0], 0
+    links = work.walk.state[0].queued * 2 * totals.pairs / max(totals.ratings, 1)
+    if len(allowed) and links > len(allowed) / _MASK_PLACES:
+        for item in range(totals.items):
+            few += allowed[item]
+    if few and few * (_ROW_COST + totals.ratings / totals.liked_items) < links:
+        _walk_allowed(index, work, allowed)
+    else:
+        walk_queue(index, work, allowed, False)
+
+
+@inline_step
+def _walk_allowed(index: Index, work: Workspace, allowed: Array) -> None:
+    walk, state, raters, items = work.walk, work.walk.state[0], index.raters, work.candidates.queue
+    count, words = 0, allowed[: len(allowed) // 8 * 8].view(np.int64)
+    for start in range(0, index.totals[0].items, 8):  # Most blocks of eight allow nothing.
+        if start // 8 == len(words) or words[uint64(start // 8)]:
+            for item in range(start, min(start + 8, index.totals[0].items)):
+                items[uint64(count)] = item
+                count += allowed[uint64(item)]
+    for at in range(count):
+        prefetch(raters.spans, items[min(at + 2 * _ROWS_AHEAD, count - 1)])
+        prefetch(raters.links, raters.spans[items[min(at + _ROWS_AHEAD, count - 1)]].start)
+        item, total = items[at], 0.0
+        if index.head.slots[item] == TAIL:
+            work.effort[0].entries_read += raters.spans[item].length
+            for cell in cells_of(raters, item):
+                link = raters.links[cell]
+                place = int64(walk.places[link.id])
+                rater = walk.co_raters[uint64(min(place, state.met))]
+                is_met = (place < state.met) & (rater.user == link.id) & (link.level > 0)
+                total += is_met * rater.weight * level_at(raters, cell)
+        if total:
+            add_credit(walk, item, total)
+    for user in walk.queue[: state.queued]:
+        walk.co_raters[walk.places[user]].weight = 0.0
+    state.queued = 0
+
+
+@step
+def walk_tail(index: Index, work: Workspace, allowed: Array) -> None:
     """Walk from the profile's tail items. Every kernel that scores does this first."""
     sizes = work.profile.state[0]
     for position in range(sizes.heads if has_tail(index) else 0):
@@ -125,7 +174,7 @@ def walk_tail(index: Index, work: Workspace) -> None:
     for position in range(sizes.heads, sizes.size):
         queue_raters(index, work, position)
     if sizes.size > sizes.heads:
-        walk_queue(index, work, True)
+        walk_queue(index, work, allowed, True)
 
 
 @inline_step

@@ -23,7 +23,7 @@ def score_each(
     """The top k of the candidates. Over all items and without pruning, this is Naive-1."""
     index, work = index_box.value, work_box.value
     begin(index, work, user, mode, k, allowed, excluded, repeats)
-    walk_tail(index, work)
+    walk_tail(index, work, allowed)
     count = 0
     for item in candidates:
         work.candidates.queue[count] = pack(math.inf, item)
@@ -40,7 +40,7 @@ def neighbours_of(
     """Write out the N rated items most similar to one item, and count them."""
     index, work = index_box.value, work_box.value
     begin(index, work, user, SIMILAR, 1, allowed, excluded, False)
-    walk_tail(index, work)
+    walk_tail(index, work, allowed)
     if index.rules.pearson:
         size, unit = nearest_by_correlation(index, work, item, False), 1 / PEARSON_UNIT
     else:

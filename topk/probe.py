@@ -45,7 +45,7 @@ def two_phase_ranking(
     begin(index, work, user, mode, k, allowed, excluded, repeats)
 
     # 1. Find what the profile's tail items contribute.
-    walk_tail(index, work)
+    walk_tail(index, work, allowed)
     _start_excesses(index, work)
 
     # 2. Score a few likely winners. A base as high as their k-th score would rule nothing out.

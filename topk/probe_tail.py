@@ -11,7 +11,7 @@ from toprecs.state.index.upkeep import MAX_TAIL_CORRECTION
 from toprecs.state.kernels.intrinsics import prefetch
 from toprecs.state.kernels.jit import Array, inline_step, step
 from toprecs.state.kernels.selection import number_of, pack, sort_descending, value_of
-from toprecs.topk.co_raters import TINY, add_credit, queue_raters, walk_queue
+from toprecs.topk.co_raters import TINY, add_credit, credit_tail, queue_raters
 from toprecs.topk.login import is_open
 from toprecs.topk.workspace import Workspace
 
@@ -26,7 +26,9 @@ _PREFETCH_DISTANCE = 64  # items
 
 
 @inline_step
-def _read_lists(index: Index, work: Workspace, need: float, top_weight: float) -> float:
+def _read_lists(
+    index: Index, work: Workspace, allowed: Array, need: float, top_weight: float
+) -> float:
     """Credit the candidates with their excesses, and return the base.
 
     A list is read at most to its floor. Where that cut would make the base too large, the item's
@@ -60,7 +62,7 @@ def _read_lists(index: Index, work: Workspace, need: float, top_weight: float) -
                 break
             add_credit(work.walk, item, excess / index.head.frozen_norms[item])
             work.effort[0].entries_read += 1
-    walk_queue(index, work, False)
+    credit_tail(index, work, allowed)
     return base
 
 
@@ -77,7 +79,7 @@ def probe_tail(
 ) -> int:
     """Queue the tail's candidates whose bound reaches the k-th score, and count them."""
     head, walk, queue, scoring = index.head, work.walk, work.candidates.queue, work.scoring[0]
-    base = _read_lists(index, work, _need(work, drift), top_weight)
+    base = _read_lists(index, work, allowed, _need(work, drift), top_weight)
 
     # First a rough bound, which needs no item's record: each would be a cache miss.
     enough, credited, hopeful = _need(work, drift) - base, walk.state[0].credited, 0

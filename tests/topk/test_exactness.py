@@ -166,6 +166,24 @@ def test_long_undated_profiles_with_a_few_recent_ratings(seed, monkeypatch):
     assert pruned > 10
 
 
+@pytest.mark.parametrize("share", [0.05, 0.5], ids=["from the items", "from the users"])
+def test_a_filter_over_a_long_tail(share):
+    rng = random.Random(0)
+    events = [
+        {"user": user, "item": int(6000 * rng.random() ** 4), "rating": rng.choice([2, 4, 5])}
+        for user in range(400)
+        for _ in range(60)
+    ]
+    items = [str(item) for item in range(6000) if rng.random() < share]
+    with Recommender(scale=(1, 5), memory=50_000) as rec:
+        rec.apply(events)
+        for user in range(12):
+            answer = rec.recommend(user, include=items)
+            assert answer == rec.recommend(user, include=items, algorithm="naive-1")
+            ranked = [hit for hit in rec.recommend(user, k=6000) if hit.item in items]
+            assert list(answer) == ranked[:10]
+
+
 def test_trending_stays_exact_beyond_its_leaders():
     rng, counts = np.random.default_rng(0), Counter()
     with Recommender() as rec:

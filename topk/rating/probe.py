@@ -36,7 +36,7 @@ def two_phase_rating(
     if threshold < 0:
         threshold = _cheapest_threshold(index, max(work.profile.state[0].size, 1))
     work.effort[0].threshold = work.pairs.cut[0] = cut = on_grid(threshold)
-    walk_tail(index, work)
+    walk_tail(index, work, allowed)
     _probe(index, work, cut)
     count = _queue_tail(index, work, allowed) if has_tail(index) else 0
     score_exactly(index, work, _queue_head(index, work, count, cut), True)
@@ -116,7 +116,7 @@ def _queue_tail(index: Index, work: Workspace, allowed: Array) -> int:
     walk, count = work.walk, 0
     for position in range(work.profile.state[0].heads):
         queue_raters(index, work, position)
-    walk_queue(index, work, False)
+    walk_queue(index, work, allowed, False)
     for item in walk.credited[: walk.state[0].credited]:
         if walk.credits[item].partial_score > 1 and index.head.slots[item] == TAIL:
             work.candidates.queue[count] = pack(math.inf, item)
