@@ -1,4 +1,4 @@
-"""What is known of items besides their ratings, and who trusts whom."""
+"""What is known of items besides their ratings."""
 
 import math
 from collections import Counter, defaultdict, deque
@@ -13,7 +13,7 @@ from toprecs.state.columns import Holders, Numbers
 from toprecs.state.ids import Ids
 from toprecs.state.kernels.growth import grown
 from toprecs.stream.errors import InvalidInput, advice
-from toprecs.stream.events import MAX_FIELDS, NEVER, Describe, Trust, Value
+from toprecs.stream.events import MAX_FIELDS, NEVER, Describe, Value
 from toprecs.stream.fields import TAGS, keys_of
 
 Column = TypeVar("Column", Holders, Numbers)
@@ -34,7 +34,7 @@ class Catalogue:
     def __init__(self, items: Ids) -> None:
         self._items = items
         self._entries: dict[int, dict[int | str, tuple[float, Any]]] = {}
-        self._counts: Counter[str] = Counter()  # how many items have each field
+        self._counts: Counter[str] = Counter()  # how many items have, or had, each field
         self._columns: dict[str, dict[type, Any]] = {}  # made when a login first needs one
         self._changed: deque[int] = deque(maxlen=_CHANGES_KEPT)
         self._now, self._next_expiry = -math.inf, math.inf
@@ -61,7 +61,10 @@ class Catalogue:
         for key, value in given.items():
             old_time, old = entries.get(key, _NO_ENTRY)
             if time >= old_time:
-                self.size += key not in entries
+                if key not in entries:
+                    self.size += 1
+                    if isinstance(key, str):
+                        self._counts[key] += 1
                 entries[key] = time, value
                 if value != old or keys_of(value) != keys_of(old):  # To Python, True is 1.
                     self._index(item, key, old, value)
@@ -111,7 +114,7 @@ class Catalogue:
         return column
 
     def require(self, field: str, option: str) -> None:
-        """Refuse a field that no item has."""
+        """Refuse a field that no item ever had. Ending a campaign must not break its shelf."""
         if field in self._counts or field == TAGS:
             return
         known = [TAGS, *(name for name, _ in self._counts.most_common(MAX_FIELDS) if name != TAGS)]
@@ -160,10 +163,6 @@ class Catalogue:
         if isinstance(key, str):
             for column in self._columns.get(key, {}).values():
                 column.change(item, old, new)
-            self._counts[key] += (old is None) - (new is None)
-            if not self._counts[key]:
-                del self._counts[key]
-                self._columns.pop(key, None)
         elif key == _TITLE:
             self.titles[item] = new
         else:
@@ -193,37 +192,3 @@ def _event(item: str, given: Iterable[tuple[int | str, Any]], time: float | None
     fields: dict[Any, Any] = dict(given)
     own = {name: fields.pop(key) for key, name in _OWN.items() if key in fields}
     return Describe(item, time=time, fields=fields or None, **own)
-
-
-class TrustGraph:
-    """The latest event for each pair of users."""
-
-    def __init__(self) -> None:
-        self._edges: dict[str, dict[str, Trust]] = defaultdict(dict)
-        self._trusters: dict[str, set[str]] = defaultdict(set)
-        self.size = 0
-
-    def apply(self, event: Trust) -> None:
-        user, trusted = event.user, event.trusted
-        if (event.time or 0.0) >= (self._edges[user].get(trusted, event).time or 0.0):
-            self.size += trusted not in self._edges[user]
-            self._edges[user][trusted] = event
-            self._trusters[trusted].add(user)
-
-    def edges(self, user: str) -> list[Trust]:
-        """Those from and to a user."""
-        trusters = (other for other in self._trusters.get(user, ()) if other != user)
-        return [*self._edges.get(user, {}).values(), *(self._edges[o][user] for o in trusters)]
-
-    def drop(self, edge: Trust) -> None:
-        del self._edges[edge.user][edge.trusted]
-        self._trusters[edge.trusted].remove(edge.user)
-        self.size -= 1
-
-    def trusted(self, user: str) -> dict[str, float]:
-        edges = self._edges.get(user, {})
-        return {trusted: event.weight for trusted, event in edges.items() if event.weight}
-
-    def events(self) -> Iterator[Trust]:
-        for edges in self._edges.values():
-            yield from edges.values()

@@ -9,7 +9,7 @@ from itertools import chain
 import msgspec
 import numpy as np
 
-from toprecs.state.catalogue import Catalogue, TrustGraph
+from toprecs.state.catalogue import Catalogue
 from toprecs.state.history.facts import RATING, REMOVED
 from toprecs.state.history.history import NO_FACTS, History, Numbers
 from toprecs.state.history.merges import Merges
@@ -23,6 +23,7 @@ from toprecs.state.lock import has_readers, turns
 from toprecs.state.packed_ids import PackedIds
 from toprecs.state.store.codec import PART_ROWS, Batch, Other, people_in
 from toprecs.state.store.log import Store
+from toprecs.state.trust import TrustGraph
 from toprecs.stream.actions import Actions
 from toprecs.stream.clock import TICK
 from toprecs.stream.events import (

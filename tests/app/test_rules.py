@@ -237,6 +237,15 @@ def test_without_fill_a_short_list_stays_short(rec):
     assert not rec.recommend("stranger", fill=False)
 
 
+def test_rules_outlast_the_last_item_that_has_their_field(rec):
+    rules = {"boost": [{"where": {"campaign": "spring"}, "by": 9}], "at_most": {"campaign": 1}}
+    rec.describe("d", fields={"campaign": "spring"})
+    assert ids(rec.recommend("ann", **rules)) == ["d", "c"]
+    rec.describe("d", fields={"campaign": None})
+    assert ids(rec.recommend("ann", **rules)) == ["c", "d"]
+    assert not rec.recommend("ann", where={"campaign": "spring"})
+
+
 def test_bounds_take_dates_and_rules_take_tags(rec):
     rec.describe("c", tags=["red"], fields={"published": "2024-03-01T10:00:00Z"})
     rec.describe("d", tags=["red"], fields={"published": "2024-01-01"})
