@@ -274,8 +274,7 @@ def test_bounds_take_dates_and_rules_take_tags(rec):
     ],
 )
 def test_bad_rules_are_refused(rec, options, message):
-    rec.describe("c", fields={"brand": "Acme", "stock": 1})
-    rec.describe("c", fields={"stock": None})
+    rec.describe("c", fields={"brand": "Acme"})
     with pytest.raises(InvalidInput, match=message):
         rec.recommend("ann", **options)
 
