@@ -11,7 +11,7 @@ from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import MAX_ID_LENGTH, NEVER, Event, Merge, Rate, Rules
 from toprecs.stream.parse import RATING_WORDS, check, events_of, seconds
 from toprecs.stream.sources.paths import ALL, KEY, lists_of
-from toprecs.stream.sources.rows import Absent, Row, row_reader
+from toprecs.stream.sources.rows import Absent, Row, Rows
 from toprecs.stream.sources.settings import EVENT_FIELDS, OWN, PRODUCT_FIELDS, SourceSettings
 from toprecs.stream.values import UNCONVERTIBLE, plain, undecodable
 
@@ -41,7 +41,7 @@ class EventMapping:
     def __init__(self, source: SourceSettings) -> None:
         fields = source.all_fields
         self._source = source
-        self._rows = row_reader(fields, _absent(source), EVENT_FIELDS, many=["user"])
+        self._rows = Rows(fields, _absent(source), EVENT_FIELDS, many=["user"])
         self._actions = source.all_actions
         # Segment itself reads these names in any case.
         self._folded = {
@@ -64,7 +64,7 @@ class EventMapping:
         reason, merged = None, None
         user: Any
         merge: Any
-        for row in self._rows(record):
+        for row in self._rows.of(record):
             users, item, named, time, rating, session, quantity, shelf, _ = row
             try:
                 # 1. Which action it is.
@@ -90,7 +90,7 @@ class EventMapping:
                 elif own := self._parsed(action, row, rules, now):
                     user, time = own.user, own.time
                 # 3. One merge of the record's other ids, before the events.
-                if len(users) > 1 and users != merged:
+                if users and len(users) > 1 and users != merged:
                     merged = users
                     for visitor in users[1:]:
                         if own and type(visitor) is str and len(visitor) <= MAX_ID_LENGTH:
@@ -154,14 +154,14 @@ class ProductMapping:
         # A path through a list gives a list, unless that is the one whose elements are the items.
         items = {start for path in fields["item"] for start in lists_of(path)}
         lists = [name for name in own if any(set(lists_of(p)) - items for p in fields[name])]
-        self._rows = row_reader(fields, _absent(source), [*PRODUCT_FIELDS, *own], ["tags", *lists])
+        self._rows = Rows(fields, _absent(source), [*PRODUCT_FIELDS, *own], ["tags", *lists])
         self._id_names = [path[-1] for path in fields["item"]]
 
     def events(self, record: Any, rules: Rules, now: float) -> tuple[list[Event], str | None]:
         """A record's events, and why the first of its bad rows was refused."""
         events: list[Event] = []
         reason = None
-        for row in self._rows(record):
+        for row in self._rows.of(record):
             try:
                 events += events_of(self._described(row), rules, now)
             except UNCONVERTIBLE as error:
@@ -188,7 +188,7 @@ class ProductMapping:
         if "title" in self._fields:
             given["title"] = _as_text(title or "")
         if "tags" in self._fields:
-            flat = (tag for some in tags for tag in ALL.of(some))
+            flat = (tag for some in tags or () for tag in ALL.of(some))
             given["tags"] = [_as_text(tag) for tag in flat if tag not in (None, "")]
         if "expires" in self._fields:
             given["expires"] = NEVER if expires is None else expires

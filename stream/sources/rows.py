@@ -1,118 +1,86 @@
-"""Cuts a nested record into rows, one for each item that it names.
+"""Cuts a nested record into rows, one for each item that it names."""
 
-Following paths step by step would be most of ingest's work. So, as `dataclasses` does, this writes
-one function for each mapping. For `user = "who"` and `item = "cart[].sku"` it is, in short:
-
-    def rows(node0):
-        return [(node0.get("who"), node1.get("sku")) for node1 in each(node0.get("cart"))]
-
-No text of a path goes into that source: steps and other values are passed to it by name.
-"""
-
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from itertools import groupby, takewhile
 from typing import Any
 
 from toprecs.stream.sources.paths import ALL, Path, lists_of, values
 
-Row = tuple[Any, ...]
+Row = list[Any]
 Absent = tuple[Any, ...]
 """The values that count as none."""
+Fields = dict[str, list[Path]]
 
 
-def row_reader(
-    fields: dict[str, list[Path]],
-    absent: dict[str, Absent],
-    order: Sequence[str],
-    many: Container[str],
-) -> Callable[[Any], list[Row]]:
-    """A function from a record to at least one row, with the fields in this `order`.
+class Rows:
+    """Gives at least one row for a record, with the fields in this `order`.
 
-    A field is the value of its first path that has one, or None; those in `many` list all.
+    A field is the value of its first path that has one; those in `many` list all. Or it is None.
     A path through the same lists as the item's stays in the item's own elements.
     """
-    writer = _Writer()
-    lines = ["fallback = None"]
-    for lists, items in [*((k, [*g]) for k, g in groupby(fields["item"], lists_of)), ([], [])]:
-        paths = fields | {"item": items}
-        cells = [
-            (writer.all if name in many else writer.first)(
-                paths.get(name, []), lists, absent.get(name, ())
-            )
-            for name in order
-        ]
-        item, row = order.index("item"), f"({', '.join(cells)},)"
-        if not lists:
-            lines += [f"row = {row}", f"if row[{item}] is not None: return [row]"]
-            continue
-        # An element that lacks an inner list is still a row, and may name an action.
-        loops = [
-            f"for node{depth + 1} in each({writer.at(path[:-1], lists[:depth])}) or [None]"
-            for depth, path in enumerate(lists)
-        ]
-        lines += [f"if {writer.at(lists[0][:-1], [])}:", " found = []"]
-        lines += [f"{' ' * depth} {loop}:" for depth, loop in enumerate(loops)]
-        lines += [f"{' ' * len(loops)} found.append({row})"]
-        lines += [f" for row in found:\n   if row[{item}] is not None: return found"]
-        lines += [" fallback = fallback or found"]
-    lines = ["def rows(node0):", *writer.preamble, *lines]
-    exec("\n ".join([*lines, "return fallback or [row]"]), writer.names)
-    return writer.names["rows"]  # type: ignore[no-any-return]
+
+    def __init__(
+        self, fields: Fields, absent: dict[str, Absent], order: Sequence[str], many: Container[str]
+    ) -> None:
+        self._item, self._width = order.index("item"), len(order)
+        self._layouts = []
+        for lists, items in [*((k, [*g]) for k, g in groupby(fields["item"], lists_of)), ([], [])]:
+            cells = [
+                (*_from_nearest(path, lists), place, name in many, (None, *absent.get(name, ())))
+                for place, name in enumerate(order)
+                for path in (items if name == "item" else fields.get(name, []))
+            ]
+            # Each list's path starts at an element of the one before it.
+            ways = [path[len(outer) : -1] for outer, path in zip([(), *lists], lists, strict=False)]
+            self._layouts.append((ways, cells))
+
+    def of(self, record: Any) -> list[Row]:
+        fallback: list[Row] = []
+        for ways, cells in self._layouts:
+            if not ways:
+                if (row := self._row(cells, (record,)))[self._item] is not None:
+                    return [row]
+            elif _first(record, ways[0]):
+                nests: list[tuple[Any, ...]] = [(record,)]
+                for way in ways:  # An element that lacks an inner list may still name an action.
+                    nests = [(*n, e) for n in nests for e in ALL.of(_first(n[-1], way)) or [None]]
+                rows = [self._row(cells, nest) for nest in nests]
+                if any(row[self._item] is not None for row in rows):
+                    return rows
+                fallback = fallback or rows
+        return fallback or [row]
+
+    def _row(self, cells: list[Any], nest: tuple[Any, ...]) -> Row:
+        """`nest` is the record, and its element of each list on the way to the item."""
+        row: Row = [None] * self._width
+        for depth, keys, rest, place, is_many, absent in cells:
+            node = nest[depth]
+            for key in keys:
+                if type(node) is not dict or key not in node:
+                    break
+                node = node[key]
+            else:
+                for value in values(node, rest) if rest else (node,):
+                    if value in absent:
+                        continue
+                    if row[place] is None:
+                        row[place] = [value] if is_many else value
+                    elif is_many:
+                        row[place].append(value)
+        return row
 
 
-def _present(node: Any, path: Path, absent: Absent) -> list[Any]:
-    return [value for value in values(node, path) if value not in absent]
+def _from_nearest(path: Path, lists: list[Path]) -> tuple[int, Path, Path]:
+    """How many of the lists a path goes through, the plain keys after them, and its other steps."""
+    shared = [start for start in lists if path[: len(start)] == start]
+    steps = path[len(shared[-1]) :] if shared else path
+    keys = tuple(takewhile(lambda step: isinstance(step, str), steps))
+    return len(shared), keys, steps[len(keys) :]
 
 
-class _Writer:
-    """Writes expressions, in which `node0` is the record and `node1` its element of a list."""
-
-    def __init__(self) -> None:
-        self.names: dict[str, Any] = {"each": ALL.of, "present": _present, "empty": {}}
-        self.preamble: list[str] = []
-        self._inner: dict[Any, str] = {}
-
-    def first(self, paths: list[Path], lists: list[Path], absent: Absent) -> str:
-        none = self._name(absent)
-        options = (self.at(path, lists, absent) for path in paths)
-        present = (f"v if (v := {one}) is not None and v not in {none} else " for one in options)
-        return "".join(present) + "None"
-
-    def all(self, paths: list[Path], lists: list[Path], absent: Absent) -> str:
-        none, parts = self._name((None, *absent)), []
-        for path in paths:
-            node, rest = self._by_keys(path, lists)
-            one = f"([] if (v := {node}) in {none} else [v])"
-            parts.append(f"present({node}, {self._name(rest)}, {none})" if rest else one)
-        return " + ".join(parts) or "[]"
-
-    def at(self, path: Path, lists: list[Path], absent: Absent = ()) -> str:
-        """A path's first value."""
-        node, rest = self._by_keys(path, lists)
-        found = f"(present(v, {self._name(rest)}, {self._name(absent)}) or [None])[0]"
-        return f"(None if (v := {node}) is None else {found})" if rest else node
-
-    def _by_keys(self, path: Path, lists: list[Path]) -> tuple[str, Path]:
-        """How far a path leads by keys alone, and the steps that are left."""
-        shared = [start for start in lists if path[: len(start)] == start]
-        node, steps = f"node{len(shared)}", path[len(shared[-1]) :] if shared else path
-        keys = list(takewhile(lambda step: isinstance(step, str), steps))
-        is_dict, left = node == "node0", keys
-        if is_dict and len(keys) > 1:
-            node, left = self._object(keys[0]), keys[1:]
-        for key in map(self._name, left):
-            get = f"(v.get({key}) if type(v := {node}) is dict else None)"
-            node, is_dict = f"{node}.get({key})" if is_dict else get, False
-        return node, steps[len(keys) :]
-
-    def _object(self, key: Any) -> str:
-        """The object under one of the record's keys. Many paths share it, so it is found once."""
-        if key not in self._inner:
-            name = self._inner[key] = f"inner{len(self._inner)}"
-            found = f"node0.get({self._name(key)})"
-            self.preamble.append(f"{name} = v if type(v := {found}) is dict else empty")
-        return self._inner[key]
-
-    def _name(self, value: Any) -> str:
-        self.names[name := f"given{len(self.names)}"] = value
-        return name
+def _first(node: Any, path: Path) -> Any:
+    for place, step in enumerate(path):
+        if type(step) is not str:
+            return next(iter(values(node, path[place:])), None)
+        node = node.get(step) if type(node) is dict else None
+    return node
