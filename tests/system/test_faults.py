@@ -11,6 +11,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 
 import numpy as np
 import pytest
@@ -23,11 +24,16 @@ from msgspec.structs import replace
 from oracle import Oracle
 
 from toprecs import Recommender, StoreError
+from toprecs.consumers.ingest import IngestConsumer
 from toprecs.consumers.kafka.positions import offsets_of
+from toprecs.consumers.metrics import Stats
 from toprecs.state.store.log import Store
 from toprecs.state.store.rocks import DATABASE, RECEIPT
-from toprecs.stream.events import Blend, Forgotten
+from toprecs.stream.events import Blend, Describe, Forgotten, Rate
 from toprecs.stream.kafka.cluster import open_cluster
+from toprecs.stream.kafka.passing import KEY
+from toprecs.stream.records import Record
+from toprecs.stream.shards import OtherShard, Shard
 
 LONG = int(os.environ.get("LONG_FAULTS", 0))
 KILLS, OUTAGES = LONG or 6, max(1, LONG // 20)
@@ -40,9 +46,9 @@ class Traffic:
     Half of the events go to a source, which instances started after this will read.
     """
 
-    def __init__(self, topics, replicas=1):
+    def __init__(self, topics, replicas=1, **config):
         safe = {"min_insync_replicas": min(replicas, 2), "unclean_leader_election_enable": "false"}
-        topics.create("clicks", replicas=replicas, **safe)
+        topics.create("clicks", replicas=replicas, **safe, **config)
         topics.flags += ["--sources", json.dumps([{"topic": topics.name("clicks")}])]
         self.events = defaultdict(list)
         self.logins, self.bad = [], set()
@@ -86,15 +92,15 @@ class Traffic:
             self._send(topic, {"user": f"u{tick}", "item": []}, self.bad.add)
         self._producer.poll(0)
 
-    def _send(self, topic, value, remember):
+    def _send(self, topic, value, remember, key=None):
         def delivered(error, message):
             if error:
                 self._failures.append(error)
             else:
                 remember((message.topic(), message.partition(), message.offset()))
 
-        name = self._topics.name(topic)
-        self._producer.produce(name, json.dumps(value), value["user"], on_delivery=delivered)
+        name, key = self._topics.name(topic), key or value["user"]
+        self._producer.produce(name, json.dumps(value), key, on_delivery=delivered)
 
     def before(self, offsets=None):
         """The acknowledged events before those offsets, or all of them."""
@@ -130,11 +136,16 @@ class Traffic:
     def settle(self, counts):
         """Wait for every reply and rejection, and compare answers with the oracle's."""
         topics, oracle = self._topics, Oracle(scale=(1, 5))
-        replies = [topics.reply(login) for login in self.logins]
+        self.count_replies(counts)
         oracle.apply(self.before())
         for user in (f"u{number}" for number in range(20)):
             wait_for(lambda user=user: topics.ask(user=user)["fresh"])
             oracle.check(topics.ask(user=user, ranker="neighbours")["items"], user=user)
+
+    def count_replies(self, counts):
+        topics = self._topics
+        replies = [topics.reply(login) for login in self.logins]
+        wait_for(lambda: len({m.key() for m in topics.read("rejected")}) >= len(self.bad))
         rejected = [json.loads(message.value()) for message in topics.read("rejected")]
         reported = {(entry["topic"], entry["partition"], entry["offset"]) for entry in rejected}
         ids = [json.loads(message.value())["id"] for message in topics.read("recommendations")]
@@ -321,6 +332,137 @@ def test_three_instances_agree_survive_a_kill_and_are_joined_from_a_backup(
         assert instance.stop() == 0
         traffic.audit(instance.folder, counts)
     report("Several instances", counts)
+
+
+class StrayTraffic(Traffic):
+    """Records with any key, and merges and forgets between users of any shards.
+
+    Its events have no times, so one that was passed on twice would count twice.
+    """
+
+    def __init__(self, topics):
+        super().__init__(topics, message_timestamp_type="LogAppendTime")
+        self._rng = random.Random(0)
+
+    def _tick(self):
+        tick = self._ticks = self._ticks + 1
+        rng = self._rng
+
+        def user():  # Users come and go.
+            return f"u{tick + rng.randrange(USERS)}"
+
+        def send(value, topic=None, remember=None):
+            def note(at):
+                for event in value if isinstance(value, list) else [value]:
+                    self.events[at[:2]].append((at[2], event))
+
+            self._send(topic or rng.choice(["ratings", "clicks"]), value, remember or note, user())
+
+        views = [
+            {"user": user(), "item": f"i{rng.randrange(99)}", "action": "view"} for _ in range(4)
+        ]
+        send(views)
+        send({"user": user(), "item": f"i{rng.randrange(99)}", "rating": rng.randint(1, 5)})
+        # Merges stay within each ten ids, which get one `forget`: the order of two could matter.
+        visitor = tick + USERS // 2
+        kin = f"u{visitor // 10 * 10 + rng.randrange(10)}"
+        if tick % 2:
+            send({"type": "merge", "user": kin, "from": f"u{visitor}"})
+        if tick % 10 == 4:
+            send({"type": "forget", "user": kin})
+            send({"type": "item", "item": f"i{tick % 99}", "title": str(tick)})
+        if tick % 21 == 0:
+            send({"user": user(), "item": []}, remember=self.bad.add)
+        login = {"id": f"traffic-{tick}", "user": user()}
+        send(login, "logins", lambda _: self.logins.append(login["id"]))
+        self._producer.poll(0)
+
+
+def held(engine, kind):
+    return Counter(repr(event) for event in engine.admin.export() if isinstance(event, kind))
+
+
+def audit_shards(topics, folders, counts):
+    """Each shard must hold its users' part of what one store makes of the same records."""
+    messages = [*topics.read("ratings"), *topics.read("clicks")]
+    counts["records passed on"] = sum(message.key() == KEY for message in messages)
+    records = (
+        Record(m.topic(), m.partition(), m.offset(), m.timestamp()[1], m.value(), key=m.key())
+        for m in sorted(messages, key=lambda m: (m.timestamp()[1], m.offset()))
+    )
+    with Recommender(scale=(1, 5)) as whole:
+        IngestConsumer(whole.engine, Stats()).handle(records)
+        everything, users = held(whole.engine, Rate), whole.engine.lookup.users()
+        for number, folder in enumerate(folders):
+            with Recommender(folder, read_only=True) as part:
+                part.verify()
+                shard = Shard(number % 4, 4)
+                counts["events doubled"] += (held(part.engine, Rate) - everything).total()
+                for user in filter(shard.holds, users):
+                    due, own = (
+                        Counter(map(repr, r.engine.lookup.profile(user))) for r in (whole, part)
+                    )
+                    counts["events lost"] += (due - own).total()
+                    counts["events doubled"] += (own - due).total()
+                assert part.engine.lookup.users() == list(filter(shard.holds, users))
+                assert held(part.engine, Describe) == held(whole.engine, Describe)
+                with pytest.raises(OtherShard, match="of 4; ask there"):
+                    part.recommend(next(user for user in users if not shard.holds(user)))
+
+
+def test_four_shards_share_the_work_and_ride_out_kills(broker, topics, start_instance, report):
+    rng, counts, traffic = random.Random(0), Counter(), StrayTraffic(topics)
+
+    def start(number):  # The fifth is a replica of the first.
+        flags = ["--partitions", "8", "--shards", "4", "--shard", str(number % 4)]
+        return start_instance(f"store-{number}", *flags, "--ranker", "none")
+
+    def stores():
+        return [json.loads(instance.http("status")[1])["store"] for instance in instances]
+
+    def all_ready():
+        return all(instance.ready() for instance in instances)
+
+    def is_settled():
+        before = len(topics.read("ratings"))
+        are_fresh = all(json.loads(one.http("popular")[1])["fresh"] for one in instances)
+        return are_fresh and len(topics.read("ratings")) == before
+
+    def kill_one():
+        instances[victim := rng.randrange(5)].kill()
+        assert "Traceback" not in instances[victim].log()
+        instances[victim] = start(victim)
+        counts["instance kills"] += 1
+
+    instances = list(map(start, range(5)))
+    wait_for(all_ready)
+    topics.rate(*({"user": f"u{n % 3000}", "item": n % 99, "action": "view"} for n in range(6000)))
+    wait_for(is_settled)
+    assert sum(store["actions"] for store in stores()[:4]) == 6000
+    for store in stores():
+        assert sum(store["position"]["offsets"].values()) == store["actions"] <= 0.3 * 6000
+    assert len(topics.read("ratings")) == 6000  # None was passed on.
+
+    with traffic.flowing(pause=0.04 if LONG else 0.01):
+        for turn in range(LONG // 5 or 3):
+            traffic.let_pass(rng.randrange(20, 120))
+            kill_one()
+            if turn % 4 == 3:
+                wait_for(all_ready)
+                with broker.killed():
+                    time.sleep(rng.uniform(0, 8))
+                    kill_one()
+                counts["broker kills"] += 1
+                wait_for(all_ready)
+    traffic.count_replies(counts)
+    wait_for(all_ready)
+    wait_for(is_settled)
+    for instance, user in product(instances, range(12)):
+        wait_for(lambda one=instance, n=user: one.http(f"users/u{n}/recommendations")[0] == 200)
+    assert [instance.stop() for instance in instances] == [0] * 5
+    audit_shards(topics, [instance.folder for instance in instances], counts)
+    report("Four shards", counts)
+    assert counts["records passed on"]
 
 
 @pytest.fixture(scope="module")

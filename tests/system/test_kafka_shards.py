@@ -1,27 +1,19 @@
 """Shards on a real broker."""
 
-import json
-import random
 import time
-from collections import Counter
 
 import pytest
 from broker_clients import PATIENCE, wait_for
 from clickstream import clicks
 from serving import items
 
-from toprecs import Recommender
-from toprecs.consumers.ingest import IngestConsumer
-from toprecs.consumers.metrics import Stats
 from toprecs.stream.errors import InvalidInput
 from toprecs.stream.events import Rate
 from toprecs.stream.kafka.capture import capture
-from toprecs.stream.kafka.passing import KEY
 from toprecs.stream.kafka.settings import GapError, KafkaSettings
 from toprecs.stream.logins import Login
 from toprecs.stream.parse import convert_events
-from toprecs.stream.records import Record
-from toprecs.stream.shards import OtherShard, Shard, shard_of
+from toprecs.stream.shards import shard_of
 
 
 def user_of(number, shards, name="user"):
@@ -30,93 +22,6 @@ def user_of(number, shards, name="user"):
 
 def shard(number, shards):
     return {"shard": number, "shards": shards, "partitions": None}
-
-
-def held(engine):
-    return Counter(repr(event) for event in engine.admin.export() if isinstance(event, Rate))
-
-
-def test_four_shards_share_the_work_and_sigkills_lose_and_double_nothing(
-    topics, start_instance, tmp_path
-):
-    rng, source = random.Random(0), topics.name("clicks")
-    topics.create("clicks", 3, message_timestamp_type="LogAppendTime")
-    common = ["--partitions", "8", "--shards", "4", "--ranker", "none"]
-    common += ["--sources", json.dumps([{"topic": source}])]
-
-    def start(n):  # The fifth is a replica of the first.
-        return start_instance(f"store-{n}", *common, "--shard", str(n % 4))
-
-    def click():
-        return {
-            "user": f"u{rng.randrange(3000)}",
-            "item": f"i{rng.randrange(99)}",
-            "action": "view",
-        }
-
-    def statuses():
-        return [json.loads(instance.http("status")[1]) for instance in instances]
-
-    def read_by(status):
-        return sum(status["store"]["position"]["offsets"].values())
-
-    instances = list(map(start, range(5)))
-    wait_for(lambda: all(instance.ready() for instance in instances))
-    topics.rate(*(click() for _ in range(6000)))
-    wait_for(lambda: sum(status["store"]["actions"] for status in statuses()[:4]) == 6000)
-    for status in statuses():
-        assert read_by(status) == status["store"]["actions"] <= 0.3 * 6000
-    assert len(topics.read("ratings")) == 6000  # None was passed on.
-
-    logins = []
-    for tick in range(300):
-        topics.queue("ratings", [click() for _ in range(5)])
-        topics.queue("ratings", click(), partition=rng.randrange(8))
-        topics.queue("clicks", click())
-        user, other = click()["user"], click()["user"]
-        if tick % 3 == 0:
-            topics.queue("ratings", {"type": "merge", "user": user, "from": other})
-        if tick % 50 == 0:
-            topics.queue("clicks", {"type": "forget", "user": user})
-        topics.queue("logins", {"id": tick, "user": user}, partition=rng.randrange(8))
-        logins.append((tick, user))
-        time.sleep(0.01)
-        if tick % 100 == 50:
-            instances[victim := tick // 100].kill()
-            instances[victim] = start(victim)
-    topics.flush()
-    assert all(topics.reply(tick)["user"] == user for tick, user in logins)
-
-    def is_settled():
-        before = len(topics.read("ratings"))
-        fresh = all(json.loads(one.http("popular")[1])["fresh"] for one in instances)
-        return fresh and len(topics.read("ratings")) == before
-
-    wait_for(lambda: all(instance.ready() for instance in instances))
-    wait_for(is_settled)
-    assert [instance.stop() for instance in instances] == [0] * 5
-    assert not topics.read("rejected")
-
-    records = [
-        Record(m.topic(), m.partition(), m.offset(), m.timestamp()[1], m.value(), key=m.key())
-        for m in [*topics.read("ratings"), *topics.read("clicks")]
-    ]
-    assert any(record.key == KEY for record in records)
-    with Recommender(scale=(1, 5)) as whole:
-        ingest = IngestConsumer(whole.engine, Stats())
-        assert not ingest.handle(sorted(records, key=lambda r: (r.timestamp, r.offset)))
-        everything, users, listed = held(whole.engine), whole.engine.lookup.users(), []
-        for n in range(5):
-            with Recommender(tmp_path / f"store-{n}", read_only=True) as part:
-                assert not held(part.engine) - everything
-                assert held(part.engine).total() <= 0.3 * everything.total()
-                assert part.engine.lookup.users() == list(filter(Shard(n % 4, 4).holds, users))
-                for user in part.engine.lookup.users():
-                    assert part.engine.lookup.profile(user) == whole.engine.lookup.profile(user)
-                    listed.append(user)
-                with pytest.raises(OtherShard, match=f"shard {(n + 1) % 4} of 4"):
-                    part.recommend(user_of((n + 1) % 4, 4))
-        assert set(listed) == set(users)
 
 
 def test_any_instance_takes_any_request(topics, serving, monkeypatch):
