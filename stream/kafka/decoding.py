@@ -1,5 +1,6 @@
 """The records of `ratings` and of the sources as checked events, dated alike on every instance."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -75,8 +76,19 @@ class RecordDecoder:
 
     def decode(self, records: Iterable[Record], rules: Rules, batch: Decoded) -> None:
         """Add records to a batch."""
-        for (topic, partition), run in groupby(records, itemgetter(0, 1)):
+        for (topic, partition, stamp_type), run in groupby(records, itemgetter(0, 1, 5)):
+            start = len(batch.events)
             self._decode(run, self.sources.get(topic), self._clocks[topic, partition], rules, batch)
+            if Forget in map(type, batch.events[start:]):
+                self._date_forgets(batch, start, stamp_type)
+
+    def _date_forgets(self, batch: Decoded, start: int, stamp_type: int) -> None:
+        """An undated `forget` drops all that was read before it. Between shards, and between the
+        partitions of a backlog, that includes later events, so there it goes by its arrival."""
+        backlog = -math.inf if stamp_type == CREATE_TIME else time.time() - _BACKLOG_AGE
+        for event, arrival in zip(batch.events[start:], batch.arrivals[start:], strict=True):
+            if type(event) is Forget and event.time is None and (self._router or arrival < backlog):
+                event.time = arrival  # The outbox holds this very event too.
 
     def _decode(
         self,
@@ -86,7 +98,7 @@ class RecordDecoder:
         rules: Rules,
         batch: Decoded,
     ) -> None:
-        backlog = (present := time.time()) - _BACKLOG_AGE
+        present = time.time()
         # Every shard reads the whole of a catalogue for itself.
         router = None if source and source.source.is_catalogue else self._router
         for record in records:
@@ -106,12 +118,6 @@ class RecordDecoder:
             if stamp < 0:  # It has no timestamp, and this machine's time would differ from others'.
                 now = max([clock.last, *(event.time or 0.0 for event in events)])
             arrivals = clock.arrivals(now, len(events))
-            # An undated `forget` drops all that was read before it. Between shards, and between the
-            # partitions of a backlog, that includes later events. So there it takes its time.
-            if router or (now < backlog and stamp_type != CREATE_TIME):
-                for place, event in enumerate(events):
-                    if type(event) is Forget and event.time is None:
-                        event.time = arrivals[place]
             if router:
                 batch.add(record, *router.route(events, arrivals, record[:2], batch.outbox))
             else:
