@@ -15,7 +15,6 @@ from toprecs.consumers.kafka.positions import advanced, epochs_of, offsets_of
 from toprecs.consumers.kafka.visitors import copy_to_users
 from toprecs.state.store.log import Position
 from toprecs.stream.events import MAX_FAULTS
-from toprecs.stream.kafka.clients import POLL_MS
 from toprecs.stream.kafka.cluster import Cluster, Partition, Topic, open_cluster
 from toprecs.stream.kafka.decoding import Decoded
 from toprecs.stream.kafka.passing import KEY, Router
@@ -112,9 +111,7 @@ class Follower:
         while True:
             # A partition with records left over sits out the next fetch, so near the end take all.
             few = reader.backlog > 10_000 and not freshness.in_demand
-            # kafka-python can sleep on records that arrive just as a poll begins.
-            timeout_ms = 10 if not few and freshness.behind() else POLL_MS
-            records = reader.read(few, timeout_ms)
+            records = reader.read(few)
             self._ingest.decode(records, batch)
             batch.rejected += reader.take_set_aside()
             full = _is_full(batch) or len(batch.rejected) >= MAX_FAULTS

@@ -61,14 +61,14 @@ class Watcher:
         # Before creating anything: a new, empty topic would hide that the old one is gone.
         self._check_identities(cluster)
         cluster.create_missing([self._settings.ratings])
-        topics = self._describe(cluster)
+        topics = self._own_part(cluster.describe_all(self._settings.followed))
         self._check(cluster, topics)
         return topics
 
     def _poll(self, cluster: Cluster, known: list[Topic]) -> list[Topic]:
+        described = cluster.describing(self._settings.followed)  # A partition may have been added.
         self._freshness.found_ends(cluster.ends(*known))
-        # While ingest runs up to those ends, make sure that no partition has been added.
-        topics = self._describe(cluster)
+        topics = self._own_part(described())
         if topics != known:
             self._check_identities(cluster)
             self._freshness.found_ends(cluster.ends(*topics))
@@ -98,10 +98,9 @@ class Watcher:
     def _check_identities(self, cluster: Cluster) -> None:
         gaps.check_identities(cluster, self._settings.followed, self._engine)
 
-    def _describe(self, cluster: Cluster) -> list[Topic]:
+    def _own_part(self, found: dict[str, Topic]) -> list[Topic]:
         """The followed topics, with the partitions that this instance reads."""
         settings = self._settings
-        found = cluster.describe_all(settings.followed)
         try:
             topics = [found[name] for name in settings.followed]
         except KeyError as missing:

@@ -1,6 +1,6 @@
 """Asks the brokers about topics, and creates the missing ones."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +32,16 @@ class Topic:
     id: str | None
     partitions: list[int]
     replicas: int = field(default=1, compare=False)
+
+
+def _topic_of(found: Any) -> Topic | None:
+    if (error := errors.for_code(found.error_code)) is errors.UnknownTopicOrPartitionError:
+        return None
+    if error is not errors.NoError:
+        raise error(found.name)
+    replicas = {part.partition_index: len(part.replica_nodes) for part in found.partitions}
+    identity = str(found.topic_id) if found.topic_id else None
+    return Topic(found.name, identity, sorted(replicas), min(replicas.values()))
 
 
 @contextmanager
@@ -66,20 +76,18 @@ class Cluster:
 
     def describe_all(self, names: list[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""
-        with explained(f"describe {', '.join(names)}"):
-            found = self._admin.describe_topics(names)
-        topics = {}
-        for topic in found:
-            name, error = topic["name"], errors.for_code(topic["error_code"])
-            if error is errors.UnknownTopicOrPartitionError:
-                continue
-            if error is not errors.NoError:
-                with explained(f"describe {name}"):
-                    raise error()
-            replicas = {p["partition_index"]: len(p["replica_nodes"]) for p in topic["partitions"]}
-            identity = str(topic["topic_id"]) if topic.get("topic_id") else None
-            topics[name] = Topic(name, identity, sorted(replicas), min(replicas.values()))
-        return topics
+        return self.describing(names)()
+
+    def describing(self, names: list[str]) -> Callable[[], dict[str, Topic]]:
+        """Begin `describe_all`, so that another question can travel with it."""
+        with explained(task := f"describe {', '.join(names)}"):
+            answer = compat.ask_for_topics(self._offsets, names)
+
+        @explained(task)
+        def described() -> dict[str, Topic]:
+            return {found.name: topic for found in answer() if (topic := _topic_of(found))}
+
+        return described
 
     def configuration(self, name: str) -> dict[str, str]:
         """The topic's settings, defaults included."""

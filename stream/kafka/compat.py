@@ -151,6 +151,32 @@ def any_broker_answers(client: Any, timeout_ms: int) -> bool:
     return bool(answered.is_done)
 
 
+def ask_for_topics(consumer: Any, names: list[str]) -> Callable[[], list[Any]]:
+    """Ask now, and give a way to wait for the answer. The admin client can only ask and wait."""
+    manager, topics = (
+        consumer._manager,
+        [MetadataRequest.MetadataRequestTopic(name=n) for n in names],
+    )
+
+    async def ask() -> Any:
+        return await manager.send(MetadataRequest(topics=topics, allow_auto_topic_creation=False))
+
+    reply = manager.call_soon(ask)
+    return lambda: (reply.value or manager.run(manager.wait_for, reply, None)).topics
+
+
+def wake_for_records(consumer: Any) -> None:
+    """kafka-python sleeps through a poll if its records arrive just as the poll begins."""
+    fetcher = consumer._fetcher
+    forget_done = fetcher._clean_done_fetch_futures
+
+    async def forget_once_taken() -> None:
+        if not fetcher._completed_fetches:
+            await forget_done()
+
+    fetcher._clean_done_fetch_futures = forget_once_taken
+
+
 def follow_leaders(consumer: Any) -> None:
     """Make a question about offsets look up the leaders again if any partition goes unanswered.
 
@@ -219,7 +245,7 @@ def mend_unpacking(consumer: Any, unreadable: Callable[[Any, Any, Exception], No
                 )
             self.leader_epoch = batch.leader_epoch
             self._consume_aborted_transactions_up_to(batch.last_offset)
-            if self._contains_abort_marker(batch):
+            if batch.records_count and self._contains_abort_marker(batch):  # Compaction empties it.
                 self.aborted_producer_ids.discard(batch.producer_id)
             if batch.is_control_batch or self._is_batch_aborted(batch):
                 return iter(())

@@ -37,6 +37,7 @@ class Poller:
         self._skip_damaged = settings.skip_damaged
         self._set_aside: list[Rejection] = []
         compat.mend_unpacking(client, self._unreadable)
+        compat.wake_for_records(client)
 
     def poll(self, what: str, timeout_ms: int = POLL_MS, limit: int | None = None) -> list[Record]:
         """The next records, or none after the timeout."""
@@ -93,10 +94,10 @@ class Reader(Poller):
         for partition, offset in self.offsets.items():
             compat.seek(self.client, partition, offset, self.epochs[partition])
 
-    def read(self, few: bool = False, timeout_ms: int = POLL_MS) -> list[Record]:
-        """The next records, or none after the timeout: all that were fetched, or a `few`."""
+    def read(self, few: bool = False) -> list[Record]:
+        """The next records, or none after a short wait: all that were fetched, or a `few`."""
         try:
-            records = self.poll(self._names, timeout_ms, FEW if few else sys.maxsize)
+            records = self.poll(self._names, limit=FEW if few else sys.maxsize)
         except KafkaUnavailable as error:
             if isinstance(cause := error.__cause__, errors.LogTruncationError):
                 raise LostPlace(min(cause.divergent_offsets)) from None

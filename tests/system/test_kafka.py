@@ -363,15 +363,15 @@ def test_an_instance_that_was_cut_off_catches_up_first_unless_it_is_alone(
     service, other = start_service(fresh_wait=0.1), start_service("other")
     cut, release, apply = threading.Event(), threading.Event(), service.engine.apply
     watcher = service._kafka._watcher
-    describe = watcher._describe
+    poll = watcher._poll
 
-    def unless_cut(cluster):
+    def unless_cut(cluster, known):
         if cut.is_set():
             cluster.in_reach = bool
             raise KafkaUnavailable("cut off")
-        return describe(cluster)
+        return poll(cluster, known)
 
-    monkeypatch.setattr(watcher, "_describe", unless_cut)
+    monkeypatch.setattr(watcher, "_poll", unless_cut)
     monkeypatch.setattr(service.engine, "apply", lambda *batch: release.wait() and apply(*batch))
     try:
         cut.set()

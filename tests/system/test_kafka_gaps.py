@@ -129,7 +129,7 @@ def test_no_client_makes_a_topic_on_the_brokers_defaults(topics):
     ratings = topics.name("ratings")
     with open_reader(topics.settings) as reader:
         reader.seek({(ratings, 0): 0})
-        assert not reader.read(timeout_ms=500)
+        assert not any(reader.read() for _ in range(5))
     with Sender(topics.settings, patience=1) as sender, pytest.raises(KafkaUnavailable):
         sender.send(ratings, "ann", b"{}")
     assert not topics.partitions("ratings")
