@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from toprecs.consumers.admin import Admin
-from toprecs.consumers.apart import answer_apart
 from toprecs.consumers.costs import Costs
 from toprecs.consumers.eraser import Eraser
+from toprecs.consumers.forks import answer_in_child
 from toprecs.consumers.lookup import Lookup
 from toprecs.consumers.pipeline import Pipeline, Ranker
 from toprecs.consumers.shelves import Shelves
@@ -141,9 +141,9 @@ class Engine:
         A huge record is decoded there too, since that holds the GIL throughout.
         """
         if isinstance(login, bytes):
-            return answer_apart(lambda: self.answer(decode_login(login)))
+            return answer_in_child(lambda: self.answer(decode_login(login)))
         answer = partial(self.answer, login)
-        return answer_apart(answer) if self.costs.is_long(self.resolved(login)) else answer()
+        return answer_in_child(answer) if self.costs.is_long(self.resolved(login)) else answer()
 
     def resolved(self, login: Login) -> Login:
         """The login that a shelf stands for now, or the login itself if it names none."""

@@ -2,11 +2,9 @@
 
 import gc
 import os
-import signal
 import sys
-import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import filterfalse
 from typing import IO, Any
@@ -16,6 +14,7 @@ import pyarrow as pa
 from msgspec.structs import astuple, replace
 
 from toprecs.consumers.engine import Engine
+from toprecs.consumers.forks import CAN_FORK, forked
 from toprecs.stream.errors import InvalidInput, ToprecsError
 from toprecs.stream.logins import Login, convert_login
 
@@ -32,7 +31,6 @@ _HIT = pa.struct(  # in the order of `Hit`'s fields
 SCHEMA = pa.schema([("user", pa.string()), ("rank", pa.int32()), *_HIT])
 _VARIANT = pa.field("variant", pa.string())
 _ROWS = 4096  # in a batch
-_PIPE_BYTES = 2**20  # so that a worker need not wait for its turn to be read
 
 Job = Callable[[], pa.RecordBatch]
 
@@ -59,7 +57,8 @@ def every_list(
             strangers = filterfalse(engine.lookup.elsewhere, map(str, range(2**31)))
             empty = _lists(engine, login, users[:1] or [next(strangers)]).slice(0, 0)
             count = _worker_count(cores, len(jobs))
-            pipes = [_fork(jobs[n::count], empty.schema, workers) for n in range(count)]
+            shares = (partial(_work, jobs[n::count], empty.schema) for n in range(count))
+            pipes = [workers.enter_context(forked(share)) for share in shares]
         yield empty
         yield from _in_turn(pipes, len(jobs)) if pipes else (job() for job in jobs)
 
@@ -91,44 +90,24 @@ def _lists(engine: Engine, login: Login, users: list[str]) -> pa.RecordBatch:
 
 
 def _worker_count(cores: int | None, jobs: int) -> int:
-    """0 where this process is to do the work. Only on Linux is a fork safe with every library."""
-    if sys.platform != "linux":
+    """0 where this process is to do the work."""
+    if not CAN_FORK:
         return 0
     available = len(os.sched_getaffinity(0))
     count = min(cores or available, available, jobs)
     return count if count > 1 else 0
 
 
-def _fork(jobs: Sequence[Job], schema: pa.Schema, cleanup: ExitStack) -> IO[bytes]:
-    """Start a worker, and return the pipe that its batches come down. Threads would take turns."""
-    import fcntl
-
-    source, sink = os.pipe()
-    reader = cleanup.enter_context(os.fdopen(source, "rb"))
-    with os.fdopen(sink, "wb") as writer, warnings.catch_warnings():
-        with suppress(OSError):
-            fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        warnings.simplefilter("ignore", DeprecationWarning)  # The state's locks allow for threads.
-        if not (worker := os.fork()):
-            try:
-                reader.close()  # So that it ends if its parent does.
-                with pa.ipc.new_stream(writer, schema) as stream:
-                    for job in jobs:
-                        stream.write_batch(job())
-                        writer.flush()
-            except Exception as error:
-                if not isinstance(error, BrokenPipeError):
-                    sys.excepthook(type(error), error, error.__traceback__)
-            finally:
-                os._exit(0)
-    cleanup.callback(_end, worker)
-    return reader
-
-
-def _end(worker: int) -> None:
-    with suppress(ProcessLookupError, ChildProcessError):
-        os.kill(worker, signal.SIGKILL)
-        os.waitpid(worker, 0)
+def _work(jobs: Sequence[Job], schema: pa.Schema, pipe: IO[bytes]) -> None:
+    """In a process of its own, since threads would take turns."""
+    try:
+        with pa.ipc.new_stream(pipe, schema) as stream:
+            for job in jobs:
+                stream.write_batch(job())
+                pipe.flush()
+    except Exception as error:
+        if not isinstance(error, BrokenPipeError):
+            sys.excepthook(type(error), error, error.__traceback__)
 
 
 def _in_turn(pipes: list[IO[bytes]], batches: int) -> Iterator[pa.RecordBatch]:
