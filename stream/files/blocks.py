@@ -17,6 +17,16 @@ BLOCK_BYTES = 2**22
 MAX_WHOLE_BYTES = 2**28
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp932", "gb18030", "cp949")
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# Appending to a file often mixes these two encodings, and one such row must not change other ids.
+_WESTERN = "utf-8", "toprecs.cp1252"
+
+
+def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_WESTERN[1], _as_cp1252)
 
 
 class Block(NamedTuple):
@@ -35,11 +45,11 @@ def blocks(
     path: Path, encoding: str | None = None, report: Report | None = None
 ) -> Iterator[Block]:
     """The file, a little at a time. With no `encoding`, the first block that needs one decides."""
-    line = 1
+    line, codec = 1, (encoding, "strict") if encoding else None
     for text in _pieces(path):
-        if encoding or not text.isascii() or b"\0" in text:
-            encoding = encoding or _encoding_of(path, text, report or Report())
-            text = _as_utf8(path, Block(text, line), encoding)
+        if codec or not text.isascii() or b"\0" in text:
+            codec = codec or _codec_of(path, text, report or Report())
+            text = _as_utf8(path, Block(text, line), *codec)
         if b"\r" in text:
             text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         text += b"\n" * (not text.endswith(b"\n"))
@@ -51,7 +61,7 @@ def count_lines(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _encoding_of(path: Path, raw: bytes, report: Report) -> str:
+def _codec_of(path: Path, raw: bytes, report: Report) -> tuple[str, str]:
     import chardet
 
     found = chardet.detect(
@@ -64,13 +74,13 @@ def _encoding_of(path: Path, raw: bytes, report: Report) -> str:
         )
     if not encoding.startswith("utf"):
         advice = "if that is wrong, save it as UTF-8 or name its `encoding` in `columns`"
-        report.note([f"{path} is not all UTF-8, so all of it was read as {encoding}; {advice}"])
-    return encoding
+        report.note([f"{path} has text that is not UTF-8, which was read as {encoding}; {advice}"])
+    return _WESTERN if encoding in ("utf-8", "utf-8-sig", "cp1252") else (encoding, "strict")
 
 
-def _as_utf8(path: Path, raw: Block, encoding: str) -> bytes:
+def _as_utf8(path: Path, raw: Block, encoding: str, errors: str) -> bytes:
     try:
-        return raw.text.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        return raw.text.decode(encoding, errors).encode().removeprefix(codecs.BOM_UTF8)
     except (UnicodeError, LookupError) as error:
         line = raw.line + raw.text.count(b"\n", 0, getattr(error, "start", 0))
         raise InvalidInput(

@@ -71,10 +71,16 @@ def test_all_bad_rows_are_counted_and_the_first_are_kept(read):
     assert [bad.line for bad in file.bad_rows] == list(range(2, 1002))
 
 
-def test_a_change_of_encoding_is_refused_with_its_line(read, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 64)
-    with pytest.raises(InvalidInput, match="line 22: the text is not 'utf-8'"):
-        read(("user,item\n" + "Zoë,A\n" * 20).encode() + "Zoë,A\n".encode("cp1252"))
+@pytest.mark.parametrize("block_bytes", [64, 2**20])
+def test_a_row_from_windows_changes_no_id_of_a_utf8_file(read, monkeypatch, block_bytes):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    file = read(("user,item\n" + "Zoë,A\n" * 20).encode() + "Zoë,Käse\n".encode("cp1252"))
+    assert (file.ratings.users, file.ratings.items) == (["Zoë"], ["A", "Käse"])
+
+
+def test_text_that_is_not_in_the_named_encoding_is_refused_with_its_line(read):
+    with pytest.raises(InvalidInput, match="line 3: the text is not 'utf-8'"):
+        read("user,item\nann,A\nZoë,A\n".encode("cp1252"), encoding="utf-8")
 
 
 def test_headless_files_of_a_folder_must_be_alike(read, tmp_path):
