@@ -143,9 +143,9 @@ def check(event: Event, rules: Rules, now: float) -> Event:
     if event.time is not None:
         event.time = seconds(event.time, now)
     if isinstance(event, Rate):
-        scale, actions = rules
-        if event.rating is not UNSET and not scale[0] <= event.rating <= scale[1]:
-            raise InvalidInput(off_scale(event.rating, scale))
+        actions = rules.actions
+        if event.rating is not UNSET and not rules.scale[0] <= event.rating <= rules.scale[1]:
+            raise InvalidInput(off_scale(event.rating, rules.scale))
         if event.action is not None:
             event.action = None if event.action in RATING_WORDS else id_text(event.action)
             if actions and event.action:

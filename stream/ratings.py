@@ -82,7 +82,7 @@ class Ratings:
         """The columns of checked events."""
         users, user = Labels.of([event.user for event in events])
         items, item = Labels.of([event.item for event in events])
-        time = np.array([event.time for event in events], np.float64)
+        time = np.fromiter([event.time for event in events], np.float64, len(events))
         rates = [event if type(event) is Rate else _UNRATE for event in events]
         rating = np.array([CLICK if e.rating is UNSET else e.rating for e in rates], np.float64)
         if not any(
