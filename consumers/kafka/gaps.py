@@ -50,7 +50,8 @@ def check_suits_shards(topic: Topic, settings: KafkaSettings) -> None:
         raise InvalidInput(
             f"the {count} partitions of {topic.name} do not suit {settings.shards} shards; add "
             f"some, as with `kafka-topics.sh --alter --topic {topic.name} --partitions "
-            f"{settings.suiting(count)}`, or choose `shards` to divide {count}"
+            f"{settings.suiting(count)}`, to each of {settings.ratings}, {settings.logins} and "
+            f"{settings.relayed} that has such a count, or choose `shards` to divide {count}"
         )
 
 
