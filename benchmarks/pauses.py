@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from msgspec.json import encode
 
 from benchmarks.data import clickstream, public
 from benchmarks.report import write_table
@@ -28,6 +29,7 @@ from toprecs.stream.logins import Login
 PAGE = "pauses.md"
 EVENTS, BATCH = 20_000_000, 50_000
 JSON = {"Content-Type": "application/json"}
+ANYONE = encode({"user": "anyone"})
 
 
 def threads(_):
@@ -195,61 +197,63 @@ def kafka(folder):
         settings = topics(broker, "pauses.")
         fill_packed(settings, events)
         del events
-        with serving(settings, (1, 5)), asking(settings) as ours, asking(settings) as others:
+        large = asking(settings, max_request_size=2**24, compression_type="lz4")
+        with serving(settings, (1, 5)), large as ours, asking(settings) as others:
             rows = over_kafka(ours, others, ratings, rng)
     write_table(PAGE, "kafka", ["record", "it takes", "others' p99", "others' longest"], rows)
 
 
 @contextmanager
-def asking(settings):
-    """Gives a function that sends events, and one that waits for a login's reply."""
+def asking(settings, **sending):
+    """Gives a function that sends a record of events, and one that waits for a login's reply.
+
+    Both take JSON, since encoding a large value would hold up this process's other clients.
+    """
     from kafka import KafkaConsumer, KafkaProducer
 
     from benchmarks.kafka import follow
 
-    def send(events):
-        for start in range(0, len(events), 10_000):
-            producer.send(
-                settings.ratings, json.dumps(events[start : start + 10_000]).encode(), b""
-            )
-        producer.flush()
+    def send(user, events):
+        producer.send(settings.ratings, events, user.encode()).get()
 
     def ask(login):
-        mark = f"{id(producer)}-{next(ids)}"
-        producer.send(settings.logins, json.dumps(login | {"id": mark}).encode())
+        mark = b'{"id":"%d-%d",' % (id(producer), next(ids))
+        producer.send(settings.logins, mark + login[1:])
         while True:
             for reply in itertools.chain.from_iterable(consumer.poll(1000).values()):
-                if f'"{mark}"'.encode() in reply.value[:100]:
+                if reply.value.startswith(mark):
+                    assert not reply.value.startswith(mark + b'"error"'), reply.value
                     return reply.value
 
     options, ids = {"bootstrap_servers": settings.servers}, itertools.count()
-    with KafkaProducer(**options) as producer, KafkaConsumer(**options) as consumer:
+    with KafkaProducer(**options, **sending) as producer, KafkaConsumer(**options) as consumer:
         for partition in follow(consumer, settings, settings.recommendations):
             consumer.seek(partition, 0)
         for _ in range(200):
-            ask({"user": "anyone"})
+            ask(ANYONE)
         yield send, ask
 
 
 def over_kafka(ours, others, ratings, rng):
     def write(events):
-        send(events)
-        while b'"fresh":true' not in ask({"user": "anyone"}):
+        send("heavy", events)
+        while b'"fresh":true' not in ask(ANYONE):
             pass
 
     def log_in():
-        others[1]({"user": str(rng.choice(light))})
+        others[1](encode({"user": str(rng.choice(light))}))
 
     def rate():
-        others[0]([{"user": f"new{rng.integers(10**9)}", "item": "1", "rating": 5}])
+        user = f"new{rng.integers(10**9)}"
+        others[0](user, encode({"user": user, "item": "1", "rating": 5}))
 
     (send, ask), light = ours, np.array(ratings.users)[np.bincount(ratings.user) <= 100]
     cases = {"none": partial(time.sleep, 2)}
-    for name, login in costly_logins(ratings, [20_000]).items():
-        cases[name] = partial(ask, login)
-        cases[f"{name}, by the neighbours"] = partial(ask, login | {"ranker": "neighbours"})
-    cases["100,000 clicks"] = partial(write, many_clicks(ratings))
-    cases["forgetting that user"] = partial(write, [{"type": "forget", "user": "heavy"}])
+    for name, login in costly_logins(ratings, [20_000, 1_000_000]).items():
+        cases[name] = partial(ask, encode(login))
+        cases[f"{name}, by the neighbours"] = partial(ask, encode(login | {"ranker": "neighbours"}))
+    cases["a record of 100,000 clicks"] = partial(write, encode(many_clicks(ratings)))
+    cases["forgetting that user"] = partial(write, encode({"type": "forget", "user": "heavy"}))
     return beside(cases, log_in, rate)
 
 
