@@ -1,6 +1,8 @@
 """Each item's terms, which are its tags and the words of its title, and each term's items."""
 
 import re
+from collections import defaultdict
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +42,7 @@ class Content:
     """`box` holds `arrays` for kernels."""
 
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}
+        self._numbers: dict[str, int] = defaultdict(count().__next__)
         self._hold(Terms(np.zeros(0, DESCRIPTION), np.zeros(0, TERM), empty_rows(np.zeros(0, int))))
 
     def describe(self, descriptions: list[Description], item_hashes: Array) -> None:
@@ -48,7 +50,7 @@ class Content:
         items = [item for item, _, _ in descriptions]
         if not items:
             return
-        new = np.fromiter((self._numbered(*each[1:]) for each in descriptions), DESCRIPTION)
+        new = self._numbered(descriptions)
         # In the order of hashes, a large batch only appends.
         order = np.argsort(item_hashes[items], kind="stable")
         task = np.array(items)[order], new[order], item_hashes
@@ -60,17 +62,25 @@ class Content:
                 holders = with_room(holders, term)
             self._hold(self.arrays._replace(holders=holders))
 
-    def _numbered(self, tags: list[str], title: str) -> tuple[int, int, list[int]]:
-        marked = [f"#{tag}" for tag in dict.fromkeys(tags)][:_MOST_TAGS]
-        terms = [*marked, *dict.fromkeys(_WORD.findall(title.casefold()))][:MOST_TERMS]
-        numbers = [self._numbers.setdefault(term, len(self._numbers)) for term in terms]
-        return len(marked), len(terms), numbers + [0] * (MOST_TERMS - len(terms))
+    def _numbered(self, descriptions: list[Description]) -> Array:
+        numbers: list[int] = []
+        tag_counts, sizes = [], []
+        for _, tags, title in descriptions:
+            marked = [f"#{tag}" for tag in dict.fromkeys(tags)][:_MOST_TAGS]
+            terms = [*marked, *dict.fromkeys(_WORD.findall(title.casefold()))][:MOST_TERMS]
+            numbers += map(self._numbers.__getitem__, terms)
+            tag_counts.append(len(marked))
+            sizes.append(len(terms))
+        new = np.zeros(len(descriptions), DESCRIPTION)
+        new["tags"], new["size"] = tag_counts, sizes
+        new["terms"][np.arange(MOST_TERMS) < new["size"][:, None]] = numbers
+        return new
 
     def _cover(self, items: int) -> None:
-        (of_item, terms, holders), count = self.arrays, len(self._numbers)
-        if items > len(of_item) or count > len(terms):
-            holders = holders._replace(spans=grown(holders.spans, count))
-            self._hold(Terms(grown(of_item, items), grown(terms, count), holders))
+        (of_item, terms, holders), known = self.arrays, len(self._numbers)
+        if items > len(of_item) or known > len(terms):
+            holders = holders._replace(spans=grown(holders.spans, known))
+            self._hold(Terms(grown(of_item, items), grown(terms, known), holders))
 
     def _hold(self, arrays: Terms) -> None:
         self.arrays, self.box = arrays, boxed(arrays)

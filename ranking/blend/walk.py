@@ -82,6 +82,16 @@ def _set_gains(
     gains[OVERALL] = (weight + 0.05 * share) * (1 + 2 * match * match)
 
 
+@inline_step
+def _ask_for_history(arrays: Arrays, event: Record) -> None:
+    """Start loading the cells around an event of an item's row, and the last of its user's."""
+    span, cells = arrays.by_user.spans[event.id], arrays.by_user.cells
+    for offset in range(-REACH, REACH + 1, 4):
+        prefetch(cells, span.start + event.hint + offset)
+    prefetch(cells, span.start + span.length - _ENDING)
+    prefetch(cells, span.start + span.length)
+
+
 @step
 def _walk_from(arrays: Arrays, work: Workspace, seed: int, most: int) -> int:
     """Read up to `most` histories around one seed, and say how many there were."""
@@ -94,11 +104,13 @@ def _walk_from(arrays: Arrays, work: Workspace, seed: int, most: int) -> int:
     others = min(arrays.by_item.spans[item].length - own.events + own.unstored, most)
     share = work.seeds[seed].liking / (others + 3) / TOP_LEVEL
     late = time_back(arrays.recent, HORIZONS[3])
-    for at in range(stop - 1, stop - count - 1, -1):
-        prefetch(spans, events[uint64(max(at - 2 * _AHEAD, stop - count))].id)
-        coming = events[uint64(max(at - _AHEAD, stop - count))]
-        for offset in range(-REACH, REACH + 1, 4):
-            prefetch(cells, spans[coming.id].start + coming.hint + offset)
+    for at in range(stop - 1 + 2 * _AHEAD, stop - count - 1, -1):
+        if at - 2 * _AHEAD >= stop - count:
+            prefetch(spans, events[uint64(at - 2 * _AHEAD)].id)
+        if stop - count <= at - _AHEAD < stop:
+            _ask_for_history(arrays, events[uint64(at - _AHEAD)])
+        if at >= stop:  # These first turns only set the reads going.
+            continue
         event = events[uint64(at)]
         if event.id == run.user:
             continue
@@ -182,6 +194,10 @@ def walk(arrays: Arrays, work: Workspace) -> None:
     for channel in range(LANES):
         work.gain_sums[channel] = 0
     left, work.run[0].latest_sum = _HISTORIES, 0.0
+    for seed in range(work.run[0].seeds):
+        row = arrays.by_item.spans[work.seeds[seed].item]
+        for back in range(1, 2 * _AHEAD, 4):
+            prefetch(arrays.by_item.cells, row.start + row.length - back)
     for seed in range(work.run[0].seeds):
         if left > 0 and work.seeds[seed].liking:
             left -= _walk_from(arrays, work, seed, _allowance(work, seed, left))
