@@ -87,7 +87,7 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
 
     def __post_init__(self) -> None:
         if self.items is not None:
-            self.items = [id_text(item) for item in self.items]
+            self.items = _texts(self.items)
         if self.shelf is None:  # Else the login that the shelf makes of this one is checked.
             self._check_subject()
         else:
@@ -98,11 +98,11 @@ class Login(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True
         if self.item is not None:
             self.item = id_text(self.item)
         if isinstance(self.profile, list):
-            self.profile = [id_text(item) for item in self.profile]
+            self.profile = _texts(self.profile)
         if self.include:
-            self.include = [id_text(item) for item in self.include]
+            self.include = _texts(self.include)
         if self.exclude:
-            self.exclude = [id_text(item) for item in self.exclude]
+            self.exclude = _texts(self.exclude)
 
     def conditions(self) -> list[Where]:
         return [self.where] if self.where else []
@@ -222,6 +222,10 @@ _SYNONYMS = dict.fromkeys(("n", "limit", "count", "num", "top_k", "size"), "k") 
     **dict.fromkeys(("category", "categories"), "tags"),
     **dict.fromkeys(("filter", "filters"), "where"),
 }
+
+
+def _texts(ids: list[Any]) -> list[Any]:
+    return [each if type(each) is str else id_text(each) for each in ids]
 
 
 def convert_login(fields: dict[str, Any]) -> Login:

@@ -152,19 +152,17 @@ class Query:
         """Ratings all come at one time, and a list's clicks one after another."""
         state, login = self._state, self.login
         given = login.profile if login.item is None else {login.item: state.scale[1]}
-        names, scale = (
-            [name for name in given or () if name in state.items.index],
-            state.rules.scale,
-        )
+        items, scale = state.items.known(list(given or ())), state.rules.scale
         start = state.store.meta.newest + _VISIT_STEP
         if isinstance(given, dict):
             for item, rating in given.items():
                 if not scale[0] <= rating <= scale[1]:
                     raise InvalidInput(f"profile item {item!r}: {off_scale(rating, scale)}")
-            ratings, times = np.array([given[n] for n in names], float), np.full(len(names), start)
+            ratings = np.array([given[name] for name in given if name in state.items.index], float)
+            times = np.full(len(items), start)
         else:
-            ratings, times = np.full(len(names), CLICK), start + _VISIT_STEP * np.arange(len(names))
-        return Columns(np.zeros(len(names), np.int32), state.items.known(names), ratings, times)
+            ratings, times = np.full(len(items), CLICK), start + _VISIT_STEP * np.arange(len(items))
+        return Columns(np.zeros(len(items), np.int32), items, ratings, times)
 
 
 class Probe(Query):
