@@ -33,7 +33,7 @@ class Selection:
     ) -> list[Hit]:
         """Up to `count` hits to go with those that are `listed` already."""
         login, items = query.login, self._state.items
-        if not count:
+        if not count or (listed and len(listed) >= _longest(login)):
             return []
         if listed:
             query = query.narrowed(query.allowed, items.known([hit.item for hit in listed]))
@@ -42,7 +42,7 @@ class Selection:
 
         caps, rule = _Caps(self._state, login), frozenset((login.at_most or {}).items())
         caps.admitted(listed, len(listed))
-        count = min(count, caps.room - len(listed))
+        count = min(count, _longest(login) - len(listed))
         taken: list[Hit] = []
         if exact:
             depth = round(count * self._margins.get(rule, _MARGIN if rule else 1.0))
@@ -93,6 +93,15 @@ class Selection:
         return sorted(hits, key=attrgetter("score"), reverse=True)[:depth]
 
 
+def _longest(login: Login) -> int:
+    """The longest list that `at_most` allows, as far as `where` names the values."""
+    room = 2 * MAX_K
+    for field, cap in (login.at_most or {}).items():
+        if login.where and not isinstance(asked := login.where.get(field), Bounds | None):
+            room = min(room, cap * len(keys_of(asked)))
+    return room
+
+
 def _scale(hit: Hit, by: float) -> Hit:
     """A factor above 1 raises a negative score too."""
     hit.score = hit.score * by if hit.score >= 0 else hit.score / by
@@ -123,13 +132,9 @@ class _Caps:
     def __init__(self, state: State, login: Login) -> None:
         self._state = state
         self._fields: list[tuple[str, int, dict[str, int]]] = []  # each with its cap and counts
-        self.room = 2 * MAX_K
-        """The longest list that the caps allow, as far as `where` names the values."""
         for field, cap in (login.at_most or {}).items():
             state.catalogue.require(field, "at_most")
             self._fields.append((field, cap, {}))
-            if login.where and not isinstance(asked := login.where.get(field), Bounds | None):
-                self.room = min(self.room, cap * len(keys_of(asked)))
 
     def admitted(self, hits: Sequence[Hit], count: int) -> list[Hit]:
         """Count in the first `count` hits that have no full value."""
