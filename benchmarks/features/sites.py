@@ -29,7 +29,7 @@ rest = true
 variants = ["a", "b"]
 """
 # The writes add under 15% to the smaller store, so that no service trains while it is timed.
-_BATCH, _BATCHES, _RECORDS = 1000, 4, 2000
+_BATCH, _BATCHES, _RECORDS = 1000, 3, 1000
 
 
 class Site:
@@ -134,6 +134,6 @@ def site_features(folder, site, interface):
         everyone = taken("recommend_all")
         yield "`recommend_all`, for each user", everyone and everyone / site.past["user"].nunique()
         yield "`report`", taken("report", 3)
-        yield "2,000 nested records", taken("load_nested")
+        yield "1,000 nested records", taken("load_nested")
         for name, batches in writes(site, later, min(client.tries, 30)).items():
             yield name, median(client.write, batches)
