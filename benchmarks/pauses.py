@@ -207,11 +207,13 @@ def kafka(folder):
 def asking(settings, **sending):
     """Gives a function that sends a record of events, and one that waits for a login's reply.
 
-    Both take JSON, since encoding a large value would hold up this process's other clients.
+    A large value must not hold up this process's other clients. So both take encoded JSON, and
+    replies come through toprecs' reader, since kafka-python's own takes 4 KiB at a time.
     """
-    from kafka import KafkaConsumer, KafkaProducer
+    from kafka import KafkaProducer
 
-    from benchmarks.kafka import follow
+    from toprecs.stream.kafka.cluster import PARTITIONS
+    from toprecs.stream.kafka.reader import open_reader
 
     def send(user, events):
         producer.send(settings.ratings, events, user.encode()).get()
@@ -220,15 +222,14 @@ def asking(settings, **sending):
         mark = b'{"id":"%d-%d",' % (id(producer), next(ids))
         producer.send(settings.logins, mark + login[1:])
         while True:
-            for reply in itertools.chain.from_iterable(consumer.poll(1000).values()):
+            for reply in reader.read():
                 if reply.value.startswith(mark):
                     assert not reply.value.startswith(mark + b'"error"'), reply.value
                     return reply.value
 
-    options, ids = {"bootstrap_servers": settings.servers}, itertools.count()
-    with KafkaProducer(**options, **sending) as producer, KafkaConsumer(**options) as consumer:
-        for partition in follow(consumer, settings, settings.recommendations):
-            consumer.seek(partition, 0)
+    producer, ids = KafkaProducer(bootstrap_servers=settings.servers, **sending), itertools.count()
+    with producer, open_reader(settings) as reader:
+        reader.seek({(settings.recommendations, number): 0 for number in range(PARTITIONS)})
         for _ in range(200):
             ask(ANYONE)
         yield send, ask
