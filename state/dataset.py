@@ -195,6 +195,8 @@ class Dataset:
                 self.trust.apply(event)
             elif isinstance(event, Merge):
                 self.merges.add(event)
+                if self.tombstones.of(event.user):  # The first may have been erased.
+                    self.merges.drop_first(event.visitor, event.user)
             elif isinstance(event, Forgotten):
                 self.tombstones.add(event)
             else:
@@ -263,6 +265,8 @@ class Dataset:
                 self.trust.drop(edge)
         visitors = self.merges.visitors_of(name)
         gone = [v for v in visitors if tombstones.covers(name, self.merges.users_of(v)[name])]
+        for visitor in visitors:
+            self.merges.drop_first(visitor, name)
         for visitor in gone:
             self.merges.drop(visitor, name)
         return gone

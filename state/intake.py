@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from operator import attrgetter, not_
@@ -45,18 +46,19 @@ def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
     is_row = [type(event) in _ROWS for event in events]
     rows: list[Any] = list(compress(events, is_row))
     batch = dated_rows(Ratings.of(rows), np.fromiter(compress(arrivals, is_row), float, len(rows)))
-    merges: dict[tuple[str, str], float] = {}
+    merges: dict[tuple[str, str], list[float]] = defaultdict(list)
     rest: Iterable[Any] = compress(zip(events, arrivals, strict=True), map(not_, is_row))
     forgets = Forget in kinds
     for event, arrival in rest:
         time = arrival if event.time is None or event.time > arrival else event.time
-        # A clickstream repeats a merge in each record. Only a `forget` asks for any but the latest.
+        # A clickstream repeats a merge in each record. Only a `forget` asks for every time.
         if type(event) is Merge and not forgets:
-            if time > merges.get(pair := (event.user, event.visitor), NEVER):
-                merges[pair] = time
+            merges[event.user, event.visitor].append(time)
         elif not (type(event) is Forget or (type(event) is Merge and event.user == event.visitor)):
             batch.others.append(replace(event, time=time))
-    batch.others += [Merge(*pair, time=time) for pair, time in merges.items() if pair[0] != pair[1]]
+    for (user, visitor), times in merges.items():
+        if user != visitor:
+            batch.others += [Merge(user, visitor, time=time) for time in {min(times), max(times)}]
     return Arrival(batch, _requests(events, arrivals) if forgets else ())
 
 

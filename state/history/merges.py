@@ -6,7 +6,7 @@ from toprecs.stream.events import Merge
 
 
 class Merges:
-    """Every merge of a visitor into a user, at its latest time.
+    """Every merge of a visitor into a user, at its latest time and its first.
 
     A visitor belongs to the user of their latest merge, so a shared device never joins two users.
     """
@@ -14,17 +14,30 @@ class Merges:
     def __init__(self, merges: Iterable[Merge] = ()) -> None:
         self._users: dict[str, dict[str, float]] = {}
         self._visitors: dict[str, set[str]] = {}
+        self._firsts: dict[tuple[str, str], float] = {}  # by visitor and user, if it was repeated
         self.size = 0
         for merge in merges:
             self.add(merge)
 
     def add(self, merge: Merge) -> None:
-        users = self._users.setdefault(merge.visitor, {})
+        users, time = self._users.setdefault(merge.visitor, {}), merge.time or 0.0
         self.size += merge.user not in users
-        users[merge.user] = max(merge.time or 0.0, users.get(merge.user, 0.0))
+        if (latest := users.setdefault(merge.user, time)) != time:
+            self._firsts[merge.visitor, merge.user] = min(
+                time, self.first(merge.visitor, merge.user)
+            )
+            users[merge.user] = max(time, latest)
         self._visitors.setdefault(merge.user, set()).add(merge.visitor)
 
+    def first(self, visitor: str, user: str) -> float:
+        """A `forget` of the visitor may be read after the merge has been repeated."""
+        return self._firsts.get((visitor, user), self._users[visitor][user])
+
+    def drop_first(self, visitor: str, user: str) -> None:
+        self._firsts.pop((visitor, user), None)
+
     def drop(self, visitor: str, user: str) -> None:
+        self.drop_first(visitor, user)
         del self._users[visitor][user]
         self._visitors[user].remove(visitor)
         self.size -= 1
@@ -61,5 +74,7 @@ class Merges:
         return found
 
     def events(self) -> Iterator[Merge]:
+        for (visitor, user), time in self._firsts.items():
+            yield Merge(user, visitor, time=time)
         for visitor, users in self._users.items():
             yield from (Merge(user, visitor, time=time) for user, time in users.items())

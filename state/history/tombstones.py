@@ -94,7 +94,8 @@ class Tombstones:
                     if time <= (found.time or 0.0):
                         erased.add((visitor, name, time))
                 for user, time in known.users_of(name).items():
-                    if time <= found.asked and (name, user, time) not in self._erased:
+                    joined = time if self.of(user) else known.first(name, user)
+                    if joined <= found.asked and (name, user, time) not in self._erased:
                         extend(user, found.asked, found.asked)
         self._erased |= erased
         return moved

@@ -117,6 +117,26 @@ def test_a_merge_and_a_forget_work_in_any_order_of_arrival(tmp_path):
             assert b"cookie" not in contents(folder)
 
 
+@pytest.mark.parametrize("order", ["avmrf", "avfmr", "avrmf", "avrfm", "avmfr"])
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_visitors_forget_reaches_their_user_though_the_merge_is_repeated(order, size, tmp_path):
+    merge = {"type": "merge", "user": "ann", "from": "cookie"}
+    events = {
+        "a": {"user": "ann", "item": "old", "time": 1},
+        "m": merge | {"time": 2},
+        "f": {"type": "forget", "user": "cookie", "time": 3},
+        "r": merge | {"time": 4},
+        "v": {"user": "cookie", "item": "new", "time": 5},
+    }
+    with Recommender(tmp_path) as rec:
+        for start in range(0, len(order), size):
+            rec.apply(events[letter] for letter in order[start : start + size])
+            rec.purge()
+            rec.verify()
+        left = sorted(event.time for event in rec.export() if hasattr(event, "user"))
+    assert left == [4, 5]
+
+
 def test_users_of_one_device_stay_apart():
     later = MERGE | {"user": "bob", "time": T + 4}
     forget = {"type": "forget", "user": "ann", "time": T + 9}
