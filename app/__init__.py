@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from toprecs.recommender import Recommender
 
 __all__ = ["Answer", "Hit", "InvalidInput", "Recommender", "StoreError", "ToprecsError", "evaluate"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `toprecs --help` does not wait for numba.
 _HOMES = {"Recommender": "toprecs.recommender", "evaluate": "toprecs.evaluation"}

@@ -35,7 +35,7 @@ spec:
             matchLabels: *labels
       containers:
         - name: toprecs
-          image: registry.example.com/toprecs:0.1.0
+          image: registry.example.com/toprecs:0.2.0
           env:
             - { name: TOPRECS_KAFKA_SERVERS, value: "kafka:9092" }
             - { name: TOPRECS_SHARDS, value: "2" }
@@ -120,7 +120,7 @@ spec:
             matchLabels: *labels
       containers:
         - name: toprecs
-          image: registry.example.com/toprecs:0.1.0
+          image: registry.example.com/toprecs:0.2.0
           env:
             - { name: TOPRECS_KAFKA_SERVERS, value: "kafka:9092" }
             - { name: TOPRECS_SHARDS, value: "2" }
