@@ -43,7 +43,7 @@ def interfaces(_):
 
 def ratings(_):
     table = Table("ratings")
-    Table().add("warming up", 20_000, rating_features, "dense", 20_000)
+    Table().add("warming up", RATING_SIZES[0], rating_features, "dense", RATING_SIZES[0])
     for shape in RATING_SHAPES:
         for size in RATING_SIZES:
             table.add(shape, size, rating_features, shape, size)

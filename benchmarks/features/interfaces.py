@@ -13,10 +13,12 @@ from tests.support.broker_clients import TOPRECS, Instance, Topics, wait_for
 
 from toprecs import Recommender
 
-_WITNESS = {"user": "a stranger", "ranker": "neighbours"}  # the cheapest of logins
+WITNESS = {"user": "a stranger", "ranker": "neighbours"}  # the cheapest of logins
 
 
 class _Client(ExitStack):
+    untimed = 0  # logins before the first that is timed
+
     def __init__(self, folder):
         super().__init__()
         self.folder, self.config = folder, folder / "toprecs.toml"
@@ -44,7 +46,7 @@ class Python(_Client):
 
     def write(self, events):
         self.rec.apply(events)
-        self.ask(_WITNESS)
+        self.ask(WITNESS)
 
     def load_nested(self):
         self.rec.load(self.folder / "calls.jsonl", mapping="segment")
@@ -123,7 +125,7 @@ class Http(_Service):
 
     def write(self, events):
         self.http.post("events", json=events).raise_for_status()
-        self.ask(_WITNESS)
+        self.ask(WITNESS)
 
     def load_nested(self):
         calls = (self.folder / "calls.jsonl").read_text().replace("\n", ",")
@@ -139,6 +141,7 @@ class Http(_Service):
 
 class Kafka(_Service):
     name, tries = "Kafka", 50
+    untimed = 800  # A new broker is slow until Java has compiled it.
 
     def __init__(self, folder):
         super().__init__(folder)
@@ -156,8 +159,8 @@ class Kafka(_Service):
 
     def write(self, events):
         self.topics.rate(*events)
-        wait_for(lambda: self.ask(_WITNESS)["fresh"])
+        wait_for(lambda: self.ask(WITNESS)["fresh"])
 
     def load_nested(self):
         self.run("replay", "calls.jsonl", "--mapping", "segment", *self.topics.flags[:4])
-        wait_for(lambda: self.ask(_WITNESS)["fresh"])
+        wait_for(lambda: self.ask(WITNESS)["fresh"])

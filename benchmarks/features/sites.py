@@ -6,6 +6,7 @@ from itertools import islice
 import pandas as pd
 
 from benchmarks.data import products, visits
+from benchmarks.features.interfaces import WITNESS
 from benchmarks.timing import median
 
 SIZES = 50_000, 500_000
@@ -129,6 +130,8 @@ def site_features(folder, site, interface):
 
         yield "a file of events, and one of items", taken("load")
         yield "training the blend", taken("train")
+        for _ in range(client.untimed):
+            client.ask(WITNESS)
         for name, options in logins(site).items():
             yield name, median(client.ask, map(options, range(client.tries)))
         everyone = taken("recommend_all")
