@@ -95,7 +95,8 @@ class Engine:
                 arrivals = self._clock.arrivals(time.time(), len(events))
                 if self._clock.last < self._store.meta.clock:  # The clock has gone far back.
                     arrivals = list(map(self._state.dataset.after_its_past, events, arrivals))
-            self._commit(dated(events, arrivals), position, self._clock.last)
+            arrival = dated(events, arrivals, self._state.dataset.merges)
+            self._commit(arrival, position, self._clock.last)
 
     def load(self, ratings: Ratings, others: Sequence[Event] = ()) -> None:
         """`apply`, for checked rows in columns and the events that go before them."""
@@ -103,7 +104,7 @@ class Engine:
             *arrivals, now = self._clock.arrivals(time.time(), len(others) + 1)
             trimmed = self._state.catalogue.trimmed
             others = [trimmed(e) if isinstance(e, Describe) else e for e in others]
-            arrival = dated(others, arrivals)
+            arrival = dated(others, arrivals, self._state.dataset.merges)
             rows = dated_rows(ratings, np.broadcast_to(now, len(ratings)))
             arrival.batch.ratings, arrival.batch.arrived = rows.ratings, rows.arrived
             self._commit(arrival, None, now)

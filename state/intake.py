@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
     requests: Sequence[Request] = ()
 
 
-def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
+def dated(events: Sequence[Event], arrivals: Sequence[float], known: Merges) -> Arrival:
     """An undated event takes the time of its arrival. So does one that is ahead of it."""
     kinds = set(map(type, events))
     if kinds <= _ROWS:
@@ -58,7 +58,10 @@ def dated(events: Sequence[Event], arrivals: Sequence[float]) -> Arrival:
             batch.others.append(replace(event, time=time))
     for (user, visitor), times in merges.items():
         if user != visitor:
-            batch.others += [Merge(user, visitor, time=time) for time in {min(times), max(times)}]
+            first, latest = min(times), max(times)
+            if first < min(latest, known.first(visitor, user)):
+                batch.others.append(Merge(user, visitor, time=first))
+            batch.others.append(Merge(user, visitor, time=latest))
     return Arrival(batch, _requests(events, arrivals) if forgets else ())
 
 

@@ -1,5 +1,6 @@
 """Which ids are one person."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from toprecs.stream.events import Merge
@@ -31,7 +32,7 @@ class Merges:
 
     def first(self, visitor: str, user: str) -> float:
         """A `forget` of the visitor may be read after the merge has been repeated."""
-        return self._firsts.get((visitor, user), self._users[visitor][user])
+        return self._firsts.get((visitor, user), self.users_of(visitor).get(user, math.inf))
 
     def drop_first(self, visitor: str, user: str) -> None:
         self._firsts.pop((visitor, user), None)
