@@ -132,8 +132,10 @@ def shop():
 
 @pytest.fixture
 def rec():
+    """With one time, c and d tie exactly, and so stand in the order of their ids."""
+    moment = time.time() - 1
     with Recommender(scale=(1, 5)) as rec:
-        rec.apply({"user": "bob", "item": item} for item in "abcd")
+        rec.apply({"user": "bob", "item": item, "time": moment} for item in "abcd")
         rec.apply({"user": "ann", "item": item} for item in "ab")
         yield rec
 
